@@ -1,0 +1,1 @@
+"""What is varied: prior expressions and families, designs, and their binding to a model."""

@@ -1,0 +1,140 @@
+"""The distributions that a prior expression may name: NumPyro's, and the few that it lacks."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+from jax.typing import ArrayLike
+from numpyro.distributions import Distribution, constraints, transforms
+
+from priors.errors import StudyError
+from priors.supports import bounds, hull, interval, intersection
+
+
+class Flat(dist.ImproperUniform):
+    """An improper uniform prior. With no bound it takes the support of the site it replaces."""
+
+    def __init__(self, low: ArrayLike | None = None) -> None:
+        super().__init__(interval(low, None), (), ())
+        self.keeps_site_support = low is None
+
+
+class _Truncated(Distribution):
+    """Truncation of any scalar family with a CDF; NumPyro truncates only a few."""
+
+    pytree_data_fields = ("base_dist", "_support")
+
+    def __init__(self, base: Distribution, low: ArrayLike | None, high: ArrayLike | None) -> None:
+        self.base_dist = base
+        self._support = intersection(base.support, interval(low, high))
+        shapes = (np.shape(bound) for bound in (low, high) if bound is not None)
+        super().__init__(np.broadcast_shapes(base.batch_shape, *shapes))
+
+    def log_prob(self, value: ArrayLike, intermediates: Any = None) -> jax.Array:
+        low, high = bounds(self.support)
+        below = 0.0 if low is None else self.base_dist.cdf(low)
+        up_to_high = 1.0 if high is None else self.base_dist.cdf(high)
+        return self.base_dist.log_prob(value) - jnp.log(up_to_high - below)
+
+
+class _Mixture(Distribution):
+    """A mixture of scalar families, whose supports may differ and whose weights may be 0."""
+
+    arg_constraints = {"weights": constraints.simplex}  # noqa: RUF012
+    pytree_data_fields = ("weights", "components", "_support")
+
+    def __init__(self, weights: ArrayLike, components: Sequence[Distribution]) -> None:
+        self.weights = jnp.asarray(weights, float)
+        self.components = list(components)
+        if self.weights.shape != (len(components),):
+            raise StudyError("A mixture needs one weight for each of its components.")
+        self._support = hull([component.support for component in components])
+        super().__init__(np.broadcast_shapes(*(part.batch_shape for part in components)))
+
+    def log_prob(self, value: ArrayLike, intermediates: Any = None) -> jax.Array:
+        terms = []
+        for weight, part in zip(self.weights, self.components, strict=True):
+            inside = part.support(value)
+            # A value outside the support would put NaN into the gradient, even if unselected.
+            safe = jnp.where(inside, value, part.support.feasible_like(value))
+            terms.append(jnp.where(inside, jnp.log(weight) + part.log_prob(safe), -jnp.inf))
+        return jax.nn.logsumexp(jnp.stack(jnp.broadcast_arrays(*terms)), axis=0)
+
+    def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> jax.Array:
+        choice_key, *keys = jax.random.split(key, len(self.components) + 1)
+        shape = self.shape(sample_shape)
+        draws = [
+            part.expand(shape).sample(k) for part, k in zip(self.components, keys, strict=True)
+        ]
+        choice = jax.random.categorical(choice_key, jnp.log(self.weights), shape=shape)
+        return jnp.choose(choice, draws, mode="clip")
+
+
+def truncated(
+    base_dist: Distribution, low: ArrayLike | None = None, high: ArrayLike | None = None
+) -> Distribution:
+    """Restrict a scalar family to [low, high], and renormalise it."""
+    low, high = (None if isinstance(end, float) and np.isinf(end) else end for end in (low, high))
+    if isinstance(base_dist, dist.LeftTruncatedDistribution.supported_types):
+        return dist.TruncatedDistribution(base_dist, low=low, high=high)
+    if type(base_dist).cdf is Distribution.cdf:
+        raise StudyError(f"{type(base_dist).__name__} has no CDF, so it cannot be truncated.")
+    return _Truncated(base_dist, low, high)
+
+
+def mixture(weights: Any, components: Sequence[Distribution] | Distribution) -> Distribution:
+    """Mix `components`; `weights` is a list that sums to 1, or a Categorical."""
+    mixing = weights if isinstance(weights, Distribution) else dist.CategoricalProbs(weights)
+    if isinstance(components, Distribution) or components[0].event_shape:
+        return dist.Mixture(mixing, components)
+    if any(isinstance(part, dist.ImproperUniform) for part in components):
+        raise StudyError("A flat component leaves a mixture's weights undefined. Use a wide one.")
+    return _Mixture(mixing.probs, components)
+
+
+def half_student_t(df: ArrayLike, scale: ArrayLike = 1.0) -> Distribution:
+    """The positive half of a Student-t centred on 0."""
+    return dist.FoldedDistribution(dist.StudentT(df, 0.0, scale))
+
+
+def _with_spread_keywords(family: Callable[..., Distribution]) -> Callable[..., Distribution]:
+    to_scale = {"sd": lambda sd: sd, "variance": jnp.sqrt, "precision": lambda p: 1 / jnp.sqrt(p)}
+
+    def build(*args: Any, **keywords: Any) -> Distribution:
+        if len(keywords.keys() & {"scale", *to_scale}) > 1:
+            raise StudyError("Give only one of scale, sd, variance and precision.")
+        for name in keywords.keys() & to_scale.keys():
+            keywords["scale"] = to_scale[name](keywords.pop(name))
+        return family(*args, **keywords)
+
+    return build
+
+
+def _exported(module: Any, parent: type) -> dict[str, Callable[..., Any]]:
+    members = {name: getattr(module, name) for name in module.__all__ if name[0].isupper()}
+    return {
+        name: member
+        for name, member in members.items()
+        if not isinstance(member, type) or (issubclass(member, parent) and member is not parent)
+    }
+
+
+FAMILIES: dict[str, Callable[..., Any]] = {
+    **_exported(dist, Distribution),
+    **_exported(transforms, transforms.Transform),
+    **{
+        name: _with_spread_keywords(getattr(dist, name))
+        for name in ("Normal", "HalfNormal", "LogNormal", "TruncatedNormal")
+    },
+    "Flat": Flat,
+    "HalfFlat": functools.partial(Flat, low=0.0),
+    "HalfStudentT": half_student_t,
+    "Truncated": truncated,
+    "TruncatedDistribution": truncated,
+    "Mixture": mixture,
+    "MixtureGeneral": mixture,
+}

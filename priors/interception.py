@@ -1,0 +1,61 @@
+"""See each of a model's statements before any of NumPyro's effect handlers does.
+
+An ordinary handler wraps the model, so it comes too late for a site under `reparam` and never
+sees inside `scan`. NumPyro has no hook for an innermost handler. While a model is traced, the
+function that passes statements to the handlers is therefore wrapped.
+"""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from numpyro import handlers, primitives
+from numpyro.distributions import Distribution
+
+Message = dict[str, Any]
+
+send: Callable[[Message], Message] = primitives.apply_stack
+
+# NumPyro's handler stack belongs to the process, so only one thread may run a model.
+MODEL_LOCK = threading.RLock()
+
+
+@contextmanager
+def intercepted(receive: Callable[[Message], Message]) -> Iterator[None]:
+    """Route statements to `receive`, which passes them on with `send`.
+
+    NumPyro's validation is off meanwhile: it cannot see traced values, and designs are checked
+    as a whole before they run.
+    """
+    before = primitives.apply_stack, Distribution._validate_args
+    primitives.apply_stack, Distribution._validate_args = receive, False  # type: ignore[assignment]
+    try:
+        yield
+    finally:
+        primitives.apply_stack, Distribution._validate_args = before
+
+
+def active(*kinds: type) -> list[Any]:
+    """The handlers of these kinds around the current statement, innermost first."""
+    return [handler for handler in reversed(primitives._PYRO_STACK) if isinstance(handler, kinds)]
+
+
+@contextmanager
+def hidden(*kinds: type) -> Iterator[None]:
+    """Keep handlers of these kinds from seeing the statements sent meanwhile."""
+    stack = primitives._PYRO_STACK
+    before = list(stack)
+    stack[:] = [handler for handler in before if not isinstance(handler, kinds)]
+    try:
+        yield
+    finally:
+        stack[:] = before
+
+
+def full_name(message: Message) -> str:
+    """The name that a site will have in the trace, with the prefixes of enclosing scopes."""
+    name = message["name"]
+    for scope in active(handlers.scope):
+        name = f"{scope.prefix}{scope.divider}{name}"
+    return str(name)

@@ -1,0 +1,114 @@
+"""A replacement prior: which sites or elements it covers, and how to build its distribution."""
+
+import inspect
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from numpyro.distributions import Distribution
+
+from priors.errors import StudyError, unknown
+from priors.expressions import Expression, Scope
+
+_TARGET = re.compile(r"\s*([^\[\],]+?)\s*(?:\[(\s*-?\d+\s*(?:,\s*-?\d+\s*)*)\])?\s*")
+_COMMA_OUTSIDE_BRACKETS = re.compile(r",(?![^\[]*\])")
+
+
+@dataclass(frozen=True)
+class Target:
+    """A whole site, or the part of it at `index`."""
+
+    site: str
+    index: tuple[int, ...] = ()
+
+    def __str__(self) -> str:
+        return f"{self.site}[{', '.join(map(str, self.index))}]" if self.index else self.site
+
+
+def parse_targets(key: str) -> tuple[Target, ...]:
+    """Read "tau", "b[2]" or "a, b"."""
+    targets = []
+    for part in _COMMA_OUTSIDE_BRACKETS.split(key):
+        match = _TARGET.fullmatch(part)
+        if match is None:
+            raise StudyError(f"Cannot read '{key}' as a site. Write it like 'b', 'b[2]' or 'a, b'.")
+        index = tuple(int(number) for number in match[2].split(",")) if match[2] else ()
+        targets.append(Target(match[1], index))
+    return tuple(targets)
+
+
+class _Function:
+    """A Python function that takes what it needs from the scope, by argument name."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function = function
+        self.text = f"{getattr(function, '__name__', 'function')}{inspect.signature(function)}"
+        self.parameters = named_parameters(function)
+
+    def __call__(self, scope: Scope) -> Any:
+        for name, default in self.parameters.items():
+            if name not in scope and default is inspect.Parameter.empty:
+                raise unknown("name", name, scope, f"in the arguments of {self.text}")
+        return self.function(**{name: scope[name] for name in self.parameters if name in scope})
+
+
+def named_parameters(function: Callable[..., Any]) -> dict[str, Any]:
+    """A function's named parameters, each with its default or `inspect.Parameter.empty`."""
+    return {
+        name: parameter.default
+        for name, parameter in inspect.signature(function).parameters.items()
+        if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+    }
+
+
+class Formula:
+    """Something computed from named values, given as text, a function or a ready object."""
+
+    def __init__(self, source: Any) -> None:
+        self.evaluate: Callable[[Scope], Any]
+        if isinstance(source, str):
+            self.evaluate = expression = Expression(source)
+            self.text, self.names = expression.text, expression.names
+        elif callable(source) and not isinstance(source, Distribution):
+            self.evaluate = function = _Function(source)
+            self.text, self.names = function.text, set(function.parameters)
+        else:
+            self.evaluate = lambda _: source
+            self.text, self.names = type(source).__name__, set()
+
+
+@dataclass(frozen=True)
+class Prior:
+    """A distribution for its targets or, when `fixed`, the value that a point null gives them."""
+
+    targets: tuple[Target, ...]
+    formula: Formula
+    fixed: bool = False
+
+    @property
+    def label(self) -> str:
+        return ", ".join(map(str, self.targets))
+
+    @property
+    def covers_one_site(self) -> bool:
+        return len(self.targets) == 1 and not self.targets[0].index
+
+    def distribution(self, scope: Scope) -> Distribution:
+        built = self.formula.evaluate(scope)
+        if not isinstance(built, Distribution):
+            raise StudyError(
+                f"The prior for '{self.label}' is '{self.formula.text}', which is not a "
+                "distribution. Write one such as 'Normal(0, 1)'."
+            )
+        return built
+
+
+def override(earlier: tuple[Prior, ...], later: tuple[Prior, ...]) -> tuple[Prior, ...]:
+    """Combine priors. A later one displaces those whose targets it covers completely."""
+    covered = {target for prior in later for target in prior.targets}
+
+    def displaced(prior: Prior) -> bool:
+        return all(target in covered or Target(target.site) in covered for target in prior.targets)
+
+    return (*(prior for prior in earlier if not displaced(prior)), *later)

@@ -1,0 +1,80 @@
+"""Fit a distribution to a site's shape, or cut it down to some of the site's elements."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+from jax.typing import ArrayLike
+from numpyro.distributions import Distribution, biject_to
+
+from priors.errors import StudyError
+from priors.supports import elementary
+
+_WRAPPERS = (dist.Independent, dist.ExpandedDistribution, dist.MaskedDistribution)
+
+
+def layers(fn: Distribution) -> list[Distribution]:
+    """A distribution and everything under its reshaping and masking wrappers, outermost first."""
+    return [fn, *layers(fn.base_dist)] if isinstance(fn, _WRAPPERS) else [fn]
+
+
+def unmasked(fn: Distribution) -> Distribution:
+    """The same distribution with no element masked."""
+    core = layers(fn)[-1]
+    return spread_over(core, fn.shape(), "").to_event(fn.event_dim - core.event_dim)
+
+
+def is_improper(fn: Distribution) -> bool:
+    """Whether some element has a flat density with no normalising constant."""
+    if isinstance(fn, dist.ImproperUniform | dist.MaskedDistribution):
+        return True
+    return isinstance(inner := getattr(fn, "base_dist", None), Distribution) and is_improper(inner)
+
+
+def spread_over(fn: Distribution, shape: tuple[int, ...], label: str) -> Distribution:
+    """Broadcast `fn` until its draws have `shape`."""
+    split = len(shape) - fn.event_dim
+    try:
+        if split >= 0 and shape[split:] == fn.event_shape and len(fn.batch_shape) <= split:
+            np.broadcast_to(np.empty(fn.batch_shape, bool), shape[:split])
+            return fn.expand(shape[:split])
+    except ValueError:
+        pass
+    raise StudyError(f"The prior for '{label}' has shape {fn.shape()}, where {shape} is needed.")
+
+
+def elementwise(fn: Distribution, label: str) -> Distribution:
+    """The scalar distribution under `fn`, if its elements are independent."""
+    *wrappers, core = layers(fn)
+    masked = any(isinstance(wrapper, dist.MaskedDistribution) for wrapper in wrappers)
+    if (masked or isinstance(core, dist.ImproperUniform)) and not elementary(fn.support).event_dim:
+        if not any(np.ndim(getattr(wrapper, "_mask", False)) for wrapper in wrappers):
+            return dist.ImproperUniform(elementary(fn.support), (), ())
+    elif not core.event_shape:
+        return core
+    raise StudyError(
+        f"The elements of '{label}' have a joint prior ({type(core).__name__}), so one of them "
+        "cannot be replaced or fixed alone. Replace the whole site."
+    )
+
+
+class Elements(Distribution):
+    """The elements at flat positions `kept` of a scalar distribution broadcast to `full_shape`."""
+
+    def __init__(self, scalar: Distribution, full_shape: tuple[int, ...], kept: np.ndarray) -> None:
+        self.base_dist, self.full_shape, self.kept = scalar, full_shape, kept
+        self._support = jax.tree.map(self._take, scalar.support)
+        super().__init__(kept.shape)
+
+    def _take(self, full: ArrayLike) -> jax.Array:
+        return jnp.broadcast_to(full, self.full_shape).ravel()[self.kept]
+
+    def log_prob(self, value: ArrayLike, intermediates: Any = None) -> jax.Array:
+        filler = biject_to(self.base_dist.support)(jnp.zeros(self.full_shape))
+        full = jnp.ravel(filler).at[self.kept].set(value).reshape(self.full_shape)
+        return self._take(self.base_dist.log_prob(full))
+
+    def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> jax.Array:
+        return self._take(self.base_dist.expand(self.full_shape).sample(key))

@@ -1,0 +1,153 @@
+"""Bind priors to a model's sites, refusing what cannot work, and decide what must be compiled in."""
+
+import inspect
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpyro.distributions import biject_to
+
+from priors.audit import missing_values
+from priors.binding import Binding, at_origin, is_latent
+from priors.density import Density
+from priors.design import Values
+from priors.errors import StudyError, first_line, unknown
+from priors.interception import Message, active, full_name, send
+from priors.prior import Prior, Target, named_parameters
+from priors.reshaping import layers
+from priors.terms import NEEDS_PRIOR, counted, log_term
+
+
+class Sites:
+    """The sites of a model as it is written."""
+
+    def __init__(self, model: Callable[..., Any], constants: Mapping[str, Any]) -> None:
+        self.shapes: dict[str, tuple[int, ...]] = {}
+        self.replaceable: set[str] = set()
+        self.observed: set[str] = set()
+        self.in_scan: set[str] = set()
+        self.without_prior: set[str] = set()
+        with blaming_the_model(model, constants):
+            jax.eval_shape(lambda: self._collect(Binding(model, constants)))
+
+    def _collect(self, binding: Binding) -> None:
+        trace, replacer = binding.run((), at_origin)
+        for name, site in trace.items():
+            if site["type"] not in ("sample", "deterministic"):
+                continue
+            self.shapes[name] = jnp.shape(site["value"])
+            if site.get("is_observed"):
+                self.observed.add(name)
+            elif name in replacer.sampled:
+                self.replaceable.add(name)
+            if site.get("_control_flow_done"):
+                self.in_scan.add(name)
+            if NEEDS_PRIOR in site.get("infer", ()):
+                self.without_prior.add(name)
+
+    def has(self, prior: Prior) -> bool:
+        return any(target.site in self.shapes for target in prior.targets)
+
+    def check(self, priors: Collection[Prior]) -> None:
+        """Refuse priors that name no sample site, reach outside one, or overlap."""
+        claimed: dict[tuple[str, bool], np.ndarray] = {}
+        for prior in priors:
+            for target in prior.targets:
+                self._check_target(prior, target)
+                # An element's prior may refine a whole site's, so the two kinds are kept apart.
+                key = target.site, prior.covers_one_site
+                taken = claimed.setdefault(key, np.zeros(self.shapes[target.site], bool))
+                if taken[target.index].any():
+                    raise StudyError(
+                        f"'{target}' is covered by two priors or hypotheses at once. A site "
+                        "under a joint prior can only be changed together with the others."
+                    )
+                taken[target.index] = True
+        for name in sorted(self.without_prior):
+            if (name, True) not in claimed and not np.all(claimed.get((name, False), False)):
+                raise StudyError(f"The parameter '{name}' has no prior. Give it one in priors.")
+
+    def _check_target(self, prior: Prior, target: Target) -> None:
+        name, verb = target.site, "fixed by a hypothesis" if prior.fixed else "given a prior"
+        if name not in self.shapes:
+            where = "in [hypotheses]" if prior.fixed else "in [priors]"
+            raise unknown("site", name, self.replaceable, where)
+        if name not in self.replaceable:
+            kind = "observed" if name in self.observed else "derived from other sites"
+            raise StudyError(
+                f"'{name}' is {kind}, so it cannot be {verb}. "
+                f"The sample sites are: {', '.join(sorted(self.replaceable))}."
+            )
+        if name in self.in_scan and not prior.covers_one_site:
+            raise StudyError(f"'{name}' lies inside a scan, so it can only be {verb} as a whole.")
+        try:
+            np.broadcast_to(0, self.shapes[name])[target.index]
+        except IndexError:
+            raise StudyError(
+                f"'{target}' does not exist: '{name}' has shape {self.shapes[name]}, and "
+                "elements are counted from 0."
+            ) from None
+
+
+@contextmanager
+def blaming_the_model(model: Callable[..., Any], constants: Mapping[str, Any]) -> Iterator[None]:
+    """Turn an exception from the user's code into one message that says where it arose."""
+    try:
+        yield
+    except StudyError:
+        raise
+    except Exception as error:
+        source = getattr(getattr(inspect.unwrap(model), "__code__", None), "co_filename", None)
+        lines = [f.lineno for f in inspect.trace(0) if f.filename == source]
+        place = f" at line {lines[-1]} of {source}" if lines else ""
+        holes = "".join(f" Note that {hole}." for hole in missing_values(constants))
+        raise StudyError(f"The model failed{place}. {first_line(error)}{holes}") from error
+
+
+def traceable_names(binding: Binding, values: Values) -> tuple[str, ...]:
+    """Those of `values` that can be run-time numbers. The rest set shapes or steer Python code."""
+
+    def works(names: tuple[str, ...]) -> bool:
+        trial = replace(binding, constants={**binding.constants, **values}, names=names)
+        try:
+            Density(trial)
+        except Exception:
+            return False
+        return True
+
+    numeric = tuple(name for name, value in values.items() if not isinstance(value, str | bool))
+    if not numeric or works(numeric):
+        return numeric
+    names: tuple[str, ...] = ()
+    for name in numeric:
+        names += (name,) if works((*names, name)) else ()
+    return names
+
+
+def build_density(binding: Binding, hyper: np.ndarray) -> Density:
+    """The density of a binding; `hyper` is any one of its settings."""
+    density = Density(binding)
+    padded = frozenset(name for name in density.masked if _is_padding(density, name, hyper))
+    return Density(replace(binding, padded=padded)) if padded else density
+
+
+def _is_padding(density: Density, name: str, hyper: np.ndarray) -> bool:
+    """Whether moving a latent site's masked elements leaves the density as it was."""
+    position = np.random.default_rng(0).uniform(0.1, 1.0, density.size)
+
+    def total(shift: jax.Array) -> Any:
+        here, there = density.filler(position), density.filler(position + shift)
+
+        def fill(site: Message) -> Any:
+            moved = site["name"] == name
+            return jnp.where(counted(site), here(site), there(site)) if moved else here(site)
+
+        trace, _ = density.binding.run(hyper, fill)
+        return sum(log_term(site) for site in trace.values() if site["type"] == "sample")
+
+    before, after = np.asarray(jax.jit(jax.vmap(total))(np.array([0.0, 0.7])))
+    return bool(np.isclose(before, after, rtol=1e-13, atol=0))

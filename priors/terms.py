@@ -1,0 +1,55 @@
+"""The term that one site adds to the log density, and what kind of term it is."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpyro.distributions as dist
+from numpyro.distributions import constraints
+
+from priors.binding import is_latent
+from priors.interception import Message
+from priors.reshaping import layers
+from priors.supports import elementary
+
+# Keys in a site's `infer` dictionary, set by `from_log_likelihood`.
+NEEDS_PRIOR = "needs_prior"
+IS_LIKELIHOOD = "is_likelihood"
+
+
+def is_factor(site: Message) -> bool:
+    return isinstance(layers(site["fn"])[-1], dist.Unit)
+
+
+def is_prior(site: Message, factors: Mapping[str, str]) -> bool:
+    """Observed sites and factors count as likelihood, unless the study says otherwise."""
+    return is_latent(site) or factors.get(site["name"]) == "prior"
+
+
+def counted(site: Message) -> Any:
+    """Which of the site's values no mask hides, broadcastable to its value."""
+    shown: Any = True
+    for layer in layers(site["fn"]):
+        if isinstance(layer, dist.MaskedDistribution):
+            shown = shown & jnp.asarray(layer._mask)[(..., *[None] * layer.event_dim)]
+    return shown
+
+
+def in_support(site: Message) -> Any:
+    """Whether every observed value that counts lies in the site's support."""
+    support = elementary(site["fn"].support)
+    if support is constraints.real or is_factor(site) or constraints.is_dependent(support):
+        return True
+    inside = support(site["value"])
+    inside = jnp.reshape(inside, jnp.shape(inside) + (1,) * support.event_dim)
+    return jnp.all(inside | jnp.logical_not(counted(site)))
+
+
+def log_term(site: Message) -> jax.Array:
+    """The site's scaled log probability, summed."""
+    log_prob = site["fn"].log_prob(site["value"])
+    total = jnp.sum(log_prob if site["scale"] is None else site["scale"] * log_prob)
+    # Several of NumPyro's families return a finite density outside their support.
+    inside = True if is_latent(site) else in_support(site)
+    return total if inside is True else jnp.where(inside, total, -jnp.inf)

@@ -1,0 +1,1 @@
+"""How chains run: warm-up, samplers, diagnostics, and mapping work over devices."""

@@ -1,0 +1,124 @@
+"""Compile a function once, and map it over any number of inputs on the local devices."""
+
+import math
+import os
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+from jax.extend.core import Jaxpr, jaxprs_in_params
+from jax.sharding import Mesh, PartitionSpec
+
+# A CPU gains from width only until a call's arrays leave its cache.
+CPU_CACHE_BYTES = 2**20
+# The share of an accelerator's memory for one call; several threads may each have one in flight.
+ACCELERATOR_SHARE = 0.1
+
+
+@dataclass(frozen=True)
+class Hardware:
+    """Where programs run, and in which precision."""
+
+    devices: tuple[Any, ...]
+    precision: str = "float64"
+
+    @classmethod
+    def local(cls, precision: str | None = None) -> "Hardware":
+        """All local devices, in float64 unless they are TPUs or float32 is asked for."""
+        devices = tuple(jax.local_devices())
+        return cls(devices, precision or ("float32" if devices[0].platform == "tpu" else "float64"))
+
+    @property
+    def is_cpu(self) -> bool:
+        return bool(self.devices[0].platform == "cpu")
+
+    def in_float64(self) -> "Hardware":
+        """The place for weights, evidence and reported values. TPUs lack a whole float64."""
+        on_tpu = self.devices[0].platform == "tpu"
+        return Hardware(tuple(jax.local_devices(backend="cpu")[:1]) if on_tpu else self.devices)
+
+    def width(self, lane_bytes: float, lanes: int, cpu_limit: int) -> int:
+        """How many of `lanes` inputs to put in one call, if each needs `lane_bytes`."""
+        if self.is_cpu:
+            fitting = min(CPU_CACHE_BYTES / lane_bytes, cpu_limit)
+        else:
+            memory = min(device.memory_stats()["bytes_limit"] for device in self.devices)
+            fitting = ACCELERATOR_SHARE * memory / lane_bytes
+        count = len(self.devices)
+        return count * max(1, min(int(fitting), math.ceil(lanes / count)))
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        """Apply the precision, in this thread only."""
+        with jax.enable_x64(self.precision == "float64"), jax.default_matmul_precision("highest"):
+            yield
+
+
+def core_count() -> int:
+    """The cores that this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def working_bytes(jaxpr: Jaxpr) -> int:
+    """An upper estimate of the memory for one evaluation: all intermediates, none reused."""
+    total = 0
+    for equation in jaxpr.eqns:
+        inner = sum(map(working_bytes, jaxprs_in_params(equation.params)))
+        own = sum(8 * math.prod(getattr(out.aval, "shape", ())) for out in equation.outvars)
+        total += inner * equation.params.get("length", 1) if inner else own
+    return max(total, 8)
+
+
+class Program:
+    """`function` under `jax.vmap` at one fixed width, sharded over the hardware's devices.
+
+    `example` holds the arguments of one lane. A call takes NumPy arrays with a leading axis of
+    any length, and returns the same.
+    """
+
+    def __init__(
+        self, function: Callable[..., Any], example: tuple[Any, ...], width: int, hardware: Hardware
+    ) -> None:
+        self.width, self.hardware = width, hardware
+        mapped = jax.vmap(function)
+        if len(hardware.devices) > 1:
+            lanes, mesh = PartitionSpec("lanes"), Mesh(np.array(hardware.devices), ("lanes",))
+            mapped = jax.shard_map(
+                mapped, mesh=mesh, in_specs=lanes, out_specs=lanes, check_vma=False
+            )
+        self.jitted = jax.jit(mapped)
+        self.arguments = jax.tree.map(self._batched, example)
+        self._compiled: Any = None
+        self._lock = threading.Lock()
+
+    def compile(self) -> Any:
+        """Compile on first use. Threads that arrive meanwhile wait for that one compilation."""
+        with self._lock, self.hardware.active(), jax.default_device(self.hardware.devices[0]):
+            if self._compiled is None:
+                self._compiled = self.jitted.lower(*self.arguments).compile()
+        return self._compiled
+
+    def __call__(self, *arguments: Any) -> Any:
+        compiled = self._compiled or self.compile()
+        leaves, structure = jax.tree.flatten(arguments)
+        dtypes = [spec.dtype for spec in jax.tree.leaves(self.arguments)]
+        count, outputs = len(leaves[0]), []
+        with self.hardware.active():
+            for start in range(0, count, self.width):
+                lanes: Any = slice(start, start + self.width)
+                if start + self.width > count:
+                    lanes = np.minimum(np.arange(start, start + self.width), count - 1)
+                chunk = [np.asarray(x[lanes], t) for x, t in zip(leaves, dtypes, strict=True)]
+                result, shape = jax.tree.flatten(compiled(*structure.unflatten(chunk)))
+                outputs.append([np.asarray(leaf) for leaf in result])
+        joined = (np.concatenate(parts)[:count] for parts in zip(*outputs, strict=True))
+        return shape.unflatten([x.astype(float) if x.dtype == np.float32 else x for x in joined])
+
+    def _batched(self, leaf: Any) -> jax.ShapeDtypeStruct:
+        dtype = np.asarray(leaf).dtype
+        wanted = self.hardware.precision if dtype.kind == "f" else dtype
+        return jax.ShapeDtypeStruct((self.width, *np.shape(leaf)), wanted)

@@ -1,0 +1,130 @@
+"""A block of Markov transitions for the chains of one setting, as a pure function.
+
+A setting's chains share a metric and take the same number of leapfrog steps, so none waits for
+another. Random numbers come in as arguments and all fitting happens between blocks, which keeps
+the compiled program small.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from blackjax.mcmc import hmc, integrators, metrics, nuts
+from jax import Array
+
+BLOCK = 25
+MAX_TREE_DEPTH = 9
+
+LogDensity = Callable[[Array], Array]
+
+
+class Metric(NamedTuple):
+    """The covariance diag(scale) (I + U (diag(variances) - I) U') diag(scale), U = directions."""
+
+    scale: Any
+    directions: Any
+    variances: Any
+
+
+class Control(NamedTuple):
+    """How a block runs. The log step size moves by `gain * (acceptance - target)` each time."""
+
+    length: Any
+    max_steps: Any
+    target: Any
+    shared: Any
+    """1 if the chains pool their acceptance rates, 0 if each tunes its own step size."""
+
+
+class Noise(NamedTuple):
+    """The inputs that differ between the transitions of a block."""
+
+    momentum: Any
+    bits: Any
+    length_factor: Any
+    gain: Any
+
+
+class Block(NamedTuple):
+    """What each transition yields. The axes are (transition, chain, ...)."""
+
+    position: Any
+    log_density: Any
+    gradient: Any
+    divergent: Any
+    acceptance: Any
+    steps: Any
+
+
+def _uniform(bits: Array) -> Array:
+    return (bits.astype(float) + 0.5) / 2.0**32
+
+
+def _metropolis(uniform: Array, log_ratio: Array, current: Any, proposed: Any) -> tuple[Any, Any]:
+    acceptance = jnp.exp(jnp.minimum(log_ratio, 0.0))
+    accepted = (uniform < acceptance) & jnp.isfinite(proposed.logdensity)
+    chosen = jax.tree.map(partial(jnp.where, accepted), proposed, current)
+    return chosen, (accepted, acceptance, None)
+
+
+def hmc_transition(
+    integrator: Any, metric: metrics.Metric, state: Any, bits: Array, step_size: Array, steps: Array
+) -> tuple[Any, Any]:
+    """Hamiltonian Monte Carlo with a set number of steps, of slightly random size."""
+    jittered = step_size * (0.7 + 0.5 * _uniform(bits[1]))
+    propose = hmc.hmc_proposal(
+        integrator, metric.kinetic_energy, jittered, steps, sample_proposal=_metropolis
+    )
+    return propose(_uniform(bits[0]), state)[:2]
+
+
+def nuts_transition(
+    integrator: Any, metric: metrics.Metric, state: Any, bits: Array, step_size: Array, steps: Array
+) -> tuple[Any, Any]:
+    """The No-U-Turn sampler, which chooses its own number of steps."""
+    propose = nuts.iterative_nuts_proposal(
+        integrator, metric.kinetic_energy, metric.check_turning, MAX_TREE_DEPTH
+    )
+    return propose(jax.random.wrap_key_data(bits, impl="threefry2x32"), state, step_size)
+
+
+def run_block(
+    log_density: Callable[[Array, Array], Array],
+    transition: Callable[..., tuple[Any, Any]],
+    hyper: Array,
+    states: hmc.HMCState,
+    step_sizes: Array,
+    metric: Metric,
+    control: Control,
+    noise: Noise,
+) -> tuple[Array, Block]:
+    """Advance every chain by `BLOCK` transitions; return the tuned step sizes and the draws."""
+    geometry = metrics.gaussian_euclidean_low_rank(*metric)
+    integrator = integrators.velocity_verlet(
+        lambda position: log_density(position, hyper), geometry.kinetic_energy
+    )
+
+    def move(state: hmc.HMCState, normal: Array, bits: Array, size: Array, steps: Array) -> Block:
+        momentum = geometry.scale(state.position, normal, inv=False, trans=False)
+        start = integrators.IntegratorState(state.position, momentum, *state[1:])
+        end, info = transition(integrator, geometry, start, bits, size, steps)
+        return Block(
+            *(end.position, end.logdensity, end.logdensity_grad),
+            *(info.is_divergent, info.acceptance_rate, info.num_integration_steps),
+        )
+
+    def step(carry: tuple[hmc.HMCState, Array], now: Noise) -> tuple[Any, Block]:
+        states, sizes = carry
+        wanted = jnp.ceil(now.length_factor * control.length / sizes.mean())
+        steps = jnp.clip(wanted, 1, now.length_factor * control.max_steps).astype(jnp.int32)
+        moved = jax.vmap(move, (0, 0, 0, 0, None))(states, now.momentum, now.bits, sizes, steps)
+        acceptance = moved.acceptance + control.shared * (
+            moved.acceptance.mean() - moved.acceptance
+        )
+        sizes *= jnp.exp(now.gain * (acceptance - control.target))
+        return (hmc.HMCState(*moved[:3]), sizes), moved
+
+    (_, step_sizes), block = jax.lax.scan(step, (states, step_sizes), noise)
+    return step_sizes, block

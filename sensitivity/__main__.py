@@ -1,0 +1,3 @@
+from sensitivity.cli import main
+
+raise SystemExit(main())

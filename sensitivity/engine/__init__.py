@@ -1,0 +1,1 @@
+"""Compute the fits that a plan asks for."""

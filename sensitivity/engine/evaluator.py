@@ -1,0 +1,71 @@
+"""The compiled programs of one model structure."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+
+from priors.density import Density
+from runners.chains import first_draws
+from runners.devices import Hardware, Program
+from runners.ensemble import Programs
+from runners.target import CHAINS, Target
+
+# The draws of one chunk come back to the host, which must hold them.
+HOST_BYTES_PER_CHUNK = 2**29
+POINTS_PER_CALL = 2048
+
+
+class Evaluator:
+    """Samples a density and evaluates it at points, for about `count` settings in all."""
+
+    def __init__(self, density: Density, count: int, ess: int, hardware: Hardware) -> None:
+        self.size = density.size
+        # The jit keeps NumPyro from being traced again for each program.
+        self.target = Target(
+            density.size, len(density.binding.names), jax.jit(density.log_parts), density.draw_prior
+        )
+        reported = sum(map(math.prod, density.reported_shapes.values()))
+        draw_bytes = 8 * CHAINS * first_draws(ess) * (density.size + reported + 1)
+        self.most_settings = max(1, HOST_BYTES_PER_CHUNK // draw_bytes)
+        self.sampler = Programs(self.target, min(count, self.most_settings), hardware)
+        self._exact = hardware.in_float64()
+        self.log_density = self.pointwise(self.target.log_density)
+        self.quantities = self.pointwise(density.quantities)
+
+    def programs(self, with_evidence: bool) -> list[Program]:
+        """What every run needs compiled, slowest first."""
+        sampler = self.sampler
+        sampling = [sampler.hmc, sampler.draw_prior, sampler.climb, self.quantities.program]
+        return (sampling if self.size else []) + (
+            [self.log_density.program] if with_evidence else []
+        )
+
+    def pointwise(self, function: Callable[[Any, Any], Any]) -> "Pointwise":
+        """Prepare a function of (position, hyper) for many points, in float64."""
+        points = POINTS_PER_CALL * (1 if self._exact.is_cpu else self.sampler.width)
+        # Forward evaluation fuses well, and needs far less than the sum of its intermediates.
+        lane_bytes = self.target.evaluation_bytes / (32 if self._exact.is_cpu else 1)
+        width = self._exact.width(lane_bytes, points, POINTS_PER_CALL)
+        return Pointwise(Program(function, self.target.example, width, self._exact))
+
+    def prior_positions(self, hyper: np.ndarray, count: int, seed: int) -> np.ndarray:
+        """Draws from one setting's prior. A site with no proper prior is NaN, as is all below it."""
+        bits = np.random.default_rng(seed).integers(2**32, size=(count, 2), dtype=np.uint32)
+        fallback = np.full((count, self.size), np.nan)
+        return np.asarray(self.sampler.draw_prior(bits, fallback, np.tile(hyper, (count, 1))))
+
+
+class Pointwise:
+    """Maps positions with axes (setting, ..., coordinate), each under its setting's `hyper`."""
+
+    def __init__(self, program: Program) -> None:
+        self.program = program
+
+    def __call__(self, positions: np.ndarray, hyper: np.ndarray) -> Any:
+        leading = positions.shape[:-1]
+        flat = positions.reshape(math.prod(leading), positions.shape[-1])
+        values = self.program(flat, hyper.repeat(len(flat) // len(hyper), 0))
+        return jax.tree.map(lambda x: x.reshape(*leading, *x.shape[1:]), values)

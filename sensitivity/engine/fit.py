@@ -1,0 +1,43 @@
+"""What is known about one posterior once it has been computed."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from runners.chains import Outcome
+from sensitivity.columns import OK, SAMPLED
+from sensitivity.results.draws import Slot
+from sensitivity.stats.distance import Reference, cjs_of_draws, compare
+from sensitivity.stats.summaries import Columns
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """The log normalising constant of a density, before any rule on proper priors applies."""
+
+    log: float = np.nan
+    mcse: float = np.nan
+    status: str = OK
+    reason: str = ""
+
+
+@dataclass
+class Fit:
+    """`columns` has one value for each quantity. `flags` has the status and reason of those
+    quantities that have something to say."""
+
+    columns: Columns = field(default_factory=dict)
+    flags: dict[int, tuple[str, str]] = field(default_factory=dict)
+    evidence: Evidence = field(default_factory=Evidence)
+    outcome: Outcome = field(default_factory=Outcome)
+    method: str = SAMPLED
+    slot: Slot | None = None
+    """Where the draws of the quantities are stored."""
+
+    def compare(self, values: np.ndarray, base: Reference) -> None:
+        """Add the distances from the base, given this fit's draws."""
+        ascending = np.sort(values.reshape(len(values), -1), axis=1)
+        with np.errstate(all="ignore"):
+            self.columns |= compare(
+                self.columns, base.columns, cjs_of_draws(ascending, base.ascending)
+            )

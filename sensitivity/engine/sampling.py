@@ -1,0 +1,147 @@
+"""The task for one chunk of settings: sample until the rule is met, then summarise."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from runners import chains
+from runners.diagnostics import Convergence, Ranked
+from sensitivity.columns import FAILED, OK, UNRELIABLE, WITHHELD
+from sensitivity.engine.evaluator import Evaluator
+from sensitivity.engine.fit import Evidence, Fit
+from sensitivity.stats import bridge, summaries
+from sensitivity.stats.quality import Rule
+from sensitivity.stats.summaries import Columns, Kinds
+from sensitivity.study.structures import Structure
+
+# Diagnostics run fastest on as many values as a core's cache holds.
+TILE_VALUES = 50_000
+
+
+@dataclass
+class Sampled:
+    """A fit with its draws: positions as (chain, draw, coordinate), values as (quantity, chain, draw)."""
+
+    fit: Fit
+    positions: np.ndarray | None = None
+    values: np.ndarray | None = None
+    convergence: Convergence | None = None
+
+
+def tiles(values: np.ndarray) -> list[np.ndarray]:
+    """Cut an array into groups of quantities."""
+    return np.array_split(values, max(1, min(len(values), values.size // TILE_VALUES)))
+
+
+class Sampler:
+    """Fits settings of one structure, each with its own chains."""
+
+    def __init__(
+        self, structure: Structure, evaluator: Evaluator, rule: Rule, with_evidence: bool
+    ) -> None:
+        self.evaluator, self.rule, self.with_evidence = evaluator, rule, with_evidence
+        shapes = structure.density.reported_shapes
+        self._sizes = [math.prod(shape) for shape in shapes.values()]
+        self._is_random = [name in structure.audit.random_sites for name in shapes]
+        self.quantity_count = sum(self._sizes)
+
+    def __call__(self, hyper: np.ndarray, seeds: Sequence[int]) -> list[Sampled]:
+        results = [Sampled(Fit()) for _ in hyper]
+        if self.evaluator.size == 0:
+            logs = self.evaluator.log_density(np.zeros((len(hyper), 0)), hyper)
+            for result, log in zip(results, logs, strict=True):
+                result.fit.outcome.fault = ""
+                failed = Evidence(status=FAILED, reason="the density is not finite")
+                result.fit.evidence = Evidence(log, 0.0) if np.isfinite(log) else failed
+            return results
+
+        def judge(rows: np.ndarray, positions: np.ndarray) -> np.ndarray:
+            return self._judge(
+                [results[row] for row in rows], positions, hyper[rows], [seeds[row] for row in rows]
+            )
+
+        outcomes = chains.sample(self.evaluator.sampler, hyper, seeds, self.rule.effort, judge)
+        with np.errstate(all="ignore"):
+            for result, outcome in zip(results, outcomes, strict=True):
+                result.fit.outcome = outcome
+                self._conclude(result)
+        return results
+
+    def _judge(
+        self, results: list[Sampled], positions: np.ndarray, hyper: np.ndarray, seeds: list[int]
+    ) -> np.ndarray:
+        values = self.evaluator.quantities(positions, hyper)
+        needed = np.empty(len(results))
+        for i, result in enumerate(results):
+            result.positions, result.values = positions[i], np.moveaxis(values[i], -1, 0).copy()
+            found = [
+                summaries.convergence(r, Kinds.of(r.flat))
+                for r in map(Ranked, tiles(result.values))
+            ]
+            result.convergence = Convergence(*map(np.concatenate, zip(*found, strict=True)))
+            result.fit.evidence = Evidence()
+            needed[i] = self.rule.shortfall(result.convergence).max(initial=0)
+        ready = np.flatnonzero((needed <= 1) & (positions.std(2) > 0).all((1, 2)))
+        if self.with_evidence and ready.size:
+            logs, errors = self._bridge(positions[ready], hyper[ready], [seeds[i] for i in ready])
+            for i, log, error in zip(ready, logs, errors, strict=True):
+                results[i].fit.evidence = Evidence(log, error)
+            # More draws give a better proposal too, until thinning starts to discard them.
+            if chains.GROWTH * positions.shape[2] < chains.kept_draws(self.rule.effort):
+                needed[ready[errors > bridge.MAX_ERROR / 2]] = chains.GROWTH
+        return needed
+
+    def _bridge(
+        self, positions: np.ndarray, hyper: np.ndarray, seeds: list[int]
+    ) -> tuple[np.ndarray, np.ndarray]:
+        generators = [np.random.default_rng([seed, positions.shape[2]]) for seed in seeds]
+        return bridge.log_evidence(
+            positions, lambda x: self.evaluator.log_density(x, hyper), generators
+        )
+
+    def events(self, kinds: Kinds) -> np.ndarray:
+        """Which quantities are 0 or 1 by chance: those of a random site with no other value."""
+        sites = np.split(kinds.binary, np.cumsum(self._sizes)[:-1])
+        return np.repeat(
+            [r and site.all() for r, site in zip(self._is_random, sites, strict=False)], self._sizes
+        ).astype(bool)
+
+    def _conclude(self, result: Sampled) -> None:
+        fit, fault, count = result.fit, result.fit.outcome.fault, self.quantity_count
+        if result.values is None or result.convergence is None:
+            fit.flags = dict.fromkeys(range(count), (FAILED, fault))
+            fit.evidence = Evidence(status=FAILED, reason=fault)
+            return
+        found = result.convergence
+        pieces = [
+            summaries.estimate(r, Kinds.of(r.flat), self.rule)
+            for r in map(Ranked, tiles(result.values))
+        ]
+        columns = {name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]}
+        columns |= {"ess": found.bulk_ess, "tail_ess": found.tail_ess, "r_hat": found.r_hat}
+        kinds = Kinds.of(result.values.reshape(count, math.prod(result.values.shape[1:])))
+        least_ess = np.fmin.reduce(found.bulk_ess, initial=fit.outcome.draws)
+        fit.columns = summaries.finish(columns, kinds, self.events(kinds), least_ess)
+        complaints = self.rule.complaints(found)
+        fit.flags = remarks(fit.columns, kinds) | {
+            i: (UNRELIABLE, why) for i, why in complaints.items()
+        }
+        if fault:
+            fit.flags = dict.fromkeys(range(count), (UNRELIABLE, fault))
+        log, error = fit.evidence.log, fit.evidence.mcse
+        if fault or complaints:
+            reason = fault or f"the chains fall short: {next(iter(complaints.values()))}"
+            fit.evidence = Evidence(log, error, UNRELIABLE, reason)
+        elif not error <= bridge.MAX_ERROR:
+            reason = f"the bridge estimate is unstable: its error is above {bridge.MAX_ERROR}"
+            fit.evidence = Evidence(log, error, UNRELIABLE, reason)
+
+
+def remarks(columns: Columns, kinds: Kinds) -> dict[int, tuple[str, str]]:
+    """The status and reason of quantities that lack some estimate, however well they were sampled."""
+    k = columns["tail_k"]
+    heavy = {int(i): (OK, summaries.NO_VARIANCE.format(k[i])) for i in np.flatnonzero(~np.isnan(k))}
+    undefined = (WITHHELD, "the quantity is not finite in some draws")
+    return heavy | dict.fromkeys(np.flatnonzero(kinds.undefined).tolist(), undefined)

@@ -1,0 +1,1 @@
+"""Plots of a result. They only read it."""

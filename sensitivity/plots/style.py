@@ -1,0 +1,73 @@
+"""The look that all plots share. Colours are Okabe and Ito's, and viridis: colour-blind safe."""
+
+from typing import Any
+
+from matplotlib import ticker
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+
+from sensitivity.results.record import Record, number
+
+SIZE = (7.0, 4.2)
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#777777")
+DASHES: tuple[Any, ...] = ("-", (0, (5, 2)), (0, (5, 1.5, 1, 1.5)))
+BASE_LINE: dict[str, Any] = {"color": "black", "linewidth": 2.2, "zorder": 5}
+BASE_MARK: dict[str, Any] = {
+    "marker": "*", "markersize": 14, "color": "black", "markeredgecolor": "white",
+    "linestyle": "", "zorder": 6, "clip_on": False,
+}  # fmt: skip
+BAND = "#DDDDDD"
+LABEL_LENGTH = 60
+
+
+def axes(ax: Axes | None) -> Axes:
+    if ax is None:
+        import matplotlib.pyplot as plt
+
+        ax = plt.subplots(figsize=SIZE, layout="constrained")[1]
+    ax.spines[["top", "right"]].set_visible(False)
+    return ax
+
+
+def literal(text: object) -> str:
+    """Keep the user's text from being read as mathematics, and from swamping a plot."""
+    text = str(text)
+    return (text if len(text) <= LABEL_LENGTH else f"{text[: LABEL_LENGTH - 1]}…").replace(
+        "$", r"\$"
+    )
+
+
+def line_style(index: int) -> dict[str, Any]:
+    return {
+        "color": COLOURS[index % len(COLOURS)],
+        "linestyle": DASHES[index % len(DASHES)],
+        "linewidth": 1.6,
+    }
+
+
+def legend(ax: Axes, entries: list[tuple[Artist, str]]) -> None:
+    """Put a legend above the plot, where it can hide no curve."""
+    if entries:
+        handles, labels = zip(*entries, strict=True)
+        columns = max(1, min(3, 84 // (max(map(len, labels)) + 6)))
+        ax.legend(
+            handles, [literal(label) for label in labels], loc="lower left", bbox_to_anchor=(0, 1.01),
+            borderaxespad=0, ncols=columns, frameon=False, fontsize="small", handlelength=2.6,
+        )  # fmt: skip
+
+
+def plain_log_ticks(axis: Axis) -> None:
+    """Label a log axis with ordinary numbers."""
+    low, high = sorted(axis.get_view_interval())
+    if high < 8 * low:
+        axis.set_major_locator(ticker.MaxNLocator(6))
+        axis.set_minor_locator(ticker.NullLocator())
+    else:
+        axis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5) if high < 300 * low else (1,)))
+    axis.set_major_formatter(ticker.FuncFormatter(lambda value, _: number(value, 4)))
+    axis.set_minor_formatter(ticker.NullFormatter())
+
+
+def is_log(record: Record, name: str) -> bool:
+    return bool(record.about["axes"][name]["log"] and record.settings[name].min() > 0)

@@ -1,0 +1,264 @@
+"""An estimate or a Bayes factor against one varied name, against two, or setting by setting."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from matplotlib import ticker
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.colors import CenteredNorm
+from matplotlib.lines import Line2D
+
+from priors.errors import StudyError, unknown
+from sensitivity.columns import OK, REWEIGHTED
+from sensitivity.plots import choosing, style
+from sensitivity.results.record import Record, number
+
+MOST_IN_FOREST = 30
+MOST_MARKERS = 40
+Against = str | Sequence[str] | None
+
+
+@dataclass(frozen=True)
+class _Measure:
+    """Rows with a `value` between `lower` and `upper`. A log ratio is labelled as the ratio."""
+
+    rows: pd.DataFrame
+    label: str
+    interval: str
+    is_log_ratio: bool = False
+
+
+def plot_estimate(record: Record, quantity: str, against: Against, ax: Axes | None) -> Axes:
+    rows, run = record.rows(quantity), record.about["run"]
+    kind = "mode" if run["interval"] == "hdi" else "median"
+    interval = (
+        f"{100 * run['mass']:g}% {'HDI' if run['interval'] == 'hdi' else 'equal-tailed interval'}"
+    )
+    label = f"Posterior {kind} of {style.literal(quantity)}"
+    return _plot(record, _Measure(rows.assign(value=rows[kind]), label, interval), against, ax)
+
+
+def plot_bayes_factors(
+    record: Record, against: Against, numerator: str | None, ax: Axes | None
+) -> Axes:
+    table = record.table("bayes_factors")
+    numerator = numerator or table["numerator"].iloc[0]
+    rows = table[table["numerator"] == numerator].set_index("setting", drop=False).rename_axis(None)
+    if rows.empty:
+        raise unknown("numerator", str(numerator), table["numerator"])
+    sides = (
+        (numerator, rows["denominator"].iloc[0])
+        if record.about["hypotheses"]
+        else ("each prior", "the base prior")
+    )
+    value, margin = rows["log_bf"] / np.log(10), 1.96 * rows["mcse"] / np.log(10)
+    rows = rows.assign(value=value, lower=value - margin, upper=value + margin)
+    label = f"Bayes factor: {style.literal(sides[0])} over {style.literal(sides[1])}"
+    return _plot(record, _Measure(rows, label, "95% Monte Carlo interval", True), against, ax)
+
+
+def _plot(record: Record, measure: _Measure, against: Against, ax: Axes | None) -> Axes:
+    rows = measure.rows
+    if against is not None:
+        names = [against] if isinstance(against, str) else list(against)
+    elif len(rows) <= MOST_IN_FOREST // 3 and rows["scenario"].nunique() > 1:
+        names = []
+    else:
+        names = choosing.by_influence(record, rows, ["value"])[:1]
+    choosing.check_names(record, names)
+    if len(names) > 2:
+        raise StudyError("A plot can show one varied name, or two.")
+    ax = style.axes(ax)
+    trusted = rows[rows["status"] == OK]
+    entries = (
+        (_forest, _curves, _surface)[len(names)](record, measure, trusted, names, ax)
+        if len(trusted)
+        else []
+    )
+    if left_out := len(rows) - len(trusted):
+        entries.append((Line2D([], [], linestyle=""), f"{left_out:,} not ok, left out"))
+    if reweighted := (trusted["method"] == REWEIGHTED).sum():
+        entries.append(
+            (Line2D([], [], linestyle=""), f"{reweighted:,} of {len(rows):,} priors reweighted")
+        )
+    if trusted.empty:
+        ax.text(
+            0.5, 0.5, style.literal(rows["reason"].iloc[0]), ha="center", transform=ax.transAxes
+        )
+    style.legend(ax, entries)
+    return ax
+
+
+Entries = list[tuple[Artist, str]]
+
+
+def _forest(
+    record: Record, measure: _Measure, rows: pd.DataFrame, names: list[str], ax: Axes
+) -> Entries:
+    if len(rows) > MOST_IN_FOREST:
+        rows = pd.concat(
+            [rows.head(1), choosing.evenly(rows.iloc[1:], "value", MOST_IN_FOREST - 1)]
+        )
+    heights = np.arange(len(rows))
+    bars = ax.hlines(heights, rows["lower"], rows["upper"], color=style.COLOURS[0])
+    ax.plot(rows["value"], heights, "o", color=style.COLOURS[0])
+    if 0 in rows.index:
+        ax.plot(rows["value"].iloc[0], 0, **style.BASE_MARK)
+    ax.set_yticks(
+        heights,
+        [style.literal(record.label(s, short=True)) for s in rows["setting"]],
+        fontsize="small",
+    )
+    ax.set(xlabel=measure.label, ylim=(len(rows) - 0.5, -0.5))
+    if measure.is_log_ratio:
+        ax.axvline(0, color="grey", linewidth=0.8)
+        _ratio_ticks(ax.xaxis)
+    return [(bars, measure.interval)]
+
+
+def _curves(
+    record: Record, measure: _Measure, rows: pd.DataFrame, names: list[str], ax: Axes
+) -> Entries:
+    [name], entries = names, []
+    sliced = choosing.others_at_base(record, rows, names)
+    is_scattered = sliced[name].nunique() < 2 < rows[name].nunique()
+    groups = list((rows if is_scattered else sliced).groupby("scenario", sort=False))
+    for index, (scenario, own) in enumerate(groups[: len(style.COLOURS)]):
+        own, look = own.sort_values(name), style.line_style(index)
+        if own[name].isna().all():
+            line = ax.axhline(own["value"].iloc[0], **look)
+        elif is_scattered:
+            some = choosing.evenly(own, name, 10 * MOST_MARKERS)
+            if index == 0:
+                entries.append(
+                    (
+                        ax.vlines(some[name], some["lower"], some["upper"], color=style.BAND),
+                        measure.interval,
+                    )
+                )
+            line = ax.plot(some[name], some["value"], ".", color=look["color"], markersize=4)[0]
+        else:
+            line = ax.plot(
+                own[name],
+                own["value"],
+                marker="o" if len(own) <= MOST_MARKERS else "",
+                markersize=3.5,
+                **look,
+            )[0]
+            if index == 0 or measure.is_log_ratio:
+                band = ax.fill_between(
+                    own[name],
+                    own["lower"],
+                    own["upper"],
+                    color=look["color"],
+                    alpha=0.18,
+                    linewidth=0,
+                )
+                entries += [(band, measure.interval)] if index == 0 else []
+            else:
+                ax.plot(own[name], own[["lower", "upper"]], **look | {"linewidth": 0.6})
+        entries += (
+            [(line, "as written" if scenario == "base" else str(scenario))]
+            if len(groups) > 1
+            else []
+        )
+    if 0 in rows.index:
+        entries.append(
+            (
+                ax.plot(record.about["axes"][name]["base"], rows.at[0, "value"], **style.BASE_MARK)[
+                    0
+                ],
+                "base",
+            )
+        )
+    ax.set(
+        xlabel=style.literal(name) + ("" if is_scattered else _held(record, names)),
+        ylabel=measure.label,
+    )
+    if style.is_log(record, name):
+        ax.set_xscale("log")
+        style.plain_log_ticks(ax.xaxis)
+    if measure.is_log_ratio:
+        ax.axhline(0, color="grey", linewidth=0.8)
+        _ratio_ticks(ax.yaxis)
+    return entries
+
+
+def _surface(
+    record: Record, measure: _Measure, rows: pd.DataFrame, names: list[str], ax: Axes
+) -> Entries:
+    own = rows.dropna(subset=names)
+    if own.empty:
+        raise StudyError(f"No scenario with rows that are ok uses both {names[0]} and {names[1]}.")
+    own = own[own["scenario"] == own["scenario"].iloc[0]]
+    sliced = choosing.others_at_base(record, own, names)
+    held = _held(record, names) if len(sliced) > 3 else ""
+    own = sliced if len(sliced) > 3 else own
+    logs = [style.is_log(record, name) for name in names]
+    ax.set(xscale="log" if logs[0] else "linear", yscale="log" if logs[1] else "linear")
+    straddles = measure.is_log_ratio and own["value"].min() < 0 < own["value"].max()
+    look = {"cmap": "PuOr", "norm": CenteredNorm()} if straddles else {"cmap": "viridis"}
+    # A base off the grid would add a row and a column that are empty but for itself.
+    on_grid = own[
+        np.logical_and(*(own.groupby(name)["value"].transform("size") > 1 for name in names))
+    ]
+    if 0 < on_grid[names].nunique().prod() <= 2 * len(on_grid):
+        cells = on_grid.pivot_table("value", index=names[1], columns=names[0])
+        edges = map(_cell_edges, (cells.columns, cells.index), logs)
+        image = ax.pcolormesh(*edges, cells.to_numpy(), rasterized=True, **look)
+    else:
+        size = np.clip(12_000 / len(own), 4, 80)
+        image = ax.scatter(
+            own[names[0]], own[names[1]], size, own["value"], linewidths=0, rasterized=True, **look
+        )
+    bar = ax.figure.colorbar(image, ax=ax, label=measure.label, pad=0.02)
+    if measure.is_log_ratio:
+        _ratio_ticks(bar.ax.yaxis)
+    ax.set(xlabel=style.literal(names[0]) + held, ylabel=style.literal(names[1]))
+    for axis, is_log in zip((ax.xaxis, ax.yaxis), logs, strict=True):
+        if is_log:
+            style.plain_log_ticks(axis)
+    return [
+        (
+            ax.plot(*(record.about["axes"][name]["base"] for name in names), **style.BASE_MARK)[0],
+            "base",
+        )
+    ]
+
+
+def _cell_edges(centres: pd.Index, is_log: bool) -> np.ndarray:
+    x = np.log(centres.to_numpy(float)) if is_log else centres.to_numpy(float)
+    middles = (x[1:] + x[:-1]) / 2
+    edges = np.r_[2 * x[0] - middles[0], middles, 2 * x[-1] - middles[-1]]
+    return np.asarray(np.exp(edges) if is_log else edges)
+
+
+def _held(record: Record, names: list[str]) -> str:
+    others = {
+        name: axis["base"] for name, axis in record.about["axes"].items() if name not in names
+    }
+    if len(others) > 2:
+        return " (the others at base)"
+    return (
+        f" (at {style.literal(', '.join(f'{n} = {number(x)}' for n, x in others.items()))})"
+        if others
+        else ""
+    )
+
+
+def _ratio_ticks(axis: Axis) -> None:
+    """Label an axis of base-10 logarithms with the ratios, which may be beyond any float."""
+    low, high = sorted(axis.get_view_interval())
+    if high - low > 3:
+        axis.set_major_locator(ticker.MaxNLocator(7, integer=True))
+    elif max(abs(low), abs(high)) < 300:
+        locator = ticker.LogLocator(subs=(1, 2, 5)) if high - low > 0.9 else ticker.MaxNLocator(6)
+        ratios = np.asarray(locator.tick_values(10**low, 10**high))
+        axis.set_major_locator(ticker.FixedLocator(np.log10(ratios[ratios > 0]).tolist()))
+    axis.set_major_formatter(
+        ticker.FuncFormatter(lambda x, _: number(10**x, 4) if abs(x) < 5 else f"$10^{{{x:.5g}}}$")
+    )

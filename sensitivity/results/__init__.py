@@ -1,0 +1,1 @@
+"""A finished study: its tables, its draws, and how they are stored."""

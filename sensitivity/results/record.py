@@ -1,0 +1,127 @@
+"""What a finished study holds, and the ways to look things up in it."""
+
+import re
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from priors.errors import StudyError, unknown
+from sensitivity.columns import OK
+from sensitivity.results.draws import Draws
+from sensitivity.results.storage import Slots
+
+DEFAULT_FOCUS = 4
+
+
+class Record:
+    """The stored side of a result. Plots, the closing answer and the report read this."""
+
+    def __init__(
+        self,
+        settings: pd.DataFrame,
+        tables: dict[str, pd.DataFrame],
+        about: dict[str, Any],
+        draws: Draws,
+        slots: Slots,
+    ) -> None:
+        self.settings = _plain(settings)
+        """One row for each setting: its number, its scenario and the varied values."""
+        self.about = about
+        """The study's title, options, priors, notes, device and library versions."""
+        self.tables, self.stored_draws, self.slots = tables, draws, slots
+
+    @property
+    def varied(self) -> list[str]:
+        return list(self.about["axes"])
+
+    @cached_property
+    def quantities(self) -> list[str]:
+        return list(self.tables["summary"]["quantity"].unique())
+
+    @cached_property
+    def focus(self) -> list[str]:
+        """The quantities to plot: the study's choice, or else those that moved most."""
+        if self.about["focus"] or len(self.quantities) <= DEFAULT_FOCUS:
+            return list(self.about["focus"] or self.quantities)
+        summary = self.tables["summary"]
+        moved = (
+            summary["shift"].abs().where(summary["status"] == OK).groupby(summary["quantity"]).max()
+        )
+        return list(
+            moved.fillna(0).sort_values(ascending=False, kind="stable").index[:DEFAULT_FOCUS]
+        )
+
+    def table(self, name: str, *, plain: bool = True) -> pd.DataFrame:
+        """A table with its setting columns. Text is categorical unless `plain`."""
+        if name not in self.tables:
+            raise StudyError(f"This result has no {name} table. It has: {', '.join(self.tables)}.")
+        return self.labelled(self.tables[name], plain=plain)
+
+    def labelled(self, rows: pd.DataFrame, *, plain: bool = True) -> pd.DataFrame:
+        """Put the setting columns in front of rows that have a setting's number."""
+        if "setting" in rows:
+            settings = self.settings.astype({"scenario": "category"})
+            front = settings.take(rows["setting"].to_numpy()).reset_index(drop=True)
+            rows = pd.concat([front, rows.drop(columns="setting").reset_index(drop=True)], axis=1)
+        return _plain(rows) if plain else rows
+
+    def rows(self, quantity: str) -> pd.DataFrame:
+        """One quantity's summary in every setting that has it, indexed by setting."""
+        summary = self.tables["summary"]
+        own = summary[summary["quantity"] == self.spelt(quantity)]
+        return self.labelled(own).set_index("setting", drop=False).rename_axis(None)
+
+    def spelt(self, quantity: str) -> str:
+        """The quantity's name as the tables write it."""
+        name = quantity if quantity in self.quantities else re.sub(r"\s*,\s*", ", ", quantity)
+        if name not in self.quantities:
+            raise unknown("quantity", quantity, self.quantities)
+        return name
+
+    def quantities_of(self, setting: int) -> list[str]:
+        if setting not in range(len(self.settings)):
+            raise StudyError(
+                f"There is no setting {setting!r}: they run from 0 to {len(self.settings) - 1}."
+            )
+        summary = self.tables["summary"]
+        start, stop = np.searchsorted(summary["setting"].to_numpy(), [setting, setting + 1])
+        return list(summary["quantity"].array[start:stop])
+
+    def draws(self, quantity: str, setting: int = 0, group: str = "posterior") -> np.ndarray:
+        """One quantity's draws with axes (chain, draw). A reweighted setting's are resampled."""
+        names, name = self.quantities_of(setting), self.spelt(quantity)
+        if name not in names or setting not in self.slots.get(group, ()):
+            raise StudyError(f"Setting {setting} has no {group} draws of '{quantity}'.")
+        return self.stored_draws.read(self.slots[group][setting], names.index(name))
+
+    def label(self, setting: int, *, short: bool = False) -> str:
+        """Name a setting for a reader. `short` leaves out the values that are the base's."""
+        row, axes = self.settings.iloc[setting], self.about["axes"]
+        shown = [n for n in axes if pd.notna(row[n]) and not (short and row[n] == axes[n]["base"])]
+        values = ", ".join(f"{name} = {number(row[name])}" for name in shown)
+        scenario = row["scenario"] if setting == 0 or row["scenario"] != "base" else ""
+        return f"{scenario} ({values})" if scenario and values else str(scenario or values)
+
+
+def number(value: Any, digits: int = 3) -> str:
+    """Write a value for a reader: a few significant digits, and no exponent where none is needed."""
+    if isinstance(value, str | bool | np.bool_):
+        return str(value)
+    if pd.isna(value):
+        return ""
+    return (
+        f"{value:,.0f}" if 10 ** (digits - 1) <= abs(value) < 1e6 else f"{value + 0.0:.{digits}g}"
+    )
+
+
+def _plain(table: pd.DataFrame) -> pd.DataFrame:
+    """Undo the categorical columns, which save memory but surprise in a groupby or a comparison."""
+    coded = table.select_dtypes("category")
+    return table.assign(
+        **{
+            str(name): pd.Series(np.asarray(c), table.index).infer_objects()
+            for name, c in coded.items()
+        }
+    )

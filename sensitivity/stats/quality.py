@@ -1,0 +1,54 @@
+"""The rule that a row must meet to be `ok`."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from runners.diagnostics import MAX_R_HAT, MIN_TAIL_ESS, Convergence
+
+# The effective draws that must lie beyond each end of the interval: 400 in all at 95%.
+BEYOND_INTERVAL = 10
+
+
+@dataclass(frozen=True)
+class Rule:
+    """What was asked for: the least bulk ESS, and the interval's kind and mass."""
+
+    ess: int
+    interval: str = "eti"
+    mass: float = 0.95
+
+    @property
+    def tail(self) -> float:
+        return (1 - self.mass) / 2
+
+    @property
+    def tail_ess(self) -> int:
+        return max(MIN_TAIL_ESS, round(BEYOND_INTERVAL / self.tail))
+
+    @property
+    def effort(self) -> int:
+        """The ESS to plan a run for."""
+        return max(self.ess, self.tail_ess)
+
+    def _ratios(self, found: Convergence) -> np.ndarray:
+        """Needed over achieved, for each condition. One that does not apply is NaN."""
+        r_hat = (found.r_hat**2 - 1) / (MAX_R_HAT**2 - 1)
+        return np.stack([r_hat, self.ess / found.bulk_ess, self.tail_ess / found.tail_ess])
+
+    def shortfall(self, found: Convergence) -> np.ndarray:
+        """How many times as many draws each quantity needs. At 1 or less it passes."""
+        return np.asarray(np.fmax.reduce(self._ratios(found), initial=0.0))
+
+    def complaints(self, found: Convergence) -> dict[int, str]:
+        """Why each failing quantity fails."""
+        complaints = {}
+        failing = self._ratios(found) > 1
+        for i in np.flatnonzero(failing.any(0)):
+            texts = (
+                f"R-hat {found.r_hat[i]:.4g} is above {MAX_R_HAT}",
+                f"bulk ESS {found.bulk_ess[i]:.0f} is below {self.ess}",
+                f"tail ESS {found.tail_ess[i]:.0f} is below {self.tail_ess}",
+            )
+            complaints[int(i)] = "; ".join(np.array(texts)[failing[:, i]])
+        return complaints

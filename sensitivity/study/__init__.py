@@ -1,0 +1,1 @@
+"""From a study file or a Python call to a validated plan of settings."""

@@ -1,0 +1,178 @@
+"""Find the value of each name that a model or an expression asks of the data."""
+
+import difflib
+import json
+from collections.abc import Callable, Collection, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from priors.errors import StudyError, unknown
+from sensitivity.study.sheets import Sheet, plain, read_text
+
+_FILE_SUFFIXES = (".csv", ".tsv", ".txt", ".json")
+_ENTRY_KEYS = ("file", "column", "columns", "levels")
+
+Columns = Mapping[str, str | list[str]]
+
+
+class _Source:
+    """Named columns, from a file or a frame. Names match whatever their case and spacing."""
+
+    def __init__(self, label: str, names: Collection[str], read: Callable[[str], Any]) -> None:
+        self.label, self.names, self._read = label, [name for name in names if name], read
+
+    def find(self, name: str) -> str | None:
+        matches = [own for own in self.names if plain(own) == plain(name)]
+        if name not in matches and len(set(matches)) > 1:
+            raise StudyError(f"'{name}' could be any of the columns {matches} in {self.label}.")
+        return name if name in matches else next(iter(matches), None)
+
+    def get(self, name: str) -> Any:
+        value = self._read(name)
+        if isinstance(value, np.ndarray) and value.dtype.kind in "OUT":
+            if not all(isinstance(cell, str) for cell in value.flat):
+                raise StudyError(
+                    f"The column '{name}' in {self.label} has missing or mixed values."
+                )
+            return np.unique(value.astype(str), return_inverse=True)[1]
+        return value
+
+
+class Data:
+    """A study's data: files or frames whose columns fill names, and values given outright."""
+
+    def __init__(
+        self, given: Any, columns: Columns, folder: Path | None, wanted: Collection[str]
+    ) -> None:
+        self._folder, self._columns = folder, columns
+        self._wanted = {*wanted, *(c for names in columns.values() for c in np.atleast_1d(names))}
+        self._sources: list[_Source] = []
+        self._entries: dict[str, Any] = {}
+        self._cache: dict[str, Any] = {}
+        if isinstance(given, Mapping):
+            self._entries = dict(given)
+            files = self._entries.pop("file", []) if "file" not in wanted else []
+            for entry in filter(self._is_recipe, self._entries.values()):
+                self._wanted.update(
+                    c for key in _ENTRY_KEYS[1:] for c in np.atleast_1d(entry.get(key, []))
+                )
+            self._sources = [
+                self._open(file) for file in (files if isinstance(files, list) else [files])
+            ]
+        elif given is not None:
+            self._sources = [self._open(given)]
+        self.is_empty = not (self._entries or self._sources)
+
+    @property
+    def names(self) -> list[str]:
+        return [*self._entries, *(name for source in self._sources for name in source.names)]
+
+    def select(self, names: Collection[str]) -> dict[str, Any]:
+        """The values of those of `names` that the data has."""
+        for name in set(names) - self._cache.keys():
+            if name in self._columns:
+                self._cache[name] = self._gather(self._columns[name], self._sources)
+            elif name in self._entries:
+                self._cache[name] = self._entry(name)
+            # With both `n` and `N` asked for, a column `N` is not also `n`.
+            elif any(
+                source.find(name) not in (None, *self._wanted - {name}) for source in self._sources
+            ):
+                self._cache[name] = self._gather(name, self._sources)
+        return {name: self._cache[name] for name in names if name in self._cache}
+
+    def refuse_misspelt(self, unfilled: Collection[str]) -> None:
+        """Refuse a value that nothing asks for while an argument of a similar name goes without."""
+        for name in self._entries.keys() - self._wanted:
+            if difflib.get_close_matches(
+                str(name).lower(), [n.lower() for n in unfilled], cutoff=0.6
+            ):
+                raise unknown("data key", name, unfilled, "(the model has no such argument)")
+
+    def _is_recipe(self, entry: Any) -> bool:
+        return isinstance(entry, dict) and (
+            self._folder is not None or bool(entry.keys() & _ENTRY_KEYS)
+        )
+
+    def _entry(self, name: str) -> Any:
+        entry = self._entries[name]
+        if (
+            self._folder is not None
+            and isinstance(entry, str)
+            and entry.lower().endswith(_FILE_SUFFIXES)
+        ):
+            entry = {"file": entry}
+        if not self._is_recipe(entry):
+            return _numeric(entry)
+        for key in entry.keys() - set(_ENTRY_KEYS):
+            raise unknown("key", key, _ENTRY_KEYS, f"in data.{name}")
+        sources = [self._open(entry["file"])] if "file" in entry else self._sources
+        if "levels" in entry:
+            return len(np.unique(self._gather(entry["levels"], sources)))
+        only = sources[0].names[0] if "file" in entry and len(sources[0].names) == 1 else name
+        return self._gather(entry.get("columns", entry.get("column", only)), sources)
+
+    def _gather(self, wanted: str | list[str], sources: list[_Source]) -> Any:
+        if isinstance(wanted, list):
+            return np.column_stack([self._gather(name, sources) for name in wanted])
+        found = [
+            (source, own) for source in sources if (own := source.find(str(wanted))) is not None
+        ]
+        if len(found) > 1:
+            raise StudyError(
+                f"The column '{wanted}' is in both {found[0][0].label} and {found[1][0].label}."
+            )
+        if found:
+            return found[0][0].get(found[0][1])
+        if wanted in self._entries and not self._is_recipe(self._entries[wanted]):
+            return _numeric(self._entries[wanted])
+        known = [name for source in sources for name in source.names] or self.names
+        raise unknown("column", str(wanted), known, f"in {sources[0].label}" if sources else "")
+
+    def _open(self, file: Any) -> _Source:
+        if hasattr(file, "columns"):
+            names = {str(name): name for name in file.columns}
+            return _Source("the frame", names, lambda name: file[names[name]].to_numpy())
+        if not isinstance(file, str | Path):
+            raise StudyError(
+                f"Data must be a file name, a table of values or a frame, not {file!r:.60}."
+            )
+        path = (self._folder or Path()) / file
+        if path.suffix.lower() != ".json":
+            sheet = Sheet(path, self._wanted)
+            return _Source(str(path), sheet.names, sheet.column)
+        try:
+            values = json.loads(read_text(path))
+        except json.JSONDecodeError as error:
+            raise StudyError(f"Cannot read {path} as JSON: {error}.") from None
+        if not isinstance(values, dict):
+            raise StudyError(f'{path} must hold one object, such as {{"y": [1, 2]}}.')
+        return _Source(
+            str(path), values, lambda name: _from_json(values[name], f"'{name}' in {path}")
+        )
+
+
+def _numeric(value: Any) -> Any:
+    """Lists of numbers and series become arrays. All else reaches the model untouched."""
+    if isinstance(value, list) or (hasattr(value, "to_numpy") and not hasattr(value, "columns")):
+        try:
+            array = np.asarray(value)
+            if array.dtype.kind == "O" and not any(isinstance(cell, str) for cell in array.flat):
+                array = array.astype(float)
+        except (ValueError, TypeError):
+            return value
+        return array if array.dtype.kind in "biuf" else value
+    return value
+
+
+def _from_json(value: Any, label: str) -> Any:
+    if not isinstance(value, list) or isinstance(value := _numeric(value), np.ndarray):
+        return value
+    if all(isinstance(cell, str) and cell[:1].isalpha() for cell in value) and value:
+        return np.array(value)
+    try:
+        return np.array(value, float)  # Stan writes "NaN" and "Inf" as text
+    except (ValueError, TypeError):
+        raise StudyError(f"{label} is not a rectangular array of numbers.") from None

@@ -1,0 +1,47 @@
+"""Describe a checked study: its sites, their priors, and the size of the job."""
+
+from collections import Counter
+
+from sensitivity.study.plan import Plan
+from sensitivity.study.spec import BASE, FULL
+
+
+def outline(plan: Plan) -> str:
+    structure, sites = plan.settings[0].fits[FULL].structure, plan.variants[BASE][FULL].sites
+    written = {prior.label: prior.formula.text for prior in structure.density.binding.priors}
+    priors = structure.inspect().priors
+
+    def named(site: str) -> str:
+        return f"{site} {list(sites.shapes[site])}" if sites.shapes.get(site) else site
+
+    rows = [
+        (
+            named(site),
+            prior + (f", from {written[site]}" if written.get(site, prior) != prior else ""),
+        )
+        for site, prior in priors.items()
+    ]
+    rows += [
+        (named(site), "observed" if site in sites.observed else "derived")
+        for site in sites.shapes
+        if site not in priors
+    ]
+    width = max(len(name) for name, _ in rows)
+    lines = [
+        "Sites, with their priors at the base:",
+        *(f"  {name:{width}}  {text}" for name, text in rows),
+    ]
+    if plan.axes:
+        lines.append("Varied:")
+    for name, axis in plan.axes.items():
+        listed = ", ".join(map(str, axis.points[:8])) + ", …" * (len(axis.points) > 8)
+        span = "from {:g} to {:g}".format(*axis.limits) if axis.limits else listed
+        lines.append(f"  {name}: {span} (base {axis.base})")
+    counts = Counter(setting.scenario for setting in plan.settings)
+    each = f" ({', '.join(f'{name} {count:,}' for name, count in counts.items())})" * (
+        len(counts) > 1
+    )
+    lines.append(
+        f"{len(plan.settings):,} settings{each}; model structures to compile: {len(plan.structures)}."
+    )
+    return "\n".join([*lines, *plan.notes(), "The study is ready to run."])

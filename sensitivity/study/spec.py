@@ -1,0 +1,204 @@
+"""The study as the user states it. A file and a Python call both end up as one `Study`."""
+
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self, get_args
+
+import numpy as np
+import pydantic
+from pydantic import BeforeValidator, Field, model_validator
+
+from priors.design import MAX_SETTINGS, Value
+from priors.errors import StudyError, unknown
+
+BASE = "base"
+FULL = "full"
+
+
+def _plain_value(value: Any) -> Any:
+    value = value.item() if hasattr(value, "item") and np.ndim(value) == 0 else value
+    if not isinstance(value, bool | int | float | str):
+        raise ValueError(f"each value must be one number or word, not {value!r}")
+    if isinstance(value, float) and not np.isfinite(value):
+        raise ValueError(f"each value must be finite, not {value}")
+    return value
+
+
+def _as_list(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+PlainValue = Annotated[Value, BeforeValidator(_plain_value)]
+Names = Annotated[list[str], BeforeValidator(_as_list)]
+Finite = Annotated[float, Field(allow_inf_nan=False)]
+
+
+class Section(pydantic.BaseModel):
+    """A table of the study. It refuses unknown keys by naming the nearest known one."""
+
+    model_config = pydantic.ConfigDict(frozen=True, defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, given: Any) -> Any:
+        given = cls._expand(given)
+        for key in given if isinstance(given, Mapping) else ():
+            if key not in cls.model_fields:
+                raise unknown("key", str(key), cls.model_fields)
+        return given
+
+    @classmethod
+    def _expand(cls, given: Any) -> Any:
+        """Turn a short form into the full table."""
+        return given
+
+
+class Vary(Section):
+    """Listed `values`, or `n` points over a `range`."""
+
+    base: PlainValue | None = None
+    values: Annotated[list[PlainValue], Field(min_length=1)] | None = None
+    range: tuple[Finite, Finite] | None = None
+    log: bool = False
+    n: Annotated[int, Field(ge=2, le=MAX_SETTINGS)] = 9
+
+    @classmethod
+    def _expand(cls, given: Any) -> Any:
+        if isinstance(given, Mapping | Vary):
+            return given
+        return {
+            "values": list(given) if np.iterable(given) and not isinstance(given, str) else [given]
+        }
+
+    @model_validator(mode="after")
+    def _is_one_axis(self) -> Self:
+        if self.values is not None and (
+            self.range is not None or {"n", "log"} & self.model_fields_set
+        ):
+            raise ValueError("give either values, or a range with n and log")
+        if self.range is not None:
+            if not self.range[0] < self.range[1]:
+                raise ValueError("a range goes from low to high")
+            if self.log and self.range[0] <= 0:
+                raise ValueError("a range on a log scale must lie above 0")
+            if isinstance(self.base, str | bool):
+                raise ValueError("the base of a range must be a number")
+        elif self.values is None and self.base is None:
+            raise ValueError("give values or a range")
+        return self
+
+
+class Scenario(Section):
+    """A named change of priors, values, model or data."""
+
+    priors: dict[str, Any] = {}
+    values: dict[str, PlainValue] = {}
+    model: Any = None
+    data: Any = None
+    columns: dict[str, str | list[str]] = {}
+
+
+class Hypothesis(Section):
+    """A `condition` on the model's sites, a rival `model`, or both."""
+
+    condition: str | None = None
+    model: Any = None
+    priors: dict[str, Any] = {}
+
+    @classmethod
+    def _expand(cls, given: Any) -> Any:
+        if isinstance(given, str):
+            return {"condition": given}
+        return {"model": given} if callable(given) else given
+
+    @model_validator(mode="after")
+    def _says_something(self) -> Self:
+        if self.condition is None and self.model is None and not self.priors:
+            raise ValueError("give a condition, a model or priors")
+        return self
+
+
+class RunOptions(Section):
+    seed: Annotated[int, Field(ge=0)] = 1
+    ess: Annotated[int, Field(ge=1, le=1_000_000)] = 1000
+    method: Literal["auto", "sample"] = "auto"
+    interval: Literal["eti", "hdi"] = "eti"
+    mass: Annotated[float, Field(gt=0, lt=1)] = 0.95
+    precision: Literal["float64", "float32"] | None = None
+
+
+class Study(Section):
+    title: str = ""
+    model: Any
+    data: Any = None
+    columns: dict[str, str | list[str]] = {}
+    design: Any = "grid"
+    size: Annotated[int, Field(ge=1)] | None = None
+    focus: Names = []
+    exclude: Names = []
+    priors: dict[str, Any] = {}
+    vary: dict[str, Vary] = {}
+    scenarios: dict[str, Scenario] = {}
+    quantities: dict[str, Any] = {}
+    hypotheses: dict[str, Hypothesis] = {}
+    factors: dict[str, Literal["prior", "likelihood"]] = {}
+    run: RunOptions = Field(default_factory=RunOptions)
+    _folder: Path | None = None
+
+    @property
+    def folder(self) -> Path | None:
+        """Where the study file lies; None for a study made in Python."""
+        return self._folder
+
+    @model_validator(mode="after")
+    def _is_coherent(self) -> Self:
+        if isinstance(self.design, str):
+            if self.design not in get_args(Design):
+                raise unknown("design", self.design, get_args(Design))
+            if (self.design in ("sobol", "latin")) != (self.size is not None):
+                raise ValueError(
+                    'The designs "sobol" and "latin" need a size, and no other takes one'
+                )
+        if BASE in self.scenarios:
+            raise ValueError(f"'{BASE}' is the study as written. Give that scenario another name")
+        if FULL in self.hypotheses:
+            raise ValueError(
+                f"'{FULL}' is the model as it stands. Give that hypothesis another name"
+            )
+        return self
+
+
+Design = Literal["grid", "sobol", "latin", "one-at-a-time"]
+
+
+def make_study(fields: Mapping[str, Any], folder: Path | None = None) -> Study:
+    """Validate a study, turning the first complaint into one plain message."""
+    try:
+        study = Study.model_validate(fields)
+    except pydantic.ValidationError as invalid:
+        error = invalid.errors()[0]
+        place = ".".join(str(part) for part in error["loc"] if "[" not in str(part))
+        if error["type"] == "missing":
+            raise StudyError(f"The study needs '{place}'.") from None
+        cause = error.get("ctx", {}).get("error") or f"{error['msg']}, not {error['input']!r:.80}"
+        message = f"In '{place}': {cause}" if place else str(cause)
+        raise StudyError(message if message.endswith((".", "?")) else f"{message}.") from None
+    study._folder = folder
+    return study
+
+
+def read_study(path: Path, data: Path | None = None, method: str | None = None) -> Study:
+    """Read a study file. `data` replaces its data file, and `method` its method."""
+    try:
+        fields = tomllib.loads(path.read_text("utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise StudyError(
+            f"Cannot read the study {path}: {getattr(error, 'strerror', None) or error}."
+        ) from None
+    if data is not None:
+        table, file = fields.get("data"), str(data.absolute())
+        fields["data"] = table | {"file": file} if isinstance(table, dict) else file
+    if method is not None and isinstance(run := fields.setdefault("run", {}), dict):
+        run["method"] = method
+    return make_study(fields, path.parent)
