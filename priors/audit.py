@@ -49,6 +49,9 @@ class Audit:
         beyond_prior = reach["likelihood",] | reach["values",] | self._union("quantity")
         self.used = (reach["prior",] | beyond_prior) - {POSITION}
         self.prior_only = self.used - beyond_prior
+        self.varied_priors = {
+            key[1] for key in reach if key[0] == "term" and reach[key] & self.prior_only
+        }
         self.random_sites = {
             key[1] for key in reach if key[0] == "quantity" and POSITION in reach[key]
         }
@@ -99,6 +102,7 @@ class Audit:
             out["quantity", name] = value
         for name, site in trace.items():
             if site["type"] == "sample":
+                out["term", name] = log_term(site)
                 (self._latent if is_latent(site) else self._observed)(site, out)
             if site["type"] == "sample" and not is_factor(site):
                 if np.ndim(counted(site)):

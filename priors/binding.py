@@ -10,7 +10,7 @@ from numpyro import handlers
 from numpyro.distributions import biject_to
 
 from priors.errors import StudyError
-from priors.interception import MODEL_LOCK, Message, intercepted
+from priors.interception import Message, intercepted
 from priors.prior import Formula, Prior, named_parameters
 from priors.replacement import Replacer, Shapes
 from priors.reshaping import unmasked
@@ -56,7 +56,7 @@ class Binding:
                 site["fn"] = unmasked(site["fn"])
             return fill(site) if is_latent(site) else None
 
-        with MODEL_LOCK, intercepted(replacer):
+        with intercepted(replacer):
             model = handlers.substitute(self.model, substitute_fn=substitute)
             return handlers.trace(model).get_trace(**arguments), replacer
 

@@ -4,7 +4,7 @@ A position is one flat vector with the unconstrained values of all latent sites.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 import jax
@@ -57,6 +57,11 @@ class Density:
             else:
                 log_likelihood += log_term(site)
         return log_prior, log_likelihood
+
+    def log_terms(self, sites: Collection[str], position: Array, hyper: Array) -> Array:
+        """The sum of some sites' terms, without Jacobians."""
+        trace, _ = self.run(position, hyper)
+        return sum((log_term(site) for name, site in trace.items() if name in sites), jnp.zeros(()))
 
     def quantities(self, position: Array, hyper: Array) -> Array:
         """Every reported value, flattened in the order of `reported_shapes`."""

@@ -22,18 +22,26 @@ MODEL_LOCK = threading.RLock()
 
 
 @contextmanager
-def intercepted(receive: Callable[[Message], Message]) -> Iterator[None]:
-    """Route statements to `receive`, which passes them on with `send`.
+def unvalidated() -> Iterator[None]:
+    """Switch off NumPyro's validation. It fails on traced bounds and passes traced parameters,
+    so designs and supports are checked here instead."""
+    with MODEL_LOCK:
+        before, Distribution._validate_args = Distribution._validate_args, False
+        try:
+            yield
+        finally:
+            Distribution._validate_args = before
 
-    NumPyro's validation is off meanwhile: it cannot see traced values, and designs are checked
-    as a whole before they run.
-    """
-    before = primitives.apply_stack, Distribution._validate_args
-    primitives.apply_stack, Distribution._validate_args = receive, False  # type: ignore[assignment]
-    try:
-        yield
-    finally:
-        primitives.apply_stack, Distribution._validate_args = before
+
+@contextmanager
+def intercepted(receive: Callable[[Message], Message]) -> Iterator[None]:
+    """Route statements to `receive`, which passes them on with `send`."""
+    with unvalidated():
+        before, primitives.apply_stack = primitives.apply_stack, receive
+        try:
+            yield
+        finally:
+            primitives.apply_stack = before
 
 
 def active(*kinds: type) -> list[Any]:

@@ -9,7 +9,7 @@ import numpyro.distributions as dist
 from numpyro.distributions import constraints
 
 from priors.binding import is_latent
-from priors.interception import Message
+from priors.interception import Message, unvalidated
 from priors.reshaping import layers
 from priors.supports import elementary
 
@@ -41,14 +41,15 @@ def in_support(site: Message) -> Any:
     support = elementary(site["fn"].support)
     if support is constraints.real or is_factor(site) or constraints.is_dependent(support):
         return True
-    inside = support(site["value"])
+    inside = support(jnp.asarray(site["value"]))
     inside = jnp.reshape(inside, jnp.shape(inside) + (1,) * support.event_dim)
     return jnp.all(inside | jnp.logical_not(counted(site)))
 
 
 def log_term(site: Message) -> jax.Array:
     """The site's scaled log probability, summed."""
-    log_prob = site["fn"].log_prob(site["value"])
+    with unvalidated():
+        log_prob = site["fn"].log_prob(site["value"])
     total = jnp.sum(log_prob if site["scale"] is None else site["scale"] * log_prob)
     # Several of NumPyro's families return a finite density outside their support.
     inside = True if is_latent(site) else in_support(site)

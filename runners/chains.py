@@ -7,9 +7,9 @@ import numpy as np
 
 from runners import diagnostics
 from runners.ensemble import Ensemble, Programs
-from runners.kernels import BLOCK
+from runners.kernels import BLOCK, Block
 from runners.target import CHAINS
-from runners.warmup import MAX_STEPS, Warmup
+from runners.warmup import Tuning, Warmup
 
 MAX_DIVERGENT_SHARE = 1e-3
 # Above this, in any coordinate, no quantity of the setting can be trusted.
@@ -25,17 +25,16 @@ row needs. At 1 or less it is done. The caller keeps what it computed at the las
 class Attempt:
     """One way to sample. Its limits are multiples of the ESS that was asked for."""
 
-    sampler: str
-    acceptance: float
-    windows: tuple[int, ...]
+    tuning: Tuning
     max_draws: int
     max_gradients: int
 
 
 ATTEMPTS = (
-    Attempt("hmc", 0.85, (50,), max_draws=32, max_gradients=500),
-    Attempt("hmc", 0.96, (100, 200), max_draws=64, max_gradients=2000),
-    Attempt("nuts", 0.99, (100, 200), max_draws=32, max_gradients=2000),
+    Attempt(Tuning("hmc", 0.88, (50,)), max_draws=32, max_gradients=300),
+    Attempt(Tuning("hmc", 0.975, (50, 150), cautious=True), max_draws=64, max_gradients=1500),
+    Attempt(Tuning("hmc", 0.995, (100,), cautious=True), max_draws=64, max_gradients=2000),
+    Attempt(Tuning("nuts", 0.99, (100, 200), cautious=True), max_draws=32, max_gradients=1500),
 )
 
 
@@ -48,12 +47,12 @@ class Outcome:
     divergences: int = 0
     gradients: int = 0
     step_size: float = np.nan
-    fault: str = "the density or its gradient is not finite at any starting point"
+    fault: str = ""
 
 
 def first_draws(ess: int) -> int:
     """The draws per chain after which a setting is first judged."""
-    return _whole_blocks(0.4 * max(ess, 1000))
+    return _even_blocks(0.4 * max(ess, 1000))
 
 
 def kept_draws(ess: int) -> int:
@@ -80,73 +79,76 @@ def sample(
 class _Run:
     def __init__(self, warmup: Warmup, ess: int, judge: Judge) -> None:
         self.warmup, self.chains, self.ess, self.judge = warmup, warmup.chains, ess, judge
-        self.outcomes = [Outcome() for _ in self.chains.hyper]
+        unstarted = "the density or its gradient is not finite at any starting point"
+        self.outcomes = [Outcome(fault=unstarted) for _ in self.chains.hyper]
 
     def attempt(self, rows: np.ndarray, attempt: Attempt) -> np.ndarray:
         """Tune, then draw in growing steps. Returns the rows that need another attempt."""
-        chains, effort = self.chains, max(self.ess, 1000)
-        program = getattr(chains.programs, attempt.sampler)
-        self.warmup.tune(rows, program, attempt.acceptance, attempt.windows)
+        chains, sampler, effort = self.chains, attempt.tuning.sampler, max(self.ess, 1000)
+        self.warmup.tune(rows, attempt.tuning)
         for row in rows:
-            self.outcomes[row] = Outcome(attempt.sampler, step_size=chains.step_sizes[row, 0])
+            self.outcomes[row] = Outcome(sampler, step_size=float(chains.step_sizes[row, 0]))
         gradients_before = chains.gradients.copy()
         kept = np.empty((len(rows), CHAINS, 0, chains.programs.target.size))
-        total, thinning, unfinished = 0, 1, []
+        length, thinning, unfinished = first_draws(self.ess), 1, []
         while rows.size:
-            length = (
-                _whole_blocks(total * (GROWTH - 1) / thinning) if total else first_draws(self.ess)
-            )
             if kept.shape[2] + length > kept_draws(self.ess):
-                kept, thinning, length = kept[:, :, 1::2], 2 * thinning, _whole_blocks(length / 2)
-            pieces, divergences = [kept], np.zeros(len(rows), int)
+                kept, thinning, length = kept[:, :, 1::2], 2 * thinning, _even_blocks(length / 2)
+            pieces = [kept]
             for _ in range(thinning):
-                block = chains.advance(
-                    rows, np.zeros(length), program=program, target=0.0, max_steps=MAX_STEPS
-                )
+                block = self._draw(rows, length, sampler)
                 pieces.append(block.position[:, :, thinning - 1 :: thinning].copy())
-                divergences += block.divergent.sum((1, 2))
-            kept, total = np.concatenate(pieces, 2), total + length * thinning
-            log_mass = self.warmup.observe(rows, block).log_mass.max(1)
-
-            r_hat = diagnostics.split_r_hat(np.moveaxis(kept, -1, 1)).max(1)
-            needed = np.fmax(self.judge(rows, kept), (r_hat**2 - 1) / (GROSS_R_HAT**2 - 1))
-            hopeless = np.zeros(len(rows), bool)
-            for i, row in enumerate(rows):
-                outcome = self.outcomes[row]
-                outcome.draws, outcome.gradients = CHAINS * total, int(chains.gradients[row])
-                outcome.divergences += int(divergences[i])
-                outcome.fault = self._broken(row, kept[i], log_mass[i])
-                hopeless[i] = bool(outcome.fault)
-                if not outcome.fault and not r_hat[i] <= GROSS_R_HAT:
-                    outcome.fault = (
-                        f"the chains disagree (split R-hat {r_hat[i]:.3g}): the posterior may "
-                        "have several modes, or be improper"
-                    )
-                    needed[i] = max(needed[i], GROWTH) if np.isfinite(r_hat[i]) else np.inf
+            kept = np.concatenate(pieces, 2)
+            needed = self._assess(rows, kept, block)
+            draws = CHAINS * kept.shape[2] * thinning
+            gradients = (chains.gradients - gradients_before)[rows]
             spent = (
-                np.maximum(
-                    CHAINS * total / attempt.max_draws,
-                    (chains.gradients - gradients_before)[rows] / attempt.max_gradients,
-                )
-                / effort
+                np.maximum(draws / attempt.max_draws, gradients / attempt.max_gradients) / effort
             )
             # The forecast is rough, so a setting is given up only if it is far out of reach.
-            hopeless |= (needed > 1) & ((spent >= 1) | (spent * needed > 3))
+            hopeless = (needed > 1) & ((spent >= 1) | (spent * needed > 3))
             unfinished.extend(rows[hopeless])
-            going = ~hopeless & (needed > 1)
-            rows, kept = rows[going], kept[going]
+            going = (needed > 1) & ~hopeless
+            if going.any() and kept.shape[2] == length:
+                self.warmup.lengthen(rows[going], Block(*(part[going] for part in block)))
+            rows, kept, length = (
+                rows[going],
+                kept[going],
+                _even_blocks(kept.shape[2] * (GROWTH - 1)),
+            )
         return np.array(sorted(unfinished), int)
 
-    def _broken(self, row: int, draws: np.ndarray, log_mass: float) -> str:
-        """Name a fault that more draws would not mend."""
-        outcome = self.outcomes[row]
-        if (state := self.warmup.landmarks[row].missed(draws, log_mass)) is not None:
-            self.chains.place((row, 0), state)
-            return "the draws miss a second mode that a chain visited earlier"
-        if outcome.divergences >= MAX_DIVERGENT_SHARE * outcome.draws:
-            return f"{outcome.divergences:,} divergences in {outcome.draws:,} draws"
-        return ""
+    def _draw(self, rows: np.ndarray, length: int, sampler: str) -> Block:
+        block = self.chains.advance(rows, np.zeros(length), sampler)
+        for row, divergences in zip(rows, block.divergent.sum((1, 2)).tolist(), strict=True):
+            outcome = self.outcomes[row]
+            outcome.draws += CHAINS * length
+            outcome.divergences += divergences
+            outcome.gradients = int(self.chains.gradients[row])
+        return block
+
+    def _assess(self, rows: np.ndarray, kept: np.ndarray, latest: Block) -> np.ndarray:
+        """Record each row's fault, and return the multiple of its draws that it needs."""
+        log_mass = self.warmup.observe(rows, latest).log_mass.max(1)
+        r_hat = np.nan_to_num(diagnostics.split_r_hat(np.moveaxis(kept, -1, 1)).max(1), nan=np.inf)
+        needed = np.maximum(self.judge(rows, kept), (r_hat**2 - 1) / (GROSS_R_HAT**2 - 1))
+        for i, row in enumerate(rows):
+            outcome = self.outcomes[row]
+            allowed, outcome.fault = MAX_DIVERGENT_SHARE * outcome.draws, ""
+            if outcome.divergences >= allowed:
+                outcome.fault = f"{outcome.divergences:,} divergences in {outcome.draws:,} draws"
+                by_chance = outcome.divergences < allowed + np.sqrt(allowed)
+                needed[i] = max(needed[i], GROWTH) if by_chance else np.inf
+            if r_hat[i] > GROSS_R_HAT:
+                outcome.fault = (
+                    f"the chains disagree (split R-hat {r_hat[i]:.3g}): the posterior may have "
+                    "several modes, or be improper"
+                )
+            if not outcome.fault and self.warmup.has_lost_a_mode(row, kept[i], log_mass[i]):
+                outcome.fault = "the draws miss a second mode that a chain visited earlier"
+                needed[i] = np.inf
+        return np.asarray(needed)
 
 
-def _whole_blocks(draws: float) -> int:
+def _even_blocks(draws: float) -> int:
     return 2 * BLOCK * int(np.ceil(draws / (2 * BLOCK)))

@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import jax
@@ -77,21 +78,37 @@ class Program:
     """`function` under `jax.vmap` at one fixed width, sharded over the hardware's devices.
 
     `example` holds the arguments of one lane. A call takes NumPy arrays with a leading axis of
-    any length, and returns the same.
+    any length, and returns the same; its first `shared` arguments go whole to every lane. On a
+    CPU, `optimisation` 1 runs as fast as XLA's default and compiles sooner, and 0 suits a
+    program that hardly runs.
     """
 
     def __init__(
-        self, function: Callable[..., Any], example: tuple[Any, ...], width: int, hardware: Hardware
+        self,
+        function: Callable[..., Any],
+        example: tuple[Any, ...],
+        width: int,
+        hardware: Hardware,
+        *,
+        shared: int = 0,
+        optimisation: int = 1,
     ) -> None:
-        self.width, self.hardware = width, hardware
-        mapped = jax.vmap(function)
+        self.width, self.hardware, self._shared = width, hardware, shared
+        self._options = {"xla_backend_optimization_level": optimisation} if hardware.is_cpu else {}
+        is_mapped = [index >= shared for index in range(len(example))]
+        mapped = jax.vmap(function, [0 if each else None for each in is_mapped])
         if len(hardware.devices) > 1:
             lanes, mesh = PartitionSpec("lanes"), Mesh(np.array(hardware.devices), ("lanes",))
+            specs = tuple(lanes if each else PartitionSpec() for each in is_mapped)
             mapped = jax.shard_map(
-                mapped, mesh=mesh, in_specs=lanes, out_specs=lanes, check_vma=False
+                mapped, mesh=mesh, in_specs=specs, out_specs=lanes, check_vma=False
             )
         self.jitted = jax.jit(mapped)
-        self.arguments = jax.tree.map(self._batched, example)
+        self.arguments = tuple(
+            jax.tree.map(partial(self._abstract, (width,) * each), argument)
+            for argument, each in zip(example, is_mapped, strict=True)
+        )
+        self._dtypes = [spec.dtype for spec in jax.tree.leaves(self.arguments[shared:])]
         self._compiled: Any = None
         self._lock = threading.Lock()
 
@@ -99,26 +116,26 @@ class Program:
         """Compile on first use. Threads that arrive meanwhile wait for that one compilation."""
         with self._lock, self.hardware.active(), jax.default_device(self.hardware.devices[0]):
             if self._compiled is None:
-                self._compiled = self.jitted.lower(*self.arguments).compile()
+                self._compiled = self.jitted.lower(*self.arguments).compile(self._options)
         return self._compiled
 
     def __call__(self, *arguments: Any) -> Any:
         compiled = self._compiled or self.compile()
-        leaves, structure = jax.tree.flatten(arguments)
-        dtypes = [spec.dtype for spec in jax.tree.leaves(self.arguments)]
+        leaves, structure = jax.tree.flatten(arguments[self._shared :])
         count, outputs = len(leaves[0]), []
         with self.hardware.active():
             for start in range(0, count, self.width):
                 lanes: Any = slice(start, start + self.width)
                 if start + self.width > count:
                     lanes = np.minimum(np.arange(start, start + self.width), count - 1)
-                chunk = [np.asarray(x[lanes], t) for x, t in zip(leaves, dtypes, strict=True)]
-                result, shape = jax.tree.flatten(compiled(*structure.unflatten(chunk)))
-                outputs.append([np.asarray(leaf) for leaf in result])
+                chunk = [np.asarray(x[lanes], t) for x, t in zip(leaves, self._dtypes, strict=True)]
+                result = compiled(*arguments[: self._shared], *structure.unflatten(chunk))
+                parts, shape = jax.tree.flatten(result)
+                outputs.append([np.asarray(part) for part in parts])
         joined = (np.concatenate(parts)[:count] for parts in zip(*outputs, strict=True))
         return shape.unflatten([x.astype(float) if x.dtype == np.float32 else x for x in joined])
 
-    def _batched(self, leaf: Any) -> jax.ShapeDtypeStruct:
+    def _abstract(self, lanes: tuple[int, ...], leaf: Any) -> jax.ShapeDtypeStruct:
         dtype = np.asarray(leaf).dtype
         wanted = self.hardware.precision if dtype.kind == "f" else dtype
-        return jax.ShapeDtypeStruct((self.width, *np.shape(leaf)), wanted)
+        return jax.ShapeDtypeStruct((*lanes, *np.shape(leaf)), wanted)

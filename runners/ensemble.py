@@ -13,6 +13,9 @@ from runners.kernels import BLOCK, Block, Control, Metric, Noise
 from runners.target import CHAINS, Target
 
 CPU_SETTINGS_PER_CALL = 8
+MAX_STEPS = 512
+# Paths vary from this share of the longest up to it, so that no direction resonates.
+SHORTEST_PATH = 0.3
 _GOLDEN = (5**0.5 - 1) / 2
 
 
@@ -51,6 +54,7 @@ class Programs:
             (np.zeros(2, np.uint32), position, hyper),
             self.width * starts.PRIOR_DRAWS,
             hardware,
+            optimisation=0,
         )
         self.climb = Program(
             partial(starts.climb, target),
@@ -78,14 +82,14 @@ class Ensemble:
         self,
         rows: np.ndarray,
         gains: np.ndarray,
+        sampler: str = "hmc",
         *,
-        program: Program,
-        target: float,
-        max_steps: int,
+        target: float = 0.0,
+        max_steps: int = MAX_STEPS,
         shared: bool = True,
     ) -> Block:
         """Run one transition for each of `gains`. The result's axes are (row, chain, draw, ...)."""
-        blocks = []
+        program, blocks = getattr(self.programs, sampler), []
         fixed = (np.full(len(rows), float(value)) for value in (max_steps, target, shared))
         control = Control(self.length[rows], *fixed)
         hyper, geometry = self.hyper[rows], Metric(*(part[rows] for part in self.metric))
@@ -123,7 +127,7 @@ class Ensemble:
         return Noise(
             momentum,
             bits.view(np.uint32).reshape(*bits.shape, 2),
-            LOW + (1 - LOW) * fractions,
+            SHORTEST_PATH + (1 - SHORTEST_PATH) * fractions,
             np.broadcast_to(gains, fractions.shape),
         )
 
@@ -146,13 +150,10 @@ class Ensemble:
     def _climb(self, positions: np.ndarray, steps: int) -> tuple[HMCState, np.ndarray]:
         count, each, size = positions.shape
         weights, step_counts = (
-            np.full(count * each, starts.PRIOR_WEIGHT),
+            np.resize(starts.PRIOR_WEIGHTS, count * each),
             np.full(count * each, steps),
         )
         reached = self.programs.climb(
             positions.reshape(-1, size), self.hyper.repeat(each, 0), weights, step_counts
         )
         return jax.tree.map(lambda x: x.reshape(count, each, *x.shape[1:]), reached)  # type: ignore[no-any-return]
-
-
-LOW = 0.3

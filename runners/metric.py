@@ -15,6 +15,7 @@ LOW_RANK = 8
 RIDGE = 1e-7
 # A low-rank correction smaller than this factor in variance is mostly noise.
 LEAST_CORRECTION = 1.5
+LEAST_CAUTIOUS_CORRECTION = 100
 
 
 def rank(size: int) -> int:
@@ -35,22 +36,27 @@ def fisher_scale(draws: np.ndarray, gradients: np.ndarray, fallback: np.ndarray)
     return np.where((ratio > 0) & np.isfinite(ratio), ratio**0.25, fallback)
 
 
-def fit(draws: np.ndarray, gradients: np.ndarray, previous: Metric) -> Metric:
-    """Fit one metric per setting, from centred arrays with axes (setting, draw, coordinate)."""
+def fit(draws: np.ndarray, gradients: np.ndarray, previous: np.ndarray, cautious: bool) -> Metric:
+    """Fit one metric per setting, from centred arrays with axes (setting, draw, coordinate).
+
+    A `cautious` metric follows the draws' covariance. Gradients describe the usual curvature,
+    which misleads where a coordinate is stiff only now and then.
+    """
     count, length, size = draws.shape
-    # Where the density is flat the gradients say nothing, and the draws' spread must do.
     spread = np.sqrt(np.mean(draws**2, axis=1))
-    scale = fisher_scale(draws, gradients, np.where(spread > 0, spread, previous.scale))
+    spread = np.where((spread > 0) & np.isfinite(spread), spread, previous)
+    # Where the density is flat the gradients say nothing, and the draws' spread must do.
+    scale = spread if cautious else fisher_scale(draws, gradients, spread)
     x, g = (
-        np.nan_to_num(a, posinf=0, neginf=0)
+        np.clip(np.nan_to_num(a), -1e50, 1e50)
         for a in (draws / scale[:, None], gradients * scale[:, None])
     )
     if size > DENSE_UP_TO:
-        return _low_rank(x, g, scale)
+        return _low_rank(x, g, scale, LEAST_CAUTIOUS_CORRECTION if cautious else LEAST_CORRECTION)
     if length < 2 * size:
         return identity(count, size)._replace(scale=scale)
-    variances, directions = _geometric_mean(x, g)
-    return Metric(scale, directions, variances)
+    values, vectors = np.linalg.eigh(_covariance(x)) if cautious else _geometric_mean(x, g)
+    return Metric(scale, vectors, np.clip(values, 1e-12, 1e12))
 
 
 def variances(metric: Metric) -> np.ndarray:
@@ -59,23 +65,23 @@ def variances(metric: Metric) -> np.ndarray:
     return np.asarray(metric.scale**2 * (1 + excess))
 
 
+def _covariance(centred: np.ndarray) -> np.ndarray:
+    product = centred.mT @ centred / centred.shape[1]
+    level = np.einsum("sii->s", product) / product.shape[-1]
+    return product + (RIDGE * level + 1e-100)[:, None, None] * np.eye(product.shape[-1])
+
+
 def _geometric_mean(x: np.ndarray, g: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The eigenvalues and vectors of the S that solves S cov(g) S = cov(x)."""
-
-    def covariance(a: np.ndarray) -> np.ndarray:
-        product = a.mT @ a
-        level = np.einsum("sii->s", product) / product.shape[-1]
-        return np.asarray(product + (RIDGE * level + 1e-200)[:, None, None] * np.eye(a.shape[-1]))
-
-    root = np.linalg.cholesky(covariance(x))
-    values, vectors = np.linalg.eigh(root.mT @ covariance(g) @ root)
+    root = np.linalg.cholesky(_covariance(x))
+    values, vectors = np.linalg.eigh(root.mT @ _covariance(g) @ root)
     values = np.maximum(values, 1e-15 * values[:, -1:] + 1e-300)
     half = root @ vectors / values[:, None] ** 0.25
     values, vectors = np.linalg.eigh(half @ half.mT)
     return np.clip(values, 1e-12, 1e12), vectors
 
 
-def _low_rank(x: np.ndarray, g: np.ndarray, scale: np.ndarray) -> Metric:
+def _low_rank(x: np.ndarray, g: np.ndarray, scale: np.ndarray, least: float) -> Metric:
     """Correct the directions along which the draws, or the gradients, are widest."""
     # Directions come from one half and their variances from the other, or noise would be chosen.
     half = x.shape[1] // 2
@@ -84,7 +90,7 @@ def _low_rank(x: np.ndarray, g: np.ndarray, scale: np.ndarray) -> Metric:
     values, vectors = _geometric_mean(x[:, half:] @ basis, g[:, half:] @ basis)
     order = np.argsort(-np.abs(np.log(values)), axis=1)[:, :LOW_RANK]
     values = np.take_along_axis(values, order, 1)
-    values = np.where(np.abs(np.log(values)) > np.log(LEAST_CORRECTION), values, 1.0)
+    values = np.where(np.abs(np.log(values)) > np.log(least), values, 1.0)
     return Metric(scale, basis @ np.take_along_axis(vectors, order[:, None], 2), values)
 
 

@@ -41,22 +41,30 @@ def negligible(places: Places) -> np.ndarray:
     return np.asarray(log_mass - places.log_mass > NEGLIGIBLE + leverage + margin)
 
 
+def outside(positions: np.ndarray, draws: np.ndarray) -> np.ndarray:
+    """Which positions lie beyond the draws by more than half their range, in some coordinate."""
+    low, high = draws.min((0, 1)), draws.max((0, 1))
+    return np.asarray((np.abs(positions - (low + high) / 2) > high - low).any(-1))
+
+
 class Landmarks:
     """The places that one setting's chains have visited, each with a state to return to."""
 
     def __init__(self) -> None:
-        self._visits: list[tuple[np.ndarray, ...]] = []
+        self._visits: list[list[np.ndarray]] = []
 
     def remember(self, places: Places, block: Block, row: int) -> None:
-        last = (part[row, :, -1].copy() for part in block[:3])
-        self._visits.append((places.log_mass[row], places.centre[row], *last))
+        middle = block.position.shape[2] // 2
+        state = (part[row, :, middle].copy() for part in block[:3])
+        self._visits.append([places.log_mass[row].copy(), *state])
 
-    def missed(self, draws: np.ndarray, log_mass: float) -> tuple[np.ndarray, ...] | None:
-        """The state at the heaviest place that lies far outside the draws and matters."""
-        mass, centre, *state = map(np.concatenate, zip(*self._visits, strict=True))
-        low, high = draws.min((0, 1)), draws.max((0, 1))
-        outside = (np.abs(centre - (low + high) / 2) > high - low).any(1)
-        candidates = np.flatnonzero(outside & (mass > log_mass - COMPARABLE))
+    def take_missed(self, draws: np.ndarray, log_mass: float) -> list[np.ndarray] | None:
+        """Remove and return the state at the heaviest place that matters and that the draws miss."""
+        self._visits = [list(map(np.concatenate, zip(*self._visits, strict=True)))]
+        mass, *state = self._visits[0]
+        candidates = np.flatnonzero(outside(state[0], draws) & (mass > log_mass - COMPARABLE))
         if not candidates.size:
             return None
-        return tuple(part[candidates[mass[candidates].argmax()]] for part in state)
+        heaviest = candidates[mass[candidates].argmax()]
+        mass[heaviest] = -np.inf
+        return [part[heaviest] for part in state]

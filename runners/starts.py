@@ -15,8 +15,9 @@ from runners.target import Target
 
 PRIOR_DRAWS = 16
 CLIMB_STEPS = 100
-# Enough prior to hold the directions that the likelihood leaves flat.
-PRIOR_WEIGHT = 0.02
+# One climb keeps enough prior to hold the directions that the likelihood leaves nearly flat. The
+# other has too little for even a sharp prior to stop it short of distant, heavy-tailed data.
+PRIOR_WEIGHTS = (0.02, 1e-9)
 
 
 def draw_from_prior(target: Target, bits: Array, fallback: Array, hyper: Array) -> Array:
@@ -33,7 +34,7 @@ def climb(
     Returns the chain state at the best point, and its log prior. Rprop uses only the gradient's
     signs, so it reaches a value of a million as readily as one of a thousandth.
     """
-    optimiser = optax.rprop(0.1, eta_plus=1.4, min_step_size=1e-12, max_step_size=1e12)
+    optimiser = optax.scale_by_rprop(0.1, eta_plus=1.4, min_step_size=1e-12, max_step_size=1e12)
 
     def objective(position: Array, weight: Array) -> tuple[Array, Array]:
         log_prior, log_likelihood = target.log_parts(position, hyper)
@@ -52,9 +53,10 @@ def climb(
             jnp.where(usable & (value > height), *pair)
             for pair in ((position, best), (value, height))
         )
-        change, memory = optimiser.update(jnp.where(usable, -gradient, position - best), memory)
+        # The state holds this step; the returned update lags one behind, and overshoots.
+        _, memory = optimiser.update(jnp.where(usable, gradient, best - position), memory)
         state = HMCState(position, jnp.where(usable, value, -jnp.inf), gradient)
-        return position + change, memory, best, height, (state, log_prior)
+        return position + memory.prev_updates, memory, best, height, (state, log_prior)
 
     zero = jnp.zeros((), start.dtype)
     carry = (

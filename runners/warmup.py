@@ -1,16 +1,29 @@
 """Warm-up: bring the chains to the posterior, and tune the metric, step size and path length."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from runners import metric, modes
-from runners.devices import Program
 from runners.ensemble import Ensemble
-from runners.kernels import BLOCK, Block, Metric
+from runners.kernels import BLOCK, Block
 
 MAX_SEARCH_WINDOWS = 16
-MAX_STEPS = 256
 # The longest path, in standard deviations of the widest direction.
-PATH_LENGTH = 2.5
+PATH_LENGTH = 2.3
+# Paths grow while the slowest coordinate's lag-one autocorrelation is above this.
+SLOW_MIXING = 0.2
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """What to tune for. The metric is refitted after each of `windows`."""
+
+    sampler: str
+    acceptance: float
+    windows: tuple[int, ...]
+    cautious: bool = False
+    """Scale by the draws alone. That is slower on easy posteriors, and safer in funnels."""
 
 
 class Warmup:
@@ -23,55 +36,54 @@ class Warmup:
     def search(self, rows: np.ndarray) -> None:
         """Run short windows, each chain with its own step size, until the chains stop climbing."""
         chains = self.chains
-        heights = chains.states.logdensity.copy()
+        heights, size = chains.states.logdensity.copy(), chains.programs.target.size
+        noise = 3 + 2 * np.sqrt(size)
         for window in range(MAX_SEARCH_WINDOWS):
-            block = chains.advance(
-                rows,
-                np.geomspace(2.0, 0.7, BLOCK),
-                program=chains.programs.hmc,
-                target=0.7,
-                max_steps=min(8 << window // 2, 64),
-                shared=False,
-            )
+            gains, max_steps = np.geomspace(2.0, 0.7, BLOCK), min(8 << window // 2, 64)
+            block = chains.advance(rows, gains, target=0.7, max_steps=max_steps, shared=False)
             block = Block(*(part[:, :, BLOCK // 3 :] for part in block))
             places = self.observe(rows, block)
-            lagging = modes.negligible(places)
-            before = chains.metric.scale[rows]
+            lagging, before = modes.negligible(places), chains.metric.scale[rows]
             self._refit(rows, block, ~lagging)
-            chains.step_sizes[rows] = 0.5 * before.shape[1] ** -0.25
+            chains.step_sizes[rows] = 0.5 * size**-0.25
 
             height = block.log_density.mean(2)
-            gain, heights[rows] = height - heights[rows], height
+            rise, heights[rows] = height - heights[rows], height
             gap = height.max(1, keepdims=True) - height
-            noise = 3 + 2 * np.sqrt(before.shape[1])
             # A chain far behind is waited for only while it is catching up.
-            climbing = gain > np.where(lagging, np.maximum(noise, gap / 4), noise)
+            climbing = rise > np.where(lagging, np.maximum(noise, gap / 4), noise)
             rescaled = np.abs(np.log(chains.metric.scale[rows] / before)).max(1) > np.log(4)
             done = ~(climbing.any(1) | rescaled) & (window > 0) | (window == MAX_SEARCH_WINDOWS - 1)
-            self.recall(rows[done], lagging[done], places.log_mass[done])
+            self._recall(rows[done], lagging[done], places.log_mass[done])
             rows = rows[~done]
             if not rows.size:
                 return
 
-    def tune(
-        self, rows: np.ndarray, program: Program, target: float, windows: tuple[int, ...]
-    ) -> None:
-        """Refit the metric after each of `windows`, and then settle the shared step size."""
-        chains = self.chains
+    def tune(self, rows: np.ndarray, tuning: Tuning) -> None:
+        """Refit the metric, and then settle the shared step size and the path length."""
         # Near a target of 1 the acceptance rate can exceed it only slightly, so it needs more gain.
-        boost = np.sqrt(0.2 / (1 - target))
+        boost = np.sqrt(0.2 / (1 - tuning.acceptance))
 
         def run(length: int, first_gain: float, last_gain: float) -> Block:
             gains = boost * np.geomspace(first_gain, last_gain, length)
-            return chains.advance(rows, gains, program=program, target=target, max_steps=MAX_STEPS)
+            return self.chains.advance(rows, gains, tuning.sampler, target=tuning.acceptance)
 
-        for length in windows:
+        for length in tuning.windows:
             block = run(length, 1.0, 0.3)
             places = self.observe(rows, block)
             lagging = modes.negligible(places)
-            self._refit(rows, block, ~lagging)
-            self.recall(rows, lagging, places.log_mass)
-        run(windows[0], 0.7, 0.1)
+            self._refit(rows, block, ~lagging, tuning.cautious)
+            self._recall(rows, lagging, places.log_mass)
+        self.lengthen(rows, run(tuning.windows[0], 0.7, 0.1))
+
+    def lengthen(self, rows: np.ndarray, block: Block) -> None:
+        """Lengthen the paths of settings whose slowest coordinate moves like a random walk."""
+        jumps = np.mean(np.diff(block.position, axis=2) ** 2, axis=(1, 2))
+        movement = (
+            jumps / (2 * block.position.var(2).mean(1)) / block.acceptance.mean((1, 2))[:, None]
+        )
+        growth = np.sqrt((1 - SLOW_MIXING) / np.nan_to_num(movement, nan=1.0).min(1))
+        self.chains.length[rows] *= np.clip(growth, 1, 2)
 
     def observe(self, rows: np.ndarray, block: Block) -> modes.Places:
         """Note where the chains were during a block."""
@@ -80,13 +92,34 @@ class Warmup:
             self.landmarks[row].remember(places, block, i)
         return places
 
-    def recall(self, rows: np.ndarray, lagging: np.ndarray, log_mass: np.ndarray) -> None:
+    def has_lost_a_mode(self, row: int, draws: np.ndarray, log_mass: float) -> bool:
+        """Whether a place seen earlier is a mode that the draws miss. If so, a chain is left there.
+
+        Chains are sent back to each such place. If all slide off it at once, it was only on the
+        way: by detailed balance, the draws would have gone there too.
+        """
+        chains, landmarks = self.chains, self.landmarks[row]
+        while (state := landmarks.take_missed(draws, log_mass)) is not None:
+            current = [part[row].copy() for part in chains.states]
+            chains.place((row,), state)
+            block = chains.advance(np.array([row]), np.zeros(2 * BLOCK))
+            stayed = modes.outside(block.position[0, :, -1], draws).any()
+            chains.place((row,), current)
+            if stayed:
+                self.observe(np.array([row]), block)
+                chains.place((row, 0), state)
+                return True
+        return False
+
+    def _recall(self, rows: np.ndarray, lagging: np.ndarray, log_mass: np.ndarray) -> None:
         """Move the lagging chains to the best one."""
         which, chain = np.nonzero(lagging)
         donors = rows[which], log_mass.argmax(1)[which]
         self.chains.place((rows[which], chain), [part[donors] for part in self.chains.states])
 
-    def _refit(self, rows: np.ndarray, block: Block, counted: np.ndarray) -> None:
+    def _refit(
+        self, rows: np.ndarray, block: Block, counted: np.ndarray, cautious: bool = False
+    ) -> None:
         chains = self.chains
 
         def centred(values: np.ndarray) -> np.ndarray:
@@ -94,10 +127,8 @@ class Warmup:
             within = np.where(counted[..., None, None], values - values.mean(2, keepdims=True), 0)
             return within.swapaxes(1, 2).reshape(len(rows), -1, values.shape[-1])
 
-        draws = centred(block.position)
-        fitted = metric.fit(
-            draws, centred(block.gradient), Metric(*(p[rows] for p in chains.metric))
-        )
+        draws, previous = centred(block.position), chains.metric.scale[rows]
+        fitted = metric.fit(draws, centred(block.gradient), previous, cautious)
         for own, new in zip(chains.metric, fitted, strict=True):
             own[rows] = new
         spread = np.mean(draws**2, axis=1) / counted.mean(1, keepdims=True)

@@ -1,7 +1,8 @@
 """The compiled programs of one model structure."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Sequence
+from functools import partial
 from typing import Any
 
 import jax
@@ -16,12 +17,20 @@ from runners.target import CHAINS, Target
 # The draws of one chunk come back to the host, which must hold them.
 HOST_BYTES_PER_CHUNK = 2**29
 POINTS_PER_CALL = 2048
+WEIGHTS_PER_CALL = 16
 
 
 class Evaluator:
     """Samples a density and evaluates it at points, for about `count` settings in all."""
 
-    def __init__(self, density: Density, count: int, ess: int, hardware: Hardware) -> None:
+    def __init__(
+        self,
+        density: Density,
+        varied_priors: Collection[str],
+        count: int,
+        ess: int,
+        hardware: Hardware,
+    ) -> None:
         self.size = density.size
         # The jit keeps NumPyro from being traced again for each program.
         self.target = Target(
@@ -34,6 +43,19 @@ class Evaluator:
         self._exact = hardware.in_float64()
         self.log_density = self.pointwise(self.target.log_density)
         self.quantities = self.pointwise(density.quantities)
+        self.pooled_draws = CHAINS * first_draws(ess)
+        log_prior = jax.vmap(partial(density.log_terms, varied_priors), (0, None))
+        example = (np.zeros((self.pooled_draws, self.size)), self.target.example[1])
+        self.varied_prior = Program(
+            log_prior, example, WEIGHTS_PER_CALL * len(self._exact.devices), self._exact, shared=1
+        )
+
+    def log_priors(
+        self, hyper: np.ndarray, positions: Sequence[np.ndarray] | np.ndarray
+    ) -> np.ndarray:
+        """The prior terms that vary, with axes (setting, anchor, draw)."""
+        logs = np.stack([self.varied_prior(own, hyper) for own in positions], 1)
+        return np.asarray(np.fmax(logs, -np.inf))
 
     def programs(self, with_evidence: bool) -> list[Program]:
         """What every run needs compiled, slowest first."""

@@ -52,7 +52,6 @@ class Sampler:
         if self.evaluator.size == 0:
             logs = self.evaluator.log_density(np.zeros((len(hyper), 0)), hyper)
             for result, log in zip(results, logs, strict=True):
-                result.fit.outcome.fault = ""
                 failed = Evidence(status=FAILED, reason="the density is not finite")
                 result.fit.evidence = Evidence(log, 0.0) if np.isfinite(log) else failed
             return results

@@ -6,6 +6,8 @@ import numpy as np
 
 from runners.devices import Hardware
 from sensitivity.engine.evaluator import Evaluator
+from sensitivity.engine.reweighting import Reweighted, Reweigher
+from sensitivity.engine.pool import Pool
 from sensitivity.engine.sampling import Sampled, Sampler
 from sensitivity.stats.distance import Reference
 from sensitivity.stats.quality import Rule
@@ -16,7 +18,13 @@ class Workshop:
     def __init__(
         self, structure: Structure, rule: Rule, hardware: Hardware, with_evidence: bool
     ) -> None:
-        self.evaluator = Evaluator(structure.density, len(structure.hyper), rule.effort, hardware)
+        self.evaluator = Evaluator(
+            structure.density,
+            structure.audit.varied_priors,
+            len(structure.hyper),
+            rule.effort,
+            hardware,
+        )
         self.sampler = Sampler(structure, self.evaluator, rule, with_evidence)
 
     def sample(
@@ -27,3 +35,8 @@ class Workshop:
             if base is not None and result.values is not None:
                 result.fit.compare(result.values, base)
         return results
+
+    def reweigh(
+        self, pool: Pool, hyper: np.ndarray, base: Reference | None, alike: int
+    ) -> list[Reweighted | None]:
+        return Reweigher(self.sampler, pool, base, alike)(hyper)

@@ -116,8 +116,8 @@ class _Overlay:
 
     def _curve(self, setting: int) -> Curve:
         ascending = np.sort(self.record.draws(self.quantity, setting), axis=None)
-        ends = np.quantile(ascending, [0, 0.003, 0.25, 0.75, 0.997, 1])
-        reach = 5 * (ends[3] - ends[2]) or np.inf  # a heavy tail would flatten everything else
+        ends = np.quantile(ascending, [0, 0.005, 0.25, 0.75, 0.995, 1])
+        reach = 3 * (ends[3] - ends[2]) or np.inf  # a heavy tail would flatten everything else
         low, high = max(ends[1], ends[2] - reach), min(ends[4], ends[3] + reach)
         self.extents.append(np.array([ends[0], low, high, ends[-1]]))
         return self.shape(ascending)
@@ -126,12 +126,12 @@ class _Overlay:
         self.colours[setting] = look["color"]
         return self.ax.plot(*self._curve(setting), **look)[0]
 
-    def _named(self, rows: pd.DataFrame) -> None:
+    def _named(self, rows: pd.DataFrame, warm: bool = False) -> None:
         short = len(self.record.varied) > 2 or len(self.record.settings) > MOST_IN_LEGEND
         for index, (setting, status, method) in enumerate(
             rows[["setting", "status", "method"]].to_numpy()
         ):
-            look = style.BASE_LINE if setting == 0 else style.line_style(index - 1)
+            look = style.BASE_LINE if setting == 0 else style.line_style(index - 1, warm)
             line = self._line(setting, look if status == OK else look | {"alpha": 0.45})
             remark = (
                 f" [{status}]" if status != OK else f" [{method}]" if method == REWEIGHTED else ""
@@ -153,14 +153,14 @@ class _Overlay:
             self._coloured(
                 choosing.evenly(sliced if len(sliced) > 2 else own, names, MOST_COLOURED), names[0]
             )
-        self._named(named)
+        self._named(named, warm=True)
         if len(rows) > len(self.colours):
             self._band(rows)
 
     def _coloured(self, rows: pd.DataFrame, name: str) -> None:
         is_log = style.is_log(self.record, name)
         scale = ScalarMappable(
-            (LogNorm if is_log else Normalize)(rows[name].min(), rows[name].max()), "viridis"
+            (LogNorm if is_log else Normalize)(rows[name].min(), rows[name].max()), style.LINE_MAP
         )
         for setting, value in zip(rows["setting"], rows[name], strict=True):
             self._line(setting, {"color": scale.to_rgba(value), "linewidth": 1.0, "alpha": 0.9})

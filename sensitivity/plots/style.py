@@ -2,15 +2,20 @@
 
 from typing import Any
 
-from matplotlib import ticker
+from matplotlib import colormaps, ticker
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
+from matplotlib.colors import ListedColormap
 
 from sensitivity.results.record import Record, number
 
 SIZE = (7.0, 4.2)
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#777777")
+# Beside a colour bar, named curves take the colours that it lacks.
+WARM_COLOURS = ("#D55E00", "#CC79A7", "#E69F00", "#777777")
+# The yellow end of viridis is too pale for a line.
+LINE_MAP = ListedColormap(colormaps["viridis"](range(225)))
 DASHES: tuple[Any, ...] = ("-", (0, (5, 2)), (0, (5, 1.5, 1, 1.5)))
 BASE_LINE: dict[str, Any] = {"color": "black", "linewidth": 2.2, "zorder": 5}
 BASE_MARK: dict[str, Any] = {
@@ -38,7 +43,9 @@ def literal(text: object) -> str:
     )
 
 
-def line_style(index: int) -> dict[str, Any]:
+def line_style(index: int, warm: bool = False) -> dict[str, Any]:
+    if warm:
+        return line_style(index + 1) | {"color": WARM_COLOURS[index % len(WARM_COLOURS)]}
     return {
         "color": COLOURS[index % len(COLOURS)],
         "linestyle": DASHES[index % len(DASHES)],

@@ -5,16 +5,9 @@ import pandas as pd
 
 from sensitivity.columns import FAILED, OK, STATUSES, UNRELIABLE
 from sensitivity.results.record import Record, number
+from sensitivity.stats.quality import noise_multiple
 
 SHOWN = 3
-
-
-def noise_multiple(comparisons: int) -> float:
-    """How many errors a shift must exceed: the largest of many passes this by chance 1 in 100."""
-    from scipy.special import stdtrit
-
-    # The errors are estimates too, which fattens the tails.
-    return float(-stdtrit(40, 0.005 / max(comparisons, 1)))
 
 
 def movers(record: Record) -> pd.DataFrame:

@@ -7,12 +7,12 @@ _TAIL = 0.001
 
 
 def bandwidth(ascending: np.ndarray) -> float:
-    """Silverman's rule, with a scale that two separate modes do not inflate."""
+    """Silverman's rule, widened for autocorrelation, on a scale that two modes do not inflate."""
     count = len(ascending)
     quarter = count // 4
     densest = np.min(ascending[quarter:] - ascending[: count - quarter]) / 0.637
     robust = (ascending[3 * quarter] - ascending[quarter]) / 1.349
-    return float(1.1 * min(robust, 2 * densest) * count**-0.2)
+    return float(1.4 * min(robust, 2 * densest) * count**-0.2)
 
 
 def density(ascending: np.ndarray, width: float | None = None) -> tuple[np.ndarray, np.ndarray]:

@@ -3,11 +3,17 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import stdtrit
 
 from runners.diagnostics import MAX_R_HAT, MIN_TAIL_ESS, Convergence
 
 # The effective draws that must lie beyond each end of the interval: 400 in all at 95%.
 BEYOND_INTERVAL = 10
+
+
+def noise_multiple(comparisons: int, chance: float = 0.01) -> float:
+    """The z-score that the largest of many exceeds by `chance`. Estimated errors fatten the tails."""
+    return float(-stdtrit(40, chance / 2 / max(comparisons, 1)))
 
 
 @dataclass(frozen=True)

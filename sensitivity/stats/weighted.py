@@ -1,0 +1,212 @@
+"""Summaries of pooled draws under many sets of weights at once.
+
+Draws are ordered by (batch, anchor, draw). Weights have axes (setting, draw) and sum to 1.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from runners.diagnostics import pareto_k
+from sensitivity.columns import ERROR_OF
+from sensitivity.stats import distance
+from sensitivity.stats.mixture import BATCHES
+from sensitivity.stats.quality import Rule
+from sensitivity.stats.summaries import Columns
+
+BIN = 40
+
+
+def in_batches(by_anchor: np.ndarray) -> np.ndarray:
+    """Reorder the last two axes, (anchor, draw), into one that runs over (batch, anchor, draw)."""
+    leading = by_anchor.shape[:-2]
+    cells = by_anchor.reshape(*by_anchor.shape[:-1], BATCHES, -1)
+    return cells.swapaxes(-2, -3).reshape(*leading, by_anchor.shape[-2] * by_anchor.shape[-1])
+
+
+def normalise(log_weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Weights that sum to 1, and the log of what they summed to."""
+    peak = log_weights.max(1, keepdims=True)
+    weights = np.exp(log_weights - peak)
+    total = weights.sum(1, keepdims=True)
+    weights /= total
+    return weights, (peak + np.log(total))[:, 0]
+
+
+def is_stable(weights: np.ndarray) -> np.ndarray:
+    """Whether the weights' Pareto k is below min(1 - 1 / log10(S), 0.7) (Vehtari et al. 2024)."""
+    length = weights.shape[1]
+    size = int(3 * np.sqrt(length))
+    tail = np.sort(np.partition(weights, length - size - 1, axis=1)[:, -size - 1 :], axis=1)
+    # Where even the largest weight is ordinary, k describes nothing but rounding.
+    stable = tail[:, -1] <= 2 * tail[:, 0]
+    k = pareto_k(tail[~stable, 1:] - tail[~stable, :1])
+    stable[~stable] = k < min(1 - 1 / np.log10(length), 0.7)
+    return np.asarray(stable)
+
+
+def resample(weights: np.ndarray, count: int) -> np.ndarray:
+    """Systematic resampling, which keeps the order of the chains."""
+    levels = (np.arange(count) + 0.5) / count
+    return np.stack([row.searchsorted(levels) for row in weights.cumsum(1)])
+
+
+def batch_variance(errors: np.ndarray) -> np.ndarray:
+    """The variance of a sum, from what each batch (the first axis) adds to it."""
+    return np.asarray(errors.var(0, ddof=1) * BATCHES)
+
+
+class Ranks(NamedTuple):
+    """One tile's weights, accumulated over each quantity's bins: axes (setting, quantity, bin)."""
+
+    weights: np.ndarray
+    cumulative: np.ndarray
+    cumulative_squares: np.ndarray
+
+
+class PooledDraws:
+    """Values with axes (quantity, draw), arranged once for any number of weightings.
+
+    `influence` says how each batch moves each anchor's constant. Through it, every error here
+    includes the error of those constants.
+    """
+
+    def __init__(self, values: np.ndarray, influence: np.ndarray) -> None:
+        self.values, self.influence = values, influence
+        count, length = values.shape
+        self._order = np.argsort(values, axis=1).astype(np.int32)
+        self.sorted = np.take_along_axis(values, self._order, 1)
+        self._centre = self.sorted[:, length // 2]
+        centred = values.T - self._centre
+        features = np.concatenate([np.ones((length, 1)), centred, centred**2], axis=1)
+        self._features = np.ascontiguousarray(features).reshape(
+            BATCHES, len(influence), -1, 1 + 2 * count
+        )
+        self._bins = sparse.csr_array(
+            (
+                np.ones(values.size),
+                self._order.ravel(),
+                np.arange(0, values.size + 1, BIN, np.int32),
+            ),
+            shape=(values.size // BIN, length),
+        )
+
+    def moments(self, weights: np.ndarray) -> tuple[Columns, np.ndarray]:
+        """Means and sds with their errors, and what each batch adds to the log of the weights' sum."""
+        cells = weights.reshape(len(weights), *self._features.shape[:3])
+        by_anchor, by_batch = np.zeros(()), []
+        for batch, features in enumerate(self._features):
+            sums = cells[:, batch].swapaxes(0, 1) @ features
+            by_anchor = by_anchor + sums
+            by_batch.append(sums.sum(0))
+        count = len(self.values)
+        _, mean, square = np.split(by_anchor.sum(0), [1, 1 + count], axis=-1)
+        one, first, second = np.split(
+            self._with_constants(np.stack(by_batch), by_anchor), [1, 1 + count], axis=-1
+        )
+        variance = np.maximum(square - mean**2, 0)
+        mean_variance = batch_variance(first - mean * one)
+        variance_variance = batch_variance(second - 2 * mean * first + (mean**2 - variance) * one)
+        columns = {
+            "mean": mean + self._centre,
+            "sd": np.sqrt(variance),
+            "mcse": np.sqrt(mean_variance),
+        }
+        columns |= {
+            "sd_mcse": np.sqrt(variance_variance / variance) / 2,
+            "ess": variance / mean_variance,
+        }
+        return columns, one[..., 0]
+
+    def ranks(self, weights: np.ndarray) -> Ranks:
+        """One sparse product sums the weights, and their squares, into bins of consecutive ranks."""
+        count, stacked = len(weights), np.empty((weights.shape[1], 2 * len(weights)))
+        stacked[:, :count] = weights.T
+        np.square(stacked[:, :count], out=stacked[:, count:])
+        binned = (self._bins @ stacked).reshape(len(self.values), -1, 2 * count)
+        totals = np.zeros((2 * count, len(self.values), binned.shape[1] + 1))
+        np.cumsum(binned.transpose(2, 0, 1), axis=2, out=totals[..., 1:])
+        return Ranks(weights, totals[:count], totals[count:])
+
+    def quantiles(self, ranks: Ranks, levels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Exact weighted quantiles, and the squared weights' sum up to each.
+
+        `levels` broadcasts to (setting, quantity, level).
+        """
+        count, quantities, edges = ranks.cumulative.shape
+        levels = np.broadcast_to(
+            np.clip(np.nan_to_num(levels), 1e-12, 1 - 1e-9), (count, quantities, levels.shape[-1])
+        )
+        setting, quantity = np.ogrid[:count, :quantities, :1][:2]
+        bins = np.zeros(levels.shape, int)
+        for step in 1 << np.arange(int(edges).bit_length())[::-1]:
+            further = np.minimum(bins + step, edges - 2)
+            bins = np.where(ranks.cumulative[setting, quantity, further] < levels, further, bins)
+        members = self._order.reshape(quantities, -1, BIN)[quantity, bins]
+        inside = ranks.weights.ravel().take(members + ranks.weights.shape[1] * setting[..., None])
+        below = inside.cumsum(-1) < (levels - ranks.cumulative[setting, quantity, bins])[..., None]
+        squares = ranks.cumulative_squares[setting, quantity, bins] + np.vecdot(
+            inside * below, inside
+        )
+        return self.sorted[quantity, BIN * bins + np.minimum(below.sum(-1), BIN - 1)], squares
+
+    def intervals(self, ranks: Ranks, rule: Rule, alike: int) -> Columns:
+        """The median and the equal-tailed interval, with errors and the tails' ESS.
+
+        Each run of `alike` neighbouring settings shares one measurement of how much more the
+        CDF varies than independent draws would make it.
+        """
+        levels = np.array([0.5, rule.tail, 1 - rule.tail])
+        points, below = self.quantiles(ranks, levels)
+        variance = (1 - levels) ** 2 * below + levels**2 * (
+            ranks.cumulative_squares[..., -1:] - below
+        )
+        for start in range(0, len(points), alike):
+            probe = (start + min(start + alike, len(points))) // 2
+            actual = self._cdf_variance(ranks.weights[probe], points[probe])
+            variance[start : start + alike] *= actual / variance[probe]
+        spread = 2 * np.sqrt(variance)
+        low, high = np.split(
+            self.quantiles(ranks, np.concatenate([levels - spread, levels + spread], -1))[0], 2, -1
+        )
+        columns = {"tail_ess": (levels * (1 - levels) / variance)[..., 1:].min(-1)}
+        for i, name in enumerate(("median", "lower", "upper")):
+            columns[name], columns[ERROR_OF[name]] = points[..., i], (high - low)[..., i] / 4
+        return columns
+
+    def cjs(
+        self, ranks: Ranks, base: np.ndarray, span: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """`distance.cjs` from the base's sorted draws. `span` has each setting's extreme values."""
+        quantities, length = self.sorted.shape
+        own = np.broadcast_to(
+            np.r_[distance.KNOTS[::2], np.linspace(0.05, 0.95, 16)], (quantities, 49)
+        )
+        levels = np.concatenate([own, distance.cdf(self.sorted, distance.knots(base)[:, ::2])], 1)
+        bins = np.sort(np.round(levels * length / BIN).astype(int), axis=1)
+        edges = np.take_along_axis(self.sorted, np.maximum(BIN * bins - 1, 0), 1)
+        edges[:, 0], edges[:, -1] = (
+            np.minimum(edges[:, 0], base[:, 0]),
+            np.maximum(edges[:, -1], base[:, -1]),
+        )
+        cdfs = (
+            np.take_along_axis(ranks.cumulative, bins[None], 2).clip(0, 1),
+            distance.cdf(base, edges),
+        )
+        low, high = np.minimum(span[..., :1], base[:, :1]), np.maximum(span[..., 1:], base[:, -1:])
+        first, second = ((cdf[..., 1:] + cdf[..., :-1]) / 2 for cdf in cdfs)
+        return distance.cjs(first, second, np.diff(np.clip(edges, low, high)))
+
+    def _cdf_variance(self, weights: np.ndarray, points: np.ndarray) -> np.ndarray:
+        """The variance of one setting's CDF at `points`, which has axes (quantity, level)."""
+        shape = self._features.shape[:3]
+        cells = weights.reshape(shape)
+        below = (self.values[:, None] <= points[..., None]).reshape(*points.shape, *shape)
+        sums = np.einsum("qlban,ban->baql", below, cells)
+        sums -= sums.sum((0, 1)) * cells.sum(2)[..., None, None]
+        return batch_variance(self._with_constants(sums.sum(1), sums.sum(0)))
+
+    def _with_constants(self, by_batch: np.ndarray, by_anchor: np.ndarray) -> np.ndarray:
+        """Add what each batch does to a weighted sum by moving the anchors' constants."""
+        return np.asarray(by_batch + np.tensordot(self.influence, by_anchor, (0, 0)))

@@ -1,0 +1,30 @@
+import matplotlib
+import matplotlib.pyplot as plt
+import pytest
+from hypothesis import settings
+
+import sensitivity
+from tests.support import SCHOOLS, schools
+
+matplotlib.use("Agg")
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def close_figures():
+    yield
+    plt.close("all")
+
+
+@pytest.fixture(scope="session")
+def schools_result():
+    return sensitivity.sweep(
+        schools,
+        SCHOOLS,
+        title="Eight schools",
+        vary={"tau_scale": [5, 1, 25], "mu_sd": [5, 25]},
+        quantities={"ratio": "mu / tau", "positive": "mu > 0", "huge": "mu > 1000", "two": "2"},
+        hypotheses={"no_effect": "mu == 0"},
+        focus=["mu", "tau"],
+    )

@@ -1,0 +1,105 @@
+"""Posteriors that fool plain MCMC. A row is right, or it is not `ok`."""
+
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+import pytest
+
+import sensitivity
+from tests import support
+from tests.support import assert_close, assert_matches
+
+
+@pytest.mark.parametrize("method", ["sample", "auto"])
+def test_two_modes_from_prior_data_conflict(method):
+    count = 61 if method == "sample" else 121
+    vary = {"m": np.linspace(0, 60, count) if method == "sample" else np.linspace(0, 14, count)}
+    rows = sensitivity.sweep(
+        support.heavy_conflict, vary=vary, method=method, summary_only=True
+    ).summary()
+    good = rows[rows["status"] == "ok"]
+    assert (rows.loc[rows["m"] <= 3, "status"] == "ok").all()
+    assert_close(good["mean"], good["mcse"], good["m"] / 2)
+
+
+def test_two_modes_far_from_the_origin():
+    def model(m):
+        mu = numpyro.sample("mu", dist.StudentT(5, m, 0.5))
+        numpyro.sample("y", dist.StudentT(5, mu, 0.5), obs=5000.0)
+        numpyro.sample("other", dist.Normal(0, 1))
+
+    rows = sensitivity.sweep(model, vary={"m": [5000, 4900, 0]}, summary_only=True).summary()
+    assert rows["status"].tolist() == ["ok"] * 2 + ["unreliable"] * 4
+
+
+def test_a_negligible_second_mode_is_left():
+    def model(y, s):
+        mu = numpyro.sample("mu", dist.StudentT(3, 0, s))
+        numpyro.sample("y", dist.StudentT(4, mu, 1), obs=y)
+
+    y = 50 + np.linspace(-1, 1, 20)
+    rows = sensitivity.sweep(model, {"y": y}, vary={"s": [0.1, 0.3]}, summary_only=True).summary()
+    grid = np.linspace(45, 55, 2001)
+    for row in rows.itertuples():
+        log = -2 * np.log1p((grid / row.s) ** 2 / 3) - 2.5 * np.log1p(
+            (y[:, None] - grid) ** 2 / 4
+        ).sum(0)
+        assert row.status == "ok"
+        assert_close(row.mean, row.mcse, np.average(grid, weights=np.exp(log)))
+
+
+def test_centred_funnel():
+    result = sensitivity.sweep(
+        support.centred_schools, support.SCHOOLS, vary={"tau_scale": [5, 1, 25]}
+    )
+    for name in ("mu", "tau"):
+        for row in result.rows(name).itertuples():
+            if row.status == "ok":
+                assert_close(row.mean, row.mcse, support.schools_exact(5, row.tau_scale)[name])
+            else:
+                assert row.status == "unreliable" and row.reason
+
+
+def test_an_improper_posterior_is_never_ok():
+    def separated(x, y):
+        a = numpyro.sample("a", dist.Normal(0, 1))
+        b = numpyro.sample("b", dist.Normal(0, 1))
+        numpyro.sample("y", dist.Bernoulli(logits=a + b * x), obs=y)
+
+    x = np.linspace(-1, 1, 12)
+    flat = {"flat": {"priors": {"a": "Flat()", "b": "Flat()"}}}
+    result = sensitivity.sweep(separated, {"x": x, "y": 1 * (x > 0)}, scenarios=flat)
+    assert result.summary()["status"].tolist() == ["ok", "ok", "unreliable", "unreliable"]
+    assert result.evidence()["status"].tolist() == ["ok", "unreliable"]
+
+
+def test_a_ratio_has_quantiles_and_no_mean(schools_result):
+    rows = schools_result.rows("ratio")
+    assert rows[["mean", "sd", "mcse"]].isna().all(axis=None)
+    assert np.isfinite(rows[["median", "lower", "upper", "shift"]]).all(axis=None)
+    assert rows["reason"].str.contains("Pareto k").all()
+
+
+def test_constants_and_events(schools_result):
+    constant, never, sometimes = map(schools_result.rows, ("two", "huge", "positive"))
+    assert (constant[["mean", "mcse", "shift", "cjs"]] == [2, 0, 0, 0]).all(axis=None)
+    assert (never["mean"] == 0).all() and (never["mcse"] > 0).all()
+    assert sometimes["tail_ess"].isna().all()
+    assert set(schools_result.summary()["status"]) == {"ok"}
+
+
+def test_a_setting_that_fails_leaves_the_rest():
+    def model(s):
+        mu = numpyro.sample("mu", dist.Normal(0, s))
+        numpyro.sample("y", dist.Normal(mu, 1), obs=3.0)
+        numpyro.factor("broken", jnp.where(s == 2, jnp.nan, 0.0))
+        numpyro.deterministic("root", jnp.sqrt(mu - 2))
+
+    result = sensitivity.sweep(model, vary={"s": [1, 2, 3]})
+    rows = result.rows("mu")
+    assert rows["status"].tolist() == ["ok", "failed", "ok"]
+    assert result.rows("root")["status"].tolist() == ["withheld", "failed", "withheld"]
+    assert_matches(rows.loc[[0, 2]], support.normal_posterior(3, 1, 0, [1, 3]))
+    assert result.evidence()["status"].tolist() == ["withheld", "failed", "withheld"]
+    assert "prior or likelihood" in result.evidence()["reason"][0]
