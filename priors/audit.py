@@ -10,7 +10,7 @@ import numpy as np
 from priors import describing
 from priors.binding import is_latent
 from priors.density import Density
-from priors.dependence import POSITION, Traced
+from priors.dependence import POSITION, Traced, run_once
 from priors.errors import StudyError
 from priors.interception import Message
 from priors.reshaping import is_improper, layers
@@ -85,7 +85,7 @@ class Audit:
             first = self._traced(jnp.asarray(probes[0]), hyper[0])
             return *jax.lax.map(each, hyper), [first[key] for key in shown]
 
-        met, observed, flat, values = jax.tree.map(np.asarray, jax.jit(evaluate)(hyper))
+        met, observed, flat, values = run_once(evaluate, hyper)
         for key, flags in zip(checks, met, strict=True):
             self._refuse_unmet(key, flags, hyper)
         return Inspection(observed, flat, *self._describe(dict(zip(shown, values, strict=True))))
@@ -203,7 +203,7 @@ class Audit:
             )
             return jnp.isfinite(value) & jnp.isfinite(slope).all()
 
-        if not jax.jit(jax.vmap(is_finite))(probes).any():
+        if not run_once(jax.vmap(is_finite), probes).any():
             raise StudyError(
                 f"Missing or non-finite data reaches the density: {'; '.join(holes)}. "
                 "Remove or fill those values, or mask them in the model."

@@ -9,6 +9,13 @@ from jax.interpreters.partial_eval import dce_jaxpr
 POSITION = "(position)"
 
 
+def run_once(function: Callable[[Any], Any], argument: Any) -> Any:
+    """Evaluate a check on the host, in its float64, with the quickest compilation."""
+    with jax.default_device(jax.local_devices(backend="cpu")[0]):
+        compiled = jax.jit(function).lower(argument).compile({"xla_backend_optimization_level": 0})
+        return jax.device_get(compiled(argument))
+
+
 class Traced:
     """A function of (position, hyper) that returns a dictionary, traced once.
 

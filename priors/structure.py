@@ -14,6 +14,7 @@ from numpyro.distributions import biject_to
 from priors.audit import missing_values
 from priors.binding import Binding, at_origin, is_latent
 from priors.density import Density
+from priors.dependence import run_once
 from priors.design import Values
 from priors.errors import StudyError, first_line, unknown
 from priors.interception import Message, active, full_name, send
@@ -149,5 +150,5 @@ def _is_padding(density: Density, name: str, hyper: np.ndarray) -> bool:
         trace, _ = density.binding.run(hyper, fill)
         return sum(log_term(site) for site in trace.values() if site["type"] == "sample")
 
-    before, after = np.asarray(jax.jit(jax.vmap(total))(np.array([0.0, 0.7])))
+    before, after = run_once(jax.vmap(total), np.array([0.0, 0.7]))
     return bool(np.isclose(before, after, rtol=1e-13, atol=0))

@@ -15,6 +15,7 @@ MAX_DIVERGENT_SHARE = 1e-3
 # Above this, in any coordinate, no quantity of the setting can be trusted.
 GROSS_R_HAT = 1.05
 GROWTH = 1.5
+CLEARLY_SHORT = 0.9
 
 Judge = Callable[[np.ndarray, np.ndarray], np.ndarray]
 """(rows, positions with axes (row, chain, draw, coordinate)) -> how many times as many draws each
@@ -81,6 +82,7 @@ class _Run:
         self.warmup, self.chains, self.ess, self.judge = warmup, warmup.chains, ess, judge
         unstarted = "the density or its gradient is not finite at any starting point"
         self.outcomes = [Outcome(fault=unstarted) for _ in self.chains.hyper]
+        self._unjudged = np.ones(len(self.outcomes), bool)
 
     def attempt(self, rows: np.ndarray, attempt: Attempt) -> np.ndarray:
         """Tune, then draw in growing steps. Returns the rows that need another attempt."""
@@ -99,7 +101,9 @@ class _Run:
                 block = self._draw(rows, length, sampler)
                 pieces.append(block.position[:, :, thinning - 1 :: thinning].copy())
             kept = np.concatenate(pieces, 2)
-            needed = self._assess(rows, kept, block)
+            needed = self._assess(
+                rows, kept, block, is_early=2 * thinning * kept.shape[2] < kept_draws(self.ess)
+            )
             draws = CHAINS * kept.shape[2] * thinning
             gradients = (chains.gradients - gradients_before)[rows]
             spent = (
@@ -108,6 +112,8 @@ class _Run:
             # The forecast is rough, so a setting is given up only if it is far out of reach.
             hopeless = (needed > 1) & ((spent >= 1) | (spent * needed > 3))
             unfinished.extend(rows[hopeless])
+            if (unseen := hopeless & self._unjudged[rows]).any() and attempt is ATTEMPTS[-1]:
+                self.judge(rows[unseen], kept[unseen])
             going = (needed > 1) & ~hopeless
             if going.any() and kept.shape[2] == length:
                 self.warmup.lengthen(rows[going], Block(*(part[going] for part in block)))
@@ -127,11 +133,22 @@ class _Run:
             outcome.gradients = int(self.chains.gradients[row])
         return block
 
-    def _assess(self, rows: np.ndarray, kept: np.ndarray, latest: Block) -> np.ndarray:
+    def _assess(
+        self, rows: np.ndarray, kept: np.ndarray, latest: Block, is_early: bool
+    ) -> np.ndarray:
         """Record each row's fault, and return the multiple of its draws that it needs."""
         log_mass = self.warmup.observe(rows, latest).log_mass.max(1)
-        r_hat = np.nan_to_num(diagnostics.split_r_hat(np.moveaxis(kept, -1, 1)).max(1), nan=np.inf)
-        needed = np.maximum(self.judge(rows, kept), (r_hat**2 - 1) / (GROSS_R_HAT**2 - 1))
+        r_hat, needed = np.empty((2, len(rows)))
+        for i, draws in enumerate(kept):
+            series = np.ascontiguousarray(np.moveaxis(draws, -1, 0))
+            r_hat[i] = np.nan_to_num(diagnostics.split_r_hat(series).max(), nan=np.inf)
+            # The plain ESS costs a tenth of a full judgement, and spares most early ones.
+            needed[i] = CLEARLY_SHORT * self.ess / diagnostics.ess(series).min() if is_early else 0
+        due = ~(needed > 1)
+        self._unjudged[rows] = ~due
+        if due.any():
+            needed[due] = self.judge(rows[due], kept[due])
+        needed = np.maximum(needed, (r_hat**2 - 1) / (GROSS_R_HAT**2 - 1))
         for i, row in enumerate(rows):
             outcome = self.outcomes[row]
             allowed, outcome.fault = MAX_DIVERGENT_SHARE * outcome.draws, ""

@@ -13,7 +13,7 @@ from scipy.special import ndtri
 MAX_R_HAT = 1.01
 MIN_TAIL_ESS = 400
 # Most series need only their first few autocorrelations, which dot products give fastest.
-_DIRECT_LAGS = (8, 24)
+_DIRECT_LAGS = (10, 32)
 
 
 class Convergence(NamedTuple):
@@ -45,7 +45,10 @@ def ess(draws: np.ndarray) -> np.ndarray:
     chains, length = halves.shape[-2:]
     halves = halves.reshape(-1, chains, length)
     means = halves.mean(-1)
-    centred, between = halves - means[..., None], means.var(-1, ddof=1)
+    between = means.var(-1, ddof=1)
+    # With zeros between the chains, one dot product per lag covers them all.
+    centred = np.zeros((len(halves), chains, length + _DIRECT_LAGS[-1]))
+    np.subtract(halves, means[..., None], out=centred[..., :length])
     time, rows = np.ones(len(halves)), np.arange(len(halves))
     for lags in (*(lags for lags in _DIRECT_LAGS if lags < length - 2), length):
         covariance = _autocovariance(centred, lags)
@@ -62,18 +65,15 @@ def ess(draws: np.ndarray) -> np.ndarray:
     return np.asarray(total / np.maximum(time, 1 / np.log10(total))).reshape(draws.shape[:-2])
 
 
-def _autocovariance(centred: np.ndarray, lags: int) -> np.ndarray:
-    count, chains, length = centred.shape
+def _autocovariance(padded: np.ndarray, lags: int) -> np.ndarray:
+    count, chains, length = *padded.shape[:2], padded.shape[2] - _DIRECT_LAGS[-1]
     if lags < length:
-        # With zeros between the chains, one dot product per lag covers them all.
-        padded = np.zeros((count, chains, length + lags))
-        padded[..., :length] = centred
         flat = padded.reshape(count, -1)
         shifted = np.lib.stride_tricks.sliding_window_view(flat, flat.shape[1] - lags, axis=1)
         sums = np.vecdot(shifted[:, :1], shifted[:, :lags])
     else:
         size = 1 << (2 * length - 1).bit_length()
-        spectrum = np.fft.rfft(centred, size)
+        spectrum = np.fft.rfft(padded, size)
         sums = np.fft.irfft((spectrum.real**2 + spectrum.imag**2).sum(1), size)[:, :length]
     return np.asarray(sums / (chains * length))
 
@@ -111,7 +111,7 @@ class Ranked:
 
     def ess_below(self, thresholds: np.ndarray) -> np.ndarray:
         """The ESS for the probability of being at or below each series' threshold."""
-        return ess((self.draws <= thresholds[:, None, None]).astype(float))
+        return ess(self.draws <= thresholds[:, None, None])
 
     def convergence(self) -> Convergence:
         """Rank-normalised split R-hat, and the bulk and tail ESS."""
@@ -135,10 +135,9 @@ class Ranked:
         np.not_equal(ascending[:, 1:], ascending[:, :-1], out=is_first[:, 1:])
         firsts = np.flatnonzero(is_first)
         ties = np.diff(firsts, append=ascending.size)
+        ranks = np.broadcast_to(np.arange(0, 2 * length, 2), ascending.shape)[is_first] + ties - 1
         scores = np.empty(ascending.size)
-        scores[order.ravel()] = _normal_scores(length)[2 * (firsts % length) + ties - 1].repeat(
-            ties
-        )
+        scores[order.ravel()] = _normal_scores(length).take(ranks).repeat(ties)
         return scores.reshape(self.draws.shape)
 
 

@@ -12,7 +12,7 @@ from runners.devices import Hardware, Program
 from runners.kernels import BLOCK, Block, Control, Metric, Noise
 from runners.target import CHAINS, Target
 
-CPU_SETTINGS_PER_CALL = 8
+CPU_SETTINGS_PER_CALL = 16
 MAX_STEPS = 512
 # Paths vary from this share of the longest up to it, so that no direction resonates.
 SHORTEST_PATH = 0.3

@@ -58,6 +58,24 @@ class Block(NamedTuple):
     steps: Any
 
 
+def _geometry(metric: Metric) -> metrics.Metric:
+    """BlackJAX's low-rank metric, with a velocity that takes fewer products than autodiff's."""
+    scaled = metric.scale[:, None] * metric.directions
+    stretched = scaled * (metric.variances - 1)
+    is_dense = scaled.shape[0] == scaled.shape[1]
+    covariance = jnp.diag(metric.scale**2) + stretched @ scaled.T if is_dense else None
+
+    def kinetic_energy(momentum: Array, position: Any = None) -> Array:
+        if covariance is None:
+            velocity = metric.scale**2 * momentum + stretched @ (momentum @ scaled)
+        else:
+            velocity = covariance @ momentum
+        twice = jnp.sum(momentum * jax.lax.stop_gradient(velocity))
+        return twice - jax.lax.stop_gradient(twice) / 2
+
+    return metrics.gaussian_euclidean_low_rank(*metric)._replace(kinetic_energy=kinetic_energy)
+
+
 def _uniform(bits: Array) -> Array:
     return (bits.astype(float) + 0.5) / 2.0**32
 
@@ -101,7 +119,7 @@ def run_block(
     noise: Noise,
 ) -> tuple[Array, Block]:
     """Advance every chain by `BLOCK` transitions; return the tuned step sizes and the draws."""
-    geometry = metrics.gaussian_euclidean_low_rank(*metric)
+    geometry = _geometry(metric)
     integrator = integrators.velocity_verlet(
         lambda position: log_density(position, hyper), geometry.kinetic_energy
     )

@@ -5,10 +5,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from runners.cache import programs_on_disk
 from sensitivity.engine.analysis import analyse
 from sensitivity.results.result import Result
 from sensitivity.study.plan import Plan
-from sensitivity.study.spec import RunOptions, make_study, read_study
+from sensitivity.study.spec import RunOptions, Study, make_study, read_study
 
 
 def sweep(
@@ -28,11 +29,16 @@ def sweep(
     fields = {name: value for name, value in study.items() if value is not None}
     options = {name: fields.pop(name) for name in RunOptions.model_fields if name in fields}
     fields |= {"model": model, "data": data, "run": {**fields.get("run", {}), **options}}
-    return analyse(Plan(make_study(fields)), summary_only=summary_only, progress=progress)
+    return _run(make_study(fields), summary_only, progress)
 
 
 def run(
     study: str | os.PathLike[str], *, summary_only: bool = False, progress: bool | None = None
 ) -> Result:
     """Run a study file."""
-    return analyse(Plan(read_study(Path(study))), summary_only=summary_only, progress=progress)
+    return _run(read_study(Path(study)), summary_only, progress)
+
+
+def _run(study: Study, summary_only: bool, progress: bool | None) -> Result:
+    with programs_on_disk():
+        return analyse(Plan(study), summary_only=summary_only, progress=progress)

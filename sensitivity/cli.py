@@ -1,6 +1,7 @@
 """The `sensitivity` command. Heavy imports wait until a subcommand needs them."""
 
 import argparse
+import gc
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -63,15 +64,21 @@ def _run(options: argparse.Namespace) -> int:
 
     study = read_study(options.study, options.data, options.method)
 
+    # Imports make objects by the million and free none, so collecting them only costs time.
+    gc.disable()
+    from runners.cache import programs_on_disk
     from sensitivity.engine.analysis import analyse
     from sensitivity.results.answer import has_bad_rows
     from sensitivity.results.csv_files import write_csv
     from sensitivity.results.folder import Folder
     from sensitivity.study.plan import Plan
 
-    plan = Plan(study)
-    folder = Folder(options.out)
-    result = analyse(plan, summary_only=options.summary_only)
+    gc.freeze()
+    gc.enable()
+    with programs_on_disk():
+        plan = Plan(study)
+        folder = Folder(options.out)
+        result = analyse(plan, summary_only=options.summary_only)
     if options.summary_only:
         with folder.writing("summary.csv") as path:
             write_csv(result.table("summary", plain=False), path)

@@ -29,7 +29,7 @@ MOST_CALLS_PER_CHUNK = 4
 MOST_TILES_PER_CHUNK = 16
 # Pooling starts at this many settings, and only if sampling them would take several calls.
 LEAST_POOLED = 48
-LEAST_POOLED_CALLS = 6
+LEAST_POOLED_CALLS = 4
 # The errors of quantiles are measured in full for about this many reweighted settings.
 MEASURED_SETTINGS = 64
 

@@ -1,0 +1,39 @@
+"""The benchmark's models in NumPyro. The last two arguments of each are the varied ones."""
+
+import jax.numpy as jnp
+import numpyro
+import numpyro.distributions as dist
+
+
+def schools(y, sigma, tau_scale, mu_sd):
+    mu = numpyro.sample("mu", dist.Normal(0, mu_sd))
+    tau = numpyro.sample("tau", dist.HalfCauchy(tau_scale))
+    z = numpyro.sample("z", dist.Normal(0, 1).expand([len(y)]))
+    numpyro.sample("y", dist.Normal(mu + tau * z, sigma), obs=y)
+
+
+def logistic(x, y, slope_sd, intercept_sd):
+    intercept = numpyro.sample("intercept", dist.Normal(0, intercept_sd))
+    slope = numpyro.sample("slope", dist.Normal(0, slope_sd).expand([x.shape[1]]))
+    numpyro.sample("y", dist.Bernoulli(logits=intercept + x @ slope), obs=y)
+
+
+def multilevel(x, group, y, group_scale, slope_sd):
+    mean = numpyro.sample("mean", dist.Normal(0, 10))
+    group_sd = numpyro.sample("group_sd", dist.HalfNormal(group_scale))
+    slope = numpyro.sample("slope", dist.Normal(0, slope_sd))
+    sigma = numpyro.sample("sigma", dist.HalfNormal(1))
+    z = numpyro.sample("z", dist.Normal(0, 1).expand([int(group.max()) + 1]))
+    numpyro.sample("y", dist.Normal(mean + group_sd * z[group] + slope * x, sigma), obs=y)
+
+
+def horseshoe(x, y, global_scale, slab_scale):
+    """The regularised horseshoe of Piironen and Vehtari (2017), non-centred."""
+    sigma = numpyro.sample("sigma", dist.HalfNormal(2))
+    tau = numpyro.sample("tau", dist.HalfCauchy(global_scale))
+    slab = numpyro.sample("slab", dist.InverseGamma(2, 2 * slab_scale**2))
+    local = numpyro.sample("local", dist.HalfCauchy(1).expand([x.shape[1]]))
+    z = numpyro.sample("z", dist.Normal(0, 1).expand([x.shape[1]]))
+    spread = tau * local
+    slope = z * spread * jnp.sqrt(slab / (slab + spread**2))
+    numpyro.sample("y", dist.Normal(x @ slope, sigma), obs=y)

@@ -1,0 +1,36 @@
+"""The same models in PyMC, for nutpie. The varied arguments arrive as `pm.Data`."""
+
+import pymc as pm
+
+
+def schools(y, sigma, tau_scale, mu_sd):
+    mu = pm.Normal("mu", 0, mu_sd)
+    tau = pm.HalfCauchy("tau", tau_scale)
+    z = pm.Normal("z", shape=len(y))
+    pm.Normal("y", mu + tau * z, sigma, observed=y)
+
+
+def logistic(x, y, slope_sd, intercept_sd):
+    intercept = pm.Normal("intercept", 0, intercept_sd)
+    slope = pm.Normal("slope", 0, slope_sd, shape=x.shape[1])
+    pm.Bernoulli("y", logit_p=intercept + pm.math.dot(x, slope), observed=y)
+
+
+def multilevel(x, group, y, group_scale, slope_sd):
+    mean = pm.Normal("mean", 0, 10)
+    group_sd = pm.HalfNormal("group_sd", group_scale)
+    slope = pm.Normal("slope", 0, slope_sd)
+    sigma = pm.HalfNormal("sigma", 1)
+    z = pm.Normal("z", shape=int(group.max()) + 1)
+    pm.Normal("y", mean + group_sd * z[group] + slope * x, sigma, observed=y)
+
+
+def horseshoe(x, y, global_scale, slab_scale):
+    sigma = pm.HalfNormal("sigma", 2)
+    tau = pm.HalfCauchy("tau", global_scale)
+    slab = pm.InverseGamma("slab", 2, 2 * slab_scale**2)
+    local = pm.HalfCauchy("local", 1, shape=x.shape[1])
+    z = pm.Normal("z", shape=x.shape[1])
+    spread = tau * local
+    slope = z * spread * pm.math.sqrt(slab / (slab + spread**2))
+    pm.Normal("y", pm.math.dot(x, slope), sigma, observed=y)
