@@ -18,6 +18,8 @@ from benchmarks.workloads import workload
 from runners.diagnostics import MAX_R_HAT, MIN_TAIL_ESS, Ranked
 
 CHAINS = 4
+# Wider is slower on a CPU, and 8 priors of the multilevel model exhaust 24 GB.
+CPU_VMAP_WIDTH = 2
 
 
 class NumPyro:
@@ -39,7 +41,7 @@ class NumPyro:
 
         job = workload(name)
         model = partial(getattr(models, name), *job.data.values())
-        self.width = width or (8 if layout == "vmap" else 1)
+        self.width = width or (CPU_VMAP_WIDTH if layout == "vmap" else 1)
         seeded = numpyro.handlers.trace(numpyro.handlers.seed(model, 0))
         shapes = jax.eval_shape(
             lambda: {

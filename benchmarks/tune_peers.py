@@ -56,13 +56,16 @@ def cost(peer, options, settings):
 def tune(peer_name, name):
     """Change one option at a time, and keep each change that helps."""
     is_hard = name == "horseshoe"
-    settings = workload(name).subset({"schools": 64, "horseshoe": 4}.get(name, 16))
+    settings = workload(name).subset({"schools": 64, "horseshoe": 4}.get(name, 10))
     best, least, peer = (
         STARTS[peer_name] | (HARD if is_hard else {}) | {"draws": 1600},
         np.inf,
         None,
     )
     alternatives = HARD_ALTERNATIVES if is_hard else ALTERNATIVES
+    if name == "multilevel":
+        # With 89 dimensions and a short warm-up, NumPyro's dense metric is 40 times slower.
+        alternatives = alternatives | {"dense": ()}
     for change in [
         {},
         *({key: value} for key, values in alternatives.items() if key in best for value in values),

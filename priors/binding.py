@@ -11,7 +11,7 @@ from numpyro.distributions import biject_to
 
 from priors.errors import StudyError
 from priors.interception import Message, intercepted
-from priors.prior import Formula, Prior, named_parameters
+from priors.prior import Bound, Formula, Prior, named_parameters
 from priors.replacement import Replacer, Shapes
 from priors.reshaping import unmasked
 
@@ -19,46 +19,60 @@ Trace = dict[str, Message]
 Filler = Callable[[Message], Any]
 
 
+# The name of the quantity that is 1 where the counted part of a hypothesis holds.
+COUNTED = "(condition)"
+
+
 @dataclass(frozen=True, eq=False)
 class Binding:
-    """A model structure. The numbers in `names` arrive at run time, as the vector `hyper`.
-
-    `constants` holds the data and every other value that is known when the model is compiled.
-    `shapes` has the shape of each site that a prior targets. `padded` names the latent sites
-    whose masked elements affect nothing.
-    """
+    """A model structure. The numbers in `names` arrive at run time, as the vector `hyper`."""
 
     model: Callable[..., Any]
     constants: Mapping[str, Any]
+    """The data, and every other value that is known when the model is compiled."""
     names: tuple[str, ...] = ()
     priors: tuple[Prior, ...] = ()
     shapes: Shapes = field(default_factory=dict)
+    """The shapes of the sites as the model has them."""
     quantities: Mapping[str, Formula] = field(default_factory=dict)
     exclude: frozenset[str] = frozenset()
     factors: Mapping[str, str] = field(default_factory=dict)
+    bounds: tuple[Bound, ...] = ()
     padded: frozenset[str] = frozenset()
+    """The latent sites whose masked elements affect nothing."""
+    only: frozenset[str] | None = None
+    """If given, every other sample site is left out of the density."""
+    earlier: tuple[Mapping[str, Any], Formula] | None = None
+    """Other data and a power: their likelihood, raised to it, is a factor of the prior."""
+    predictions: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
+    internal: bool = False
+    """Whether only evidence is wanted, so that the latent sites are all there is to watch."""
 
     def run(self, hyper: Any, fill: Filler) -> tuple[Trace, Replacer]:
         """Run the model once; `fill` gives the value of each latent site."""
         given = {**self.constants, **{name: hyper[i] for i, name in enumerate(self.names)}}
         parameters = named_parameters(self.model)
         defaults = {k: v for k, v in parameters.items() if v is not inspect.Parameter.empty}
-        if not takes_any_keyword(self.model):
-            arguments = {name: value for name, value in given.items() if name in parameters}
-        else:
-            arguments = given
-        replacer = Replacer(self.priors, self.shapes, defaults | given)
+        takes_all = takes_any_keyword(self.model)
+        arguments = {k: v for k, v in given.items() if takes_all or k in parameters}
+        replacer = Replacer(self.priors, self.bounds, self.shapes, defaults | given)
+
+        def is_kept(site: Message) -> bool:
+            return self.only is None or site["type"] != "sample" or site["name"] in self.only
 
         def substitute(site: Message) -> Any:
             _refuse_unsupported(site)
-            if is_latent(site) and site["name"] in self.padded:
+            if not is_latent(site):
+                return None
+            if site["name"] in self.padded:
                 # Without a density these elements would wander for ever; with one they sum out.
                 site["fn"] = unmasked(site["fn"])
-            return fill(site) if is_latent(site) else None
+            return fill(site) if is_kept(site) else at_origin(site)
 
         with intercepted(replacer):
             model = handlers.substitute(self.model, substitute_fn=substitute)
-            return handlers.trace(model).get_trace(**arguments), replacer
+            trace = handlers.trace(model).get_trace(**arguments)
+        return {name: site for name, site in trace.items() if is_kept(site)}, replacer
 
 
 def takes_any_keyword(model: Callable[..., Any]) -> bool:

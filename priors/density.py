@@ -5,6 +5,7 @@ A position is one flat vector with the unconstrained values of all latent sites.
 
 import math
 from collections.abc import Callable, Collection
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -13,14 +14,13 @@ import numpy as np
 from jax import Array
 from numpyro.distributions import biject_to
 
-from priors.binding import Binding, Trace, at_origin, is_latent, site_shape
+from priors.binding import Binding, Filler, Trace, at_origin, is_latent, site_shape
 from priors.errors import StudyError
 from priors.interception import Message
-from priors.replacement import PART_OF, Replacer
-from priors.supports import elementary
+from priors.replacement import PART_OF, Replacer, factor
 from priors.terms import counted, is_prior, log_term
 
-REJECTION_TRIES = 32
+EARLIER = "earlier data"
 
 Shapes = dict[str, tuple[int, ...]]
 
@@ -32,7 +32,6 @@ class Density:
         self.binding = binding
         self.latent_shapes: Shapes = {}
         self.reported_shapes: Shapes = {}
-        self.reportable: list[str] = []
         self.masked: list[str] = []
         jax.eval_shape(self._measure, np.zeros(len(binding.names)))
         self.size = sum(map(math.prod, self.latent_shapes.values()))
@@ -43,7 +42,7 @@ class Density:
 
     def parts_of(self, trace: Trace, position: Array) -> tuple[Array, Array]:
         """`log_parts`, from a trace that was run at `position`."""
-        free = self._unflatten(position)
+        free = self._split(position)
         log_prior = log_likelihood = jnp.zeros(())
         for name, site in trace.items():
             if site["type"] != "sample":
@@ -65,29 +64,37 @@ class Density:
 
     def quantities(self, position: Array, hyper: Array) -> Array:
         """Every reported value, flattened in the order of `reported_shapes`."""
-        return _flatten(self.reported(*self.run(position, hyper)))
-
-    def draw_prior(self, key: Array, fallback: Array, hyper: Array) -> Array:
-        """A position from the prior. Sites that cannot be drawn take theirs from `fallback`."""
-        from_fallback = self.filler(fallback)
-
-        def fill(site: Message) -> Any:
-            site_key = jax.random.fold_in(key, list(self.latent_shapes).index(site["name"]))
-            if (step := site["infer"].get("_scan_current_index")) is not None:
-                site_key = jax.random.fold_in(site_key, step)
-            return _draw(site, site_key, from_fallback(site))
-
-        trace, _ = self.binding.run(hyper, fill)
-        sites = {name: trace[name] for name in self.latent_shapes}
-        return _flatten({k: biject_to(s["fn"].support).inv(s["value"]) for k, s in sites.items()})
+        return flatten(self.reported(*self.run(position, hyper)))
 
     def run(self, position: Array, hyper: Array) -> tuple[Trace, Replacer]:
         """Trace the model at a position."""
-        return self.binding.run(hyper, self.filler(position))
+        return self._run(hyper, self.filler(position))
+
+    def _run(self, hyper: Array, fill: Filler) -> tuple[Trace, Replacer]:
+        binding = self.binding
+        trace, replacer = binding.run(hyper, fill)
+        if binding.earlier is not None:
+            data, power = binding.earlier
+            constants = {**binding.constants, **data}
+            # Sites left out of a normalising density must not change the likelihood.
+            sites = (
+                replace(binding, constants=constants, only=None)
+                .run(hyper, _from(trace))[0]
+                .values()
+            )
+            terms = (
+                log_term(s)
+                for s in sites
+                if s["type"] == "sample" and not is_prior(s, binding.factors)
+            )
+            trace[EARLIER] = factor(
+                EARLIER, power.evaluate(replacer.scope) * sum(terms, jnp.zeros(()))
+            )
+        return trace, replacer
 
     def filler(self, position: Array) -> Callable[[Message], Any]:
         """The function that gives each latent site its constrained value at `position`."""
-        free = self._unflatten(position)
+        free = self._split(position)
 
         def fill(site: Message) -> Any:
             step = site["infer"].get("_scan_current_index")
@@ -97,20 +104,21 @@ class Density:
 
         return fill
 
-    def _unflatten(self, position: Array) -> dict[str, Array]:
+    def _split(self, position: Array) -> dict[str, Array]:
+        """`position` may also be a list that is already cut into the sites' parts."""
         shapes = self.latent_shapes
         sizes = [math.prod(shape) for shape in shapes.values()]
-        pieces = jax.lax.split(position, sizes) if sizes else []
+        is_cut = isinstance(position, list) or not sizes
+        pieces = list(position) if is_cut else jax.lax.split(position, sizes)
         return dict(zip(shapes, map(jnp.reshape, pieces, shapes.values()), strict=True))
 
     def _measure(self, hyper: Array) -> None:
-        trace, replacer = self.binding.run(hyper, at_origin)
+        trace, replacer = self._run(hyper, at_origin)
         for name, site in trace.items():
             if is_latent(site):
                 transform = biject_to(site["fn"].support)
                 self.latent_shapes[name] = tuple(transform.inverse_shape(jnp.shape(site["value"])))
                 self.masked += [name] if np.ndim(counted(site)) else []
-        self.reportable = [*_site_values(trace), *self.binding.quantities]
         reported = self.reported(trace, replacer)
         self.reported_shapes = {name: jnp.shape(value) for name, value in reported.items()}
 
@@ -118,11 +126,34 @@ class Density:
         """The sites and derived quantities that go into the tables."""
         values = _site_values(trace)
         scope = replacer.scope | values
+        if self.binding.internal:
+            values = {name: site["value"] for name, site in trace.items() if is_latent(site)}
+        for name, predict in self.binding.predictions.items():
+            hyper = [replacer.given[varied] for varied in self.binding.names]
+            seed = flatten({name: site["value"] for name, site in trace.items() if is_latent(site)})
+            scope[name] = values[name] = predict(self.binding, trace, hyper, _from(trace), seed)
         for name, formula in self.binding.quantities.items():
             if name in values:
                 raise StudyError(f"The quantity '{name}' has the name of a site. Rename it.")
             scope[name] = values[name] = jnp.asarray(formula.evaluate(scope), float)
         return {name: value for name, value in values.items() if name not in self.binding.exclude}
+
+
+def _from(trace: Trace) -> Filler:
+    """A filler that repeats a trace's latent values in another run of the model."""
+
+    def fill(site: Message) -> Any:
+        if site["name"] not in trace:
+            return at_origin(site)
+        step, value = site["infer"].get("_scan_current_index"), trace[site["name"]]["value"]
+        if step is not None or jnp.shape(value) != site_shape(site):
+            raise StudyError(
+                f"The site '{site['name']}' follows the rows of the data, so the model cannot be run "
+                "on other data with the same latent values."
+            )
+        return value
+
+    return fill
 
 
 def _site_values(trace: Trace) -> dict[str, Any]:
@@ -133,24 +164,5 @@ def _site_values(trace: Trace) -> dict[str, Any]:
     }
 
 
-def _flatten(values: dict[str, Any]) -> Array:
+def flatten(values: dict[str, Any]) -> Array:
     return jnp.concatenate([jnp.zeros(0), *(jnp.ravel(jnp.asarray(v)) for v in values.values())])
-
-
-def _draw(site: Message, key: Array, fallback: Array) -> Any:
-    fn = site["fn"]
-    try:
-        return fn.sample(key, site["kwargs"]["sample_shape"])
-    except (NotImplementedError, ImportError):
-        pass
-    # A truncated family with no inverse CDF is drawn by rejection from the family under it.
-    base = fn
-    while hasattr(base, "base_dist"):
-        base = base.base_dist
-    try:
-        tries = base.expand(fallback.shape).sample(key, (REJECTION_TRIES,))
-        inside = jnp.broadcast_to(elementary(fn.support)(tries), tries.shape)
-    except (NotImplementedError, ImportError, ValueError):
-        return fallback
-    first = jnp.take_along_axis(tries, inside.argmax(0)[None], 0)[0]
-    return jnp.where(inside.any(0), first, fallback)

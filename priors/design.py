@@ -47,13 +47,31 @@ class Axis:
         numbers = [x for x in (self.base, *self.points) if not isinstance(x, str | bool) and x > 0]
         return len(numbers) > len(self.points) and max(numbers) >= 20 * min(numbers)
 
+    @property
+    def span(self) -> tuple[float, float]:
+        """The least and greatest of a numeric axis's values, the base included."""
+        numbers = [float(x) for x in (self.base, *self.points)]
+        return min(numbers), max(numbers)
+
+    def along(self, fraction: float) -> float:
+        """The value at a share of the way along the span, on the axis's own scale."""
+        return _between(*self.span, fraction, self.is_logarithmic)
+
+    def fraction(self, value: float, ends: tuple[float, float] | None = None) -> float:
+        """The inverse of `along`, or of `at` if given the limits."""
+        is_log = self.log if ends else self.is_logarithmic
+        low, high, x = map(math.log if is_log else float, (*(ends or self.span), value))
+        return (x - low) / (high - low)
+
     def at(self, fraction: np.ndarray) -> list[Value]:
         """Map numbers in [0, 1) to values: through the range, or evenly over the listed ones."""
         if self.limits is None:
             return [self.points[i] for i in (fraction * len(self.points)).astype(int)]
-        low, high = self.limits
-        spread = low * (high / low) ** fraction if self.log else low + (high - low) * fraction
-        return list(spread.tolist())
+        return [_between(*self.limits, share, self.log) for share in fraction.tolist()]
+
+
+def _between(low: float, high: float, share: float, log: bool) -> float:
+    return float(low * (high / low) ** share if log else low + (high - low) * share)
 
 
 def lay_out(axes: Mapping[str, Axis], design: str, size: int | None, seed: int) -> list[Values]:

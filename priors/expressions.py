@@ -22,10 +22,27 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     for name in (
         *("abs", "exp", "expm1", "log", "log1p", "log2", "log10", "sqrt", "square", "sign"),
         *("sin", "cos", "tan", "tanh", "minimum", "maximum", "where", "clip"),
-        *("sum", "prod", "mean", "std", "var", "min", "max", "cumsum", "diff", "dot"),
+        *(
+            "sum",
+            "prod",
+            "mean",
+            "std",
+            "var",
+            "min",
+            "max",
+            "cumsum",
+            "diff",
+            "dot",
+            "all",
+            "any",
+            "median",
+            "quantile",
+        ),
         *("array", "zeros", "ones", "full", "eye", "diag"),
     )
 } | {
+    "sd": jnp.std,
+    "log_prob": lambda distribution, value: distribution.log_prob(jnp.asarray(value)),
     "expit": jax.scipy.special.expit,
     "logit": jax.scipy.special.logit,
     "Phi": jax.scipy.special.ndtr,
@@ -76,6 +93,9 @@ class Expression:
             ) from None
         self._evaluate = self._build(self.tree, 0)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Expression, (self.text,)
+
     def __call__(self, scope: Scope) -> Any:
         for name in sorted(self.names - scope.keys() - CONSTANTS.keys()):
             raise unknown("name", name, scope, f"in '{self.text}'")
@@ -98,6 +118,8 @@ class Expression:
                 return lambda _: None
             case ast.Constant(value=int() | float() | None as value):
                 return lambda _: value
+            case ast.Name(id=name) if name in FAMILIES:
+                return lambda scope: scope.get(name, name)
             case ast.Name(id=name):
                 self.names.add(name)
                 return operator.itemgetter(name)

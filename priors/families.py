@@ -11,8 +11,9 @@ import numpyro.distributions as dist
 from jax.typing import ArrayLike
 from numpyro.distributions import Distribution, constraints, transforms
 
+from priors import elicitation, hierarchies
 from priors.errors import StudyError
-from priors.supports import bounds, hull, interval, intersection
+from priors.supports import bounds, hull, intersection, interval
 
 
 class Flat(dist.ImproperUniform):
@@ -96,6 +97,17 @@ def mixture(weights: Any, components: Sequence[Distribution] | Distribution) -> 
     return _Mixture(mixing.probs, components)
 
 
+def robust_mixture(informed: Distribution, vague: Distribution, weight: ArrayLike) -> Distribution:
+    """`weight` on an informed prior, and the rest on a vague one (Schmidli et al. 2014)."""
+    return mixture(jnp.array([weight, 1 - jnp.asarray(weight)]), [informed, vague])
+
+
+def _misplaced_power_prior(*_: Any, **__: Any) -> Distribution:
+    raise StudyError(
+        "Write PowerPrior(initial, likelihood, data, power) as the whole prior of one site."
+    )
+
+
 def half_student_t(df: ArrayLike, scale: ArrayLike = 1.0) -> Distribution:
     """The positive half of a Student-t centred on 0."""
     return dist.FoldedDistribution(dist.StudentT(df, 0.0, scale))
@@ -130,6 +142,16 @@ FAMILIES: dict[str, Callable[..., Any]] = {
         name: _with_spread_keywords(getattr(dist, name))
         for name in ("Normal", "HalfNormal", "LogNormal", "TruncatedNormal")
     },
+    "Elicited": elicitation.elicited,
+    "MaxEnt": elicitation.maximum_entropy,
+    "RobustMixture": robust_mixture,
+    "Horseshoe": hierarchies.horseshoe,
+    "RegularisedHorseshoe": hierarchies.regularised_horseshoe,
+    "RegularizedHorseshoe": hierarchies.regularised_horseshoe,
+    "SpikeAndSlab": functools.partial(hierarchies.spike_and_slab, mixture),
+    "LKJCovariance": hierarchies.lkj_covariance,
+    "Ordered": hierarchies.Ordered,
+    "PowerPrior": _misplaced_power_prior,
     "Flat": Flat,
     "HalfFlat": functools.partial(Flat, low=0.0),
     "HalfStudentT": half_student_t,

@@ -1,5 +1,6 @@
 """A replacement prior: which sites or elements it covers, and how to build its distribution."""
 
+import ast
 import inspect
 import re
 from collections.abc import Callable
@@ -10,6 +11,7 @@ from numpyro.distributions import Distribution
 
 from priors.errors import StudyError, unknown
 from priors.expressions import Expression, Scope
+from priors.hierarchies import Hierarchy
 
 _TARGET = re.compile(r"\s*([^\[\],]+?)\s*(?:\[(\s*-?\d+\s*(?:,\s*-?\d+\s*)*)\])?\s*")
 _COMMA_OUTSIDE_BRACKETS = re.compile(r",(?![^\[]*\])")
@@ -85,6 +87,24 @@ class Prior:
     targets: tuple[Target, ...]
     formula: Formula
     fixed: bool = False
+    borrowed: Formula | None = None
+    """The discounted log likelihood of earlier data, which multiplies the distribution."""
+
+    @classmethod
+    def of(cls, key: str, source: Any) -> "Prior":
+        targets, formula = parse_targets(key), Formula(source)
+        match getattr(formula.evaluate, "tree", None):
+            case ast.Call(func=ast.Name(id="PowerPrior"), args=[_, _, _, _] as arguments) if (
+                len(targets) == 1
+            ):
+                initial, likelihood, data, power = map(ast.unparse, arguments)
+                formula.evaluate = Expression(initial)
+                return cls(
+                    targets,
+                    formula,
+                    borrowed=Formula(f"({power}) * sum(log_prob({likelihood}, {data}))"),
+                )
+        return cls(targets, formula)
 
     @property
     def label(self) -> str:
@@ -94,14 +114,31 @@ class Prior:
     def covers_one_site(self) -> bool:
         return len(self.targets) == 1 and not self.targets[0].index
 
-    def distribution(self, scope: Scope) -> Distribution:
+    @property
+    def is_compound(self) -> bool:
+        return bool(re.match(r"(\w*Horseshoe|SpikeAndSlab|LKJCovariance)\b", self.formula.text))
+
+    def distribution(self, scope: Scope) -> Distribution | Hierarchy:
         built = self.formula.evaluate(scope)
-        if not isinstance(built, Distribution):
+        if isinstance(built, Hierarchy) and not self.covers_one_site:
+            raise StudyError(
+                f"'{self.formula.text}' must be the prior of one whole site, not of '{self.label}'."
+            )
+        if not isinstance(built, Distribution | Hierarchy):
             raise StudyError(
                 f"The prior for '{self.label}' is '{self.formula.text}', which is not a "
                 "distribution. Write one such as 'Normal(0, 1)'."
             )
         return built
+
+
+@dataclass(frozen=True)
+class Bound:
+    """A limit that a hypothesis puts on a site or an element. It may depend on earlier sites."""
+
+    target: Target
+    formula: Formula
+    is_upper: bool
 
 
 def override(earlier: tuple[Prior, ...], later: tuple[Prior, ...]) -> tuple[Prior, ...]:

@@ -12,53 +12,90 @@ from numpyro import handlers
 from numpyro.distributions import Distribution
 
 from priors.errors import StudyError
+from priors.hierarchies import Hierarchy
 from priors.interception import Message, active, full_name, hidden, send
-from priors.prior import Prior, Target
-from priors.reshaping import Elements, elementwise, spread_over
-from priors.supports import elementary
+from priors.prior import Bound, Prior, Target
+from priors.reshaping import Bounded, Elements, elementwise, spread_over
+from priors.supports import elementary, interval
 
 Shapes = Mapping[str, tuple[int, ...]]
 
 # Marks a helper site, which carries part of a prior and is not reported itself.
 PART_OF = "part_of"
+# Marks a factor that belongs to the prior.
+IS_PRIOR = "is_prior"
 
 
 class Replacer:
     """Receives the statements of one run of a model, and rewrites those with a new prior.
 
-    A whole site keeps its name and gets another distribution. A site with a replaced element or
+    A whole site keeps its name and gets another distribution. A site with a changed element or
     a joint prior becomes deterministic, and is assembled from helper sites.
     """
 
-    def __init__(self, priors: Sequence[Prior], shapes: Shapes, scope: Mapping[str, Any]) -> None:
-        self.priors, self.shapes, self.scope = priors, shapes, dict(scope)
+    def __init__(
+        self,
+        priors: Sequence[Prior],
+        bounds: Sequence[Bound],
+        shapes: Shapes,
+        scope: Mapping[str, Any],
+    ) -> None:
+        self.priors, self.bounds, self.shapes, self.scope = priors, bounds, shapes, dict(scope)
+        self.given = scope
         self.swaps: dict[str, tuple[Distribution | None, Distribution]] = {}
-        self.sampled: set[str] = set()
+        self.sampled: dict[str, Distribution] = {}
+        """Each sample statement's distribution, after replacement and before `reparam`."""
+        self.reparameterised: set[str] = set()
+        """The sites that `reparam` made."""
         self._drawn: dict[Prior, dict[Target, Any]] = {}
+        self._depth = 0
 
     def __call__(self, message: Message) -> Message:
         if message["type"] not in ("sample", "deterministic"):
             return send(message)
         name = full_name(message)
         if message["type"] == "sample":
-            self.sampled.add(name)
+            self.sampled[name] = message["fn"]
+            self.reparameterised.update([name] if self._depth else [])
         priors = [prior for prior in self.priors if any(t.site == name for t in prior.targets)]
-        message = self._replace(message, name, priors) if priors else send(message)
+        bounds = [bound for bound in self.bounds if bound.target.site == name]
+        self._depth += 1
+        message = (
+            self._replace(message, name, priors, bounds) if priors or bounds else send(message)
+        )
+        self._depth -= 1
         if not message.get("is_observed"):
             self.scope[name] = message["value"]
+        for prior in priors:
+            if prior.borrowed is not None:
+                with hidden(numpyro.plate):
+                    send(
+                        factor(f"{prior.label} (earlier data)", prior.borrowed.evaluate(self.scope))
+                    )
         return message
 
-    def _replace(self, message: Message, name: str, priors: list[Prior]) -> Message:
+    def _replace(
+        self, message: Message, name: str, priors: list[Prior], bounds: list[Bound]
+    ) -> Message:
         old, shape = message["fn"], _site_shape(message)
         whole = next((prior for prior in priors if prior.covers_one_site), None)
         parts = [prior for prior in priors if prior is not whole]
-        if whole is not None and whole.fixed and not parts:
-            value = jnp.asarray(whole.formula.evaluate(self.scope), float)
-            return _deterministic(message, jnp.broadcast_to(value, shape))
+        on_whole = [bound for bound in bounds if not bound.target.index]
+        if (parts or bounds) and active(handlers.mask, handlers.scale):
+            raise StudyError(f"'{name}' is masked or scaled, so it can only be replaced whole.")
+        if (on_whole and (parts or on_whole != bounds)) or (bounds and whole and whole.fixed):
+            raise StudyError(f"'{name}' cannot be bounded as a whole and changed in part.")
+        if whole is not None and whole.fixed:
+            return _deterministic(message, self._fixed_value(whole, shape))
         fn = old if whole is None else self._distribution(whole, old)
-        if parts:
-            return _deterministic(message, self._assemble(message, name, fn, parts))
-        if fn.event_dim > old.event_dim:
+        if isinstance(fn, Hierarchy):
+            return _deterministic(message, self._build(message, name, fn, parts, bounds))
+        self.sampled[name] = fn
+        if on_whole:
+            fn = self._bounded(spread_over(elementwise(fn, name), shape, name), on_whole)
+        elif parts or bounds:
+            return _deterministic(message, self._assemble(message, name, fn, parts, bounds))
+        if on_whole or fn.event_dim > old.event_dim:
             with hidden(numpyro.plate, handlers.reparam):
                 return send(_sample(message, spread_over(fn, shape, name)))
         fn = spread_over(fn, shape, name).to_event(old.event_dim - fn.event_dim)
@@ -69,34 +106,112 @@ class Replacer:
             with hidden(handlers.reparam):
                 return send(_sample(message, fn))
 
+    def _build(
+        self,
+        message: Message,
+        name: str,
+        hierarchy: Hierarchy,
+        parts: list[Prior],
+        bounds: list[Bound],
+    ) -> Any:
+        """Run a hierarchy. Where an element is changed, its own part of the hierarchy sums out."""
+        if bounds or active(handlers.mask, handlers.scale):
+            raise StudyError(
+                f"The prior of '{name}' has sites of its own, so it cannot be bounded or masked."
+            )
+        del self.sampled[name]
+        value, extras = hierarchy.build(
+            lambda part, fn: _helper(message, f"{message['name']} ({part})", fn),
+            _site_shape(message),
+        )
+        for prior in parts:
+            self.scope[name], target = value, prior.targets[0]
+            pieces = (
+                {target: self._fixed_value(prior, ())}
+                if prior.fixed
+                else self._pieces(message, prior)
+            )
+            for target in filter(lambda target: target.site == name, pieces):
+                value = value.at[target.index].set(pieces[target])
+        for label, extra in extras.items():
+            self.scope[f"{name}_{label}"] = _deterministic(
+                {"name": f"{message['name']}_{label}"}, extra
+            )["value"]
+        return value
+
+    def _fixed_value(self, prior: Prior, shape: tuple[int, ...]) -> Any:
+        return jnp.broadcast_to(jnp.asarray(prior.formula.evaluate(self.scope), float), shape)
+
+    def _bounded(self, fn: Distribution, bounds: list[Bound]) -> Distribution:
+        ends = [(bound.formula.evaluate(self.scope), bound.is_upper) for bound in bounds]
+        return Bounded(
+            fn, [interval(None, end) if is_upper else interval(end, None) for end, is_upper in ends]
+        )
+
     def _distribution(self, prior: Prior, old: Distribution) -> Distribution:
         new = prior.distribution(self.scope)
+        if isinstance(new, Hierarchy):
+            return new
         structure = elementary(old.support)
         if getattr(new, "keeps_site_support", False) and prior.covers_one_site:
             new = dist.ImproperUniform(structure, old.batch_shape, old.event_shape)
-        elif structure.event_dim and not elementary(new.support).event_dim:
+        elif structure.event_dim and type(elementary(new.support)) is not type(structure):
             raise StudyError(
                 f"The site '{prior.label}' is constrained as a whole ({structure}), and "
-                f"'{prior.formula.text}' would drop that constraint. Use a prior on that support."
+                f"'{prior.formula.text}' has another support. Use a prior on that support."
             )
         self.swaps[prior.label] = (old if len(prior.targets) == 1 else None, new)
         return new
 
-    def _assemble(self, message: Message, name: str, fn: Distribution, parts: list[Prior]) -> Any:
-        if active(handlers.mask, handlers.scale):
-            raise StudyError(f"'{name}' is masked or scaled, so it can only be replaced whole.")
+    def _assemble(
+        self, message: Message, name: str, fn: Distribution, parts: list[Prior], bounds: list[Bound]
+    ) -> Any:
+        """Join the replaced elements, then the untouched ones, then those that a hypothesis
+        fixes or bounds, since these may refer to the others."""
         shape = self.shapes[name]
-        value, replaced = jnp.zeros(shape), np.zeros(shape, bool)
-        for prior in parts:
-            for target, piece in self._pieces(message, prior).items():
-                if target.site == name:
-                    value, replaced[target.index] = value.at[target.index].set(piece), True
-        kept = np.flatnonzero(~replaced)
-        if not kept.size:
-            return value
-        scalar = elementwise(spread_over(fn, shape, name), name)
-        rest = _helper(message, f"{message['name']}[others]", Elements(scalar, shape, kept))
-        return value.ravel().at[kept].set(rest).reshape(shape)
+        places = np.arange(math.prod(shape)).reshape(shape)
+        late = {bound.target for bound in bounds} | {p.targets[0] for p in parts if p.fixed}
+        own = {prior.targets[0]: prior for prior in parts if len(prior.targets) == 1}
+        pieces = {
+            target: piece
+            for prior in parts
+            if prior not in map(own.get, late)
+            for target, piece in self._pieces(message, prior).items()
+            if target.site == name
+        }
+        if late & pieces.keys():
+            raise StudyError(f"An element of '{name}' has a joint prior, so it cannot be bounded.")
+
+        def untouched(kept: np.ndarray) -> Distribution:
+            return Elements(elementwise(spread_over(fn, shape, name), name), shape, kept.ravel())
+
+        value, kept = jnp.zeros(shape), np.ones(shape, bool)
+        for target in (*pieces, *late):
+            kept[target.index] = False
+        for target, piece in pieces.items():
+            value = value.at[target.index].set(piece)
+        if kept.any():
+            rest = _helper(message, f"{message['name']}[others]", untouched(places[kept]))
+            value = value.ravel().at[places[kept]].set(rest).reshape(shape)
+        for target in sorted(late, key=lambda target: places[target.index].min()):
+            self.scope[name], part_shape, prior = value, places[target.index].shape, own.get(target)
+            if prior is not None and prior.fixed:
+                piece = self._fixed_value(prior, part_shape)
+            else:
+                free = (
+                    untouched(places[target.index])
+                    if prior is None
+                    else self._distribution(prior, fn)
+                )
+                free = (
+                    free
+                    if prior is None
+                    else spread_over(elementwise(free, name), part_shape, name)
+                )
+                limits = [bound for bound in bounds if bound.target == target]
+                piece = _helper(message, str(target), self._bounded(free, limits))
+            value = value.at[target.index].set(jnp.reshape(piece, part_shape))
+        return value
 
     def _pieces(self, message: Message, prior: Prior) -> dict[Target, Any]:
         """The values of a prior's targets, drawn when the model reaches the first of them."""
@@ -104,11 +219,8 @@ class Replacer:
             shapes = [self.shapes[target.site][len(target.index) :] for target in prior.targets]
             sizes = [math.prod(shape) for shape in shapes]
             shape = shapes[0] if len(shapes) == 1 else (sum(sizes),)
-            if prior.fixed:
-                value = jnp.broadcast_to(prior.formula.evaluate(self.scope), shape)
-            else:
-                fn = spread_over(self._distribution(prior, message["fn"]), shape, prior.label)
-                value = _helper(message, prior.label, fn)
+            fn = spread_over(self._distribution(prior, message["fn"]), shape, prior.label)
+            value = _helper(message, prior.label, fn)
             pieces = jnp.split(jnp.ravel(value), np.cumsum(sizes)[:-1])
             self._drawn[prior] = dict(
                 zip(prior.targets, map(jnp.reshape, pieces, shapes), strict=True)
@@ -127,6 +239,15 @@ def _site_shape(message: Message) -> tuple[int, ...]:
 def _sample(message: Message, fn: Distribution) -> Message:
     kwargs = {"rng_key": None, "sample_shape": ()}
     return {**message, "fn": fn, "kwargs": kwargs, "cond_indep_stack": [], "intermediates": []}
+
+
+def factor(name: str, log_value: Any) -> Message:
+    """A statement that multiplies the prior by a factor."""
+    statement = {"type": "sample", "name": name, "args": (), "value": jnp.empty(0), "scale": None}
+    return _sample(statement, dist.Unit(log_value)) | {
+        "is_observed": True,
+        "infer": {IS_PRIOR: True},
+    }
 
 
 def _helper(message: Message, name: str, fn: Distribution) -> Any:

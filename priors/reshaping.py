@@ -8,9 +8,10 @@ import numpy as np
 import numpyro.distributions as dist
 from jax.typing import ArrayLike
 from numpyro.distributions import Distribution, biject_to
+from numpyro.distributions.constraints import Constraint
 
 from priors.errors import StudyError
-from priors.supports import elementary
+from priors.supports import bounds, elementary, intersection
 
 _WRAPPERS = (dist.Independent, dist.ExpandedDistribution, dist.MaskedDistribution)
 
@@ -65,16 +66,33 @@ class Elements(Distribution):
 
     def __init__(self, scalar: Distribution, full_shape: tuple[int, ...], kept: np.ndarray) -> None:
         self.base_dist, self.full_shape, self.kept = scalar, full_shape, kept
-        self._support = jax.tree.map(self._take, scalar.support)
+        self._support = jax.tree.map(self.take, scalar.support)
         super().__init__(kept.shape)
 
-    def _take(self, full: ArrayLike) -> jax.Array:
+    def take(self, full: ArrayLike) -> jax.Array:
         return jnp.broadcast_to(full, self.full_shape).ravel()[self.kept]
 
     def log_prob(self, value: ArrayLike, intermediates: Any = None) -> jax.Array:
         filler = biject_to(self.base_dist.support)(jnp.zeros(self.full_shape))
         full = jnp.ravel(filler).at[self.kept].set(value).reshape(self.full_shape)
-        return self._take(self.base_dist.log_prob(full))
+        return self.take(self.base_dist.log_prob(full))
 
     def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> jax.Array:
-        return self._take(self.base_dist.expand(self.full_shape).sample(key))
+        return self.take(self.base_dist.expand(self.full_shape).sample(key))
+
+
+class Bounded(Distribution):
+    """A scalar distribution on a narrower support, and not renormalised.
+
+    Dividing by its own mass would condition each site in turn; a hypothesis restricts the joint
+    prior, so one constant for the whole region is found separately.
+    """
+
+    def __init__(self, base: Distribution, limits: list[Constraint]) -> None:
+        self.base_dist, self._support = base, intersection(base.support, *limits)
+        low, high = bounds(self._support)
+        self.is_empty = False if low is None or high is None else low >= high
+        super().__init__(base.batch_shape)
+
+    def log_prob(self, value: ArrayLike, intermediates: Any = None) -> jax.Array:
+        return jnp.where(self.is_empty, -jnp.inf, self.base_dist.log_prob(value))

@@ -9,34 +9,43 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from numpyro.distributions import biject_to
 
-from priors.audit import missing_values
-from priors.binding import Binding, at_origin, is_latent
+from priors.binding import Binding, at_origin
 from priors.density import Density
 from priors.dependence import run_once
 from priors.design import Values
 from priors.errors import StudyError, first_line, unknown
-from priors.interception import Message, active, full_name, send
-from priors.prior import Prior, Target, named_parameters
-from priors.reshaping import layers
+from priors.inspection import missing_values
+from priors.interception import Message
+from priors.predictions import Prediction
+from priors.prior import Bound, Prior, Target
 from priors.terms import NEEDS_PRIOR, counted, log_term
 
 
 class Sites:
     """The sites of a model as it is written."""
 
-    def __init__(self, model: Callable[..., Any], constants: Mapping[str, Any]) -> None:
+    def __init__(
+        self, model: Callable[..., Any], constants: Mapping[str, Any], varied: Values
+    ) -> None:
         self.shapes: dict[str, tuple[int, ...]] = {}
         self.replaceable: set[str] = set()
         self.observed: set[str] = set()
         self.in_scan: set[str] = set()
         self.without_prior: set[str] = set()
-        with blaming_the_model(model, constants):
-            jax.eval_shape(lambda: self._collect(Binding(model, constants)))
+        binding, names = Binding(model, {**constants, **varied}), _numeric(varied)
+        # Run-time numbers come first: NumPyro refuses a scale of exactly 0 that it can see.
+        try:
+            jax.eval_shape(
+                lambda hyper: self._collect(replace(binding, names=names), hyper),
+                np.zeros(len(names)),
+            )
+        except Exception:
+            with blaming_the_model(model, constants):
+                jax.eval_shape(lambda: self._collect(binding, ()))
 
-    def _collect(self, binding: Binding) -> None:
-        trace, replacer = binding.run((), at_origin)
+    def _collect(self, binding: Binding, hyper: Any) -> None:
+        trace, replacer = binding.run(hyper, at_origin)
         for name, site in trace.items():
             if site["type"] not in ("sample", "deterministic"):
                 continue
@@ -53,8 +62,10 @@ class Sites:
     def has(self, prior: Prior) -> bool:
         return any(target.site in self.shapes for target in prior.targets)
 
-    def check(self, priors: Collection[Prior]) -> None:
+    def check(self, priors: Collection[Prior], bounds: Collection[Bound] = ()) -> None:
         """Refuse priors that name no sample site, reach outside one, or overlap."""
+        for bound in bounds:
+            self._check_index(bound.target)
         claimed: dict[tuple[str, bool], np.ndarray] = {}
         for prior in priors:
             for target in prior.targets:
@@ -85,6 +96,10 @@ class Sites:
             )
         if name in self.in_scan and not prior.covers_one_site:
             raise StudyError(f"'{name}' lies inside a scan, so it can only be {verb} as a whole.")
+        self._check_index(target)
+
+    def _check_index(self, target: Target) -> None:
+        name = target.site
         try:
             np.broadcast_to(0, self.shapes[name])[target.index]
         except IndexError:
@@ -109,23 +124,29 @@ def blaming_the_model(model: Callable[..., Any], constants: Mapping[str, Any]) -
         raise StudyError(f"The model failed{place}. {first_line(error)}{holes}") from error
 
 
+def _numeric(values: Values) -> tuple[str, ...]:
+    return tuple(name for name, value in values.items() if not isinstance(value, str | bool))
+
+
+def can_build(binding: Binding, values: Values, names: tuple[str, ...] | None = None) -> bool:
+    """Whether the model runs with `names` as run-time numbers; by default, with all or none."""
+    if names is None:
+        return can_build(binding, values, _numeric(values)) or can_build(binding, values, ())
+    try:
+        Density(replace(binding, constants={**binding.constants, **values}, names=names))
+    except Exception:
+        return False
+    return True
+
+
 def traceable_names(binding: Binding, values: Values) -> tuple[str, ...]:
     """Those of `values` that can be run-time numbers. The rest set shapes or steer Python code."""
-
-    def works(names: tuple[str, ...]) -> bool:
-        trial = replace(binding, constants={**binding.constants, **values}, names=names)
-        try:
-            Density(trial)
-        except Exception:
-            return False
-        return True
-
-    numeric = tuple(name for name, value in values.items() if not isinstance(value, str | bool))
-    if not numeric or works(numeric):
+    numeric = _numeric(values)
+    if not numeric or can_build(binding, values, numeric):
         return numeric
     names: tuple[str, ...] = ()
     for name in numeric:
-        names += (name,) if works((*names, name)) else ()
+        names += (name,) if can_build(binding, values, (*names, name)) else ()
     return names
 
 
@@ -152,3 +173,35 @@ def _is_padding(density: Density, name: str, hyper: np.ndarray) -> bool:
 
     before, after = run_once(jax.vmap(total), np.array([0.0, 0.7]))
     return bool(np.isclose(before, after, rtol=1e-13, atol=0))
+
+
+def refuse_moving_predictions(density: Density, hyper: np.ndarray) -> None:
+    """A model that centres or scales its inputs would do so anew on a prediction's few rows.
+
+    Such a model is found by predicting its own first row, alone and among all the others.
+    """
+    binding = density.binding
+    for name, prediction in binding.predictions.items():
+        assert isinstance(prediction, Prediction)
+        own = {
+            key: np.asarray(binding.constants[key])
+            for key in prediction.inputs
+            if np.ndim(binding.constants[key])
+        }
+        pair = {
+            label: replace(
+                prediction, inputs={key: value[rows] for key, value in own.items()}, noise=False
+            )
+            for label, rows in (("(all)", slice(None)), ("(first)", slice(1)))
+        }
+        trial = Density(replace(binding, predictions=pair, quantities={}))
+        found = run_once(
+            lambda x, trial=trial: trial.reported(*trial.run(x, hyper)),
+            np.linspace(0.2, 0.9, density.size),
+        )
+        among, alone = (np.atleast_1d(found[label])[:1] for label in pair)
+        if not np.allclose(among, alone, rtol=1e-8):
+            raise StudyError(
+                f"The prediction '{name}' would be wrong: what the model makes of one row depends on "
+                "the others, as when it centres or scales its inputs. Do that to the data instead."
+            )

@@ -10,6 +10,7 @@ from numpyro.distributions import constraints
 
 from priors.binding import is_latent
 from priors.interception import Message, unvalidated
+from priors.replacement import IS_PRIOR
 from priors.reshaping import layers
 from priors.supports import elementary
 
@@ -24,7 +25,7 @@ def is_factor(site: Message) -> bool:
 
 def is_prior(site: Message, factors: Mapping[str, str]) -> bool:
     """Observed sites and factors count as likelihood, unless the study says otherwise."""
-    return is_latent(site) or factors.get(site["name"]) == "prior"
+    return is_latent(site) or IS_PRIOR in site["infer"] or factors.get(site["name"]) == "prior"
 
 
 def counted(site: Message) -> Any:

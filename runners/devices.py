@@ -33,14 +33,17 @@ class Hardware:
         devices = tuple(jax.local_devices())
         return cls(devices, precision or ("float32" if devices[0].platform == "tpu" else "float64"))
 
+    @classmethod
+    def host(cls) -> "Hardware":
+        return cls(tuple(jax.local_devices(backend="cpu")[:1]))
+
     @property
     def is_cpu(self) -> bool:
         return bool(self.devices[0].platform == "cpu")
 
     def in_float64(self) -> "Hardware":
         """The place for weights, evidence and reported values. TPUs lack a whole float64."""
-        on_tpu = self.devices[0].platform == "tpu"
-        return Hardware(tuple(jax.local_devices(backend="cpu")[:1]) if on_tpu else self.devices)
+        return Hardware.host() if self.devices[0].platform == "tpu" else Hardware(self.devices)
 
     def width(self, lane_bytes: float, lanes: int, cpu_limit: int) -> int:
         """How many of `lanes` inputs to put in one call, if each needs `lane_bytes`."""
@@ -104,34 +107,59 @@ class Program:
                 mapped, mesh=mesh, in_specs=specs, out_specs=lanes, check_vma=False
             )
         self.jitted = jax.jit(mapped)
-        self.arguments = tuple(
-            jax.tree.map(partial(self._abstract, (width,) * each), argument)
-            for argument, each in zip(example, is_mapped, strict=True)
-        )
+        self._example, self._lanes = example, width
         self._dtypes = [spec.dtype for spec in jax.tree.leaves(self.arguments[shared:])]
-        self._compiled: Any = None
-        self._lock = threading.Lock()
+        self._compiled: tuple[Any, int] | None = None
+        self._lock = threading.RLock()
 
-    def compile(self) -> Any:
+    @property
+    def arguments(self) -> tuple[Any, ...]:
+        """The shapes and types of a call."""
+        lanes = [(self._lanes,) * (index >= self._shared) for index in range(len(self._example))]
+        return tuple(
+            jax.tree.map(partial(self._abstract, each), x)
+            for each, x in zip(lanes, self._example, strict=True)
+        )
+
+    def compile(self) -> tuple[Any, int]:
         """Compile on first use. Threads that arrive meanwhile wait for that one compilation."""
         with self._lock, self.hardware.active(), jax.default_device(self.hardware.devices[0]):
-            if self._compiled is None:
-                self._compiled = self.jitted.lower(*self.arguments).compile(self._options)
-        return self._compiled
+            while self._compiled is None:
+                try:
+                    self._compiled = (
+                        self.jitted.lower(*self.arguments).compile(self._options),
+                        self._lanes,
+                    )
+                except jax.errors.JaxRuntimeError as error:
+                    self._shrink(self._lanes, error)
+            return self._compiled
+
+    def _shrink(self, width: int, error: Exception) -> None:
+        """Halve the lanes of a call if it ran out of memory; raise any other error."""
+        devices = len(self.hardware.devices)
+        if "RESOURCE_EXHAUSTED" not in str(error) or width == devices:
+            raise error
+        with self._lock:
+            if self._lanes == width:
+                self._lanes, self._compiled = width // devices // 2 * devices, None
 
     def __call__(self, *arguments: Any) -> Any:
-        compiled = self._compiled or self.compile()
         leaves, structure = jax.tree.flatten(arguments[self._shared :])
-        count, outputs = len(leaves[0]), []
-        with self.hardware.active():
-            for start in range(0, count, self.width):
-                lanes: Any = slice(start, start + self.width)
-                if start + self.width > count:
-                    lanes = np.minimum(np.arange(start, start + self.width), count - 1)
-                chunk = [np.asarray(x[lanes], t) for x, t in zip(leaves, self._dtypes, strict=True)]
-                result = compiled(*arguments[: self._shared], *structure.unflatten(chunk))
-                parts, shape = jax.tree.flatten(result)
-                outputs.append([np.asarray(part) for part in parts])
+        count, outputs, start = len(leaves[0]), [], 0
+        while start < count:
+            compiled, width = self._compiled or self.compile()
+            lanes: Any = slice(start, start + width)
+            if start + width > count:
+                lanes = np.minimum(np.arange(start, start + width), count - 1)
+            chunk = [np.asarray(x[lanes], t) for x, t in zip(leaves, self._dtypes, strict=True)]
+            try:
+                with self.hardware.active():
+                    result = compiled(*arguments[: self._shared], *structure.unflatten(chunk))
+                    parts, shape = jax.tree.flatten(result)
+                    outputs.append([np.asarray(part) for part in parts])
+                start += width
+            except jax.errors.JaxRuntimeError as error:
+                self._shrink(width, error)
         joined = (np.concatenate(parts)[:count] for parts in zip(*outputs, strict=True))
         return shape.unflatten([x.astype(float) if x.dtype == np.float32 else x for x in joined])
 

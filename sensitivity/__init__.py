@@ -1,6 +1,8 @@
 """Would the conclusion change under another reasonable prior?"""
 
 import importlib
+import importlib.util
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -25,7 +27,19 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'sensitivity' has no attribute '{name}'")
+    _refuse_shadowing()
     return getattr(importlib.import_module(_HOMES[name]), name)
+
+
+def _refuse_shadowing() -> None:
+    home = Path(__file__).resolve().parents[1]
+    for name in ("priors", "runners"):
+        spec = importlib.util.find_spec(name)
+        if spec and spec.origin and Path(spec.origin).resolve() != home / name / "__init__.py":
+            raise ImportError(
+                f"{spec.origin} hides the package '{name}' that prior-sensitivity needs. Rename it, "
+                "or run a study file with the `sensitivity` command, where both can live."
+            )
 
 
 def __dir__() -> list[str]:

@@ -1,44 +1,92 @@
-"""The Python entry points."""
+"""The entry points, which the command shares."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from runners.cache import programs_on_disk
-from sensitivity.engine.analysis import analyse
-from sensitivity.results.result import Result
+from sensitivity.answers.analysis import Options, analyse
+from sensitivity.engine.journal import Journal
+from sensitivity.results.folder import Folder
+from sensitivity.results.result import FILE_NAMES, Result
 from sensitivity.study.plan import Plan
 from sensitivity.study.spec import RunOptions, Study, make_study, read_study
+
+PathLike = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Output:
+    """Where a run keeps its chunks and writes its files, and which it writes."""
+
+    folder: PathLike
+    fresh: bool = False
+    report: bool = True
+    formats: Sequence[str] = ("png",)
+    show_priors: bool = False
 
 
 def sweep(
     model: Callable[..., Any] | str,
     data: Any = None,
     *,
+    out: PathLike | None = None,
+    fresh: bool = False,
+    client: Any = None,
     summary_only: bool = False,
     progress: bool | None = None,
     **study: Any,
 ) -> Result:
     """Fit a NumPyro model under many priors, and compare the posteriors.
 
-    `study` takes the keys of a study file: `priors`, `vary`, `design`, `size`, `scenarios`,
-    `quantities`, `hypotheses` and the rest. Run options such as `seed` and `ess` may be given
-    directly or inside `run`. Bad input raises `StudyError` before anything is sampled.
+    `study` takes the keys of a study file: `priors`, `vary`, `design`, `scenarios`, `hypotheses`,
+    `decisions` and the rest. Run options such as `seed` and `ess` may be given directly or inside
+    `run`. Bad input raises `StudyError` before anything is sampled.
+
+    With `out`, chunks are kept in that folder as they finish and the result is saved there. The
+    same call then goes on where it stopped, unless it is `fresh`. `client` is a Dask client.
     """
     fields = {name: value for name, value in study.items() if value is not None}
     options = {name: fields.pop(name) for name in RunOptions.model_fields if name in fields}
-    fields |= {"model": model, "data": data, "run": {**fields.get("run", {}), **options}}
-    return _run(make_study(fields), summary_only, progress)
+    fields |= {"model": model, "data": data} | (
+        {"run": {**fields.get("run", {}), **options}} if options else {}
+    )
+    output = None if out is None else Output(out, fresh, report=False)
+    return execute(make_study(fields), Options(summary_only, progress, client), output)
 
 
 def run(
-    study: str | os.PathLike[str], *, summary_only: bool = False, progress: bool | None = None
+    study: PathLike,
+    *,
+    out: PathLike | None = None,
+    fresh: bool = False,
+    client: Any = None,
+    summary_only: bool = False,
+    progress: bool | None = None,
 ) -> Result:
-    """Run a study file."""
-    return _run(read_study(Path(study)), summary_only, progress)
+    """Run a study file. The options are those of `sweep`."""
+    output = None if out is None else Output(out, fresh, report=False)
+    return execute(read_study(Path(study)), Options(summary_only, progress, client), output)
 
 
-def _run(study: Study, summary_only: bool, progress: bool | None) -> Result:
+def execute(study: Study, options: Options, output: Output | None, cluster: Any = None) -> Result:
+    """`cluster` is a context that gives a client; it is entered once the study is checked."""
     with programs_on_disk():
-        return analyse(Plan(study), summary_only=summary_only, progress=progress)
+        plan = Plan(study)
+        if output is None:
+            return analyse(plan, options)
+        with Folder(output.folder) as folder:
+            folder.claim(["summary.csv"] if options.summary_only else FILE_NAMES)
+            journal = Journal(folder, output.fresh)
+            with cluster or nullcontext(options.client) as client:
+                result = analyse(plan, replace(options, journal=journal, client=client))
+            result.write(folder, ["summary"] if options.summary_only else None)
+            if output.report and not options.summary_only:
+                from sensitivity.report.files import write_report
+
+                write_report(result, folder, output.formats, output.show_priors)
+            folder.remove_stale()
+    return result

@@ -2,95 +2,136 @@
 
 import argparse
 import gc
+import os
+import shlex
+import shutil
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from priors.errors import StudyError
+from priors.errors import StudyError, unknown
 
-BAD_INPUT, BAD_ROWS, INTERRUPTED = 2, 3, 130
+STOPPED, BAD_INPUT, BAD_ROWS, INTERRUPTED = 1, 2, 3, 130
+_GO_ON = "The same command goes on from the last finished chunk."
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    arguments = sys.argv[1:] if arguments is None else arguments
     options = _parser().parse_args(arguments)
+    options.line = shlex.join(["sensitivity", *arguments])
     try:
         return int(options.command(options))
     except StudyError as error:
-        print(f"sensitivity: {error}", file=sys.stderr)
-        return BAD_INPUT
+        return _complain(str(error), BAD_INPUT)
+    except OSError as error:
+        return _complain(f"{str(error).rstrip('.')}. {_GO_ON}", STOPPED)
     except KeyboardInterrupt:
-        print("sensitivity: interrupted.", file=sys.stderr)
-        return INTERRUPTED
+        return _complain(f"interrupted. {_GO_ON}", INTERRUPTED)
+
+
+def console() -> None:
+    """The program's entry. What it imports lives to the end, so collecting that only costs time."""
+    gc.set_threshold(100_000)
+    status = main()
+    if status == INTERRUPTED:
+        # Every file is whole or absent, so there is no need to wait for running chunks.
+        os._exit(status)
+    gc.freeze()
+    sys.exit(status)
+
+
+def _complain(message: str, status: int) -> int:
+    print(f"sensitivity: {message}", file=sys.stderr, flush=True)
+    return status
+
+
+def _count(text: str) -> int:
+    if not text.isdigit() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"'{text}' is not a whole number above 0")
+    return int(text)
 
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="sensitivity",
         description="Would the conclusion change under another reasonable prior?",
-        epilog="Exit status: 0 on success, 2 for bad input, 3 if some row is unreliable or failed.",
+        epilog="Exit status: 0 success, 1 stopped, 2 bad input, 3 some row is unreliable or failed.",
     )
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    study = argparse.ArgumentParser(add_help=False)
+    study, plots = (argparse.ArgumentParser(add_help=False) for _ in range(2))
     study.add_argument("study", type=Path, metavar="STUDY", help="the study's TOML file")
     study.add_argument("--data", type=Path, metavar="FILE", help="replaces the study's data file")
-
-    run = commands.add_parser("run", parents=[study], help="fit every prior and compare")
-    run.set_defaults(command=_run)
-    run.add_argument("--out", type=Path, required=True, metavar="DIR", help="where results go")
-    run.add_argument(
-        "--method", choices=["auto", "sample"], help="sample: own chains for every prior"
-    )
-    run.add_argument(
-        "--no-report", action="store_true", help="write the tables, but no plots or page"
-    )
-    run.add_argument("--summary-only", action="store_true", help="compute summary.csv alone")
-    run.add_argument(
+    plots.add_argument(
         "--format",
         action="append",
         choices=["png", "svg", "pdf"],
         help="of the plots; may be repeated (default: png)",
     )
-    run.add_argument(
-        "--show-priors", action="store_true", help="add the priors to the density plots"
-    )
+    plots.add_argument("--show-priors", action="store_true", help="add priors to density plots")
 
-    check = commands.add_parser("check", parents=[study], help="check a study, without sampling")
-    check.set_defaults(command=_check)
+    run = commands.add_parser("run", parents=[study, plots], help="fit every prior and compare")
+    run.set_defaults(command=_run)
+    run.add_argument("--out", type=Path, required=True, metavar="DIR", help="where results go")
+    run.add_argument(
+        "--method", choices=["auto", "sample"], help="sample: own chains for every prior"
+    )
+    where = run.add_mutually_exclusive_group()
+    where.add_argument("--workers", type=_count, metavar="N", help="start a local Dask cluster")
+    where.add_argument("--scheduler", metavar="ADDRESS", help="use your own Dask cluster")
+    run.add_argument(
+        "--no-report", action="store_true", help="write the tables, but no plots or page"
+    )
+    run.add_argument("--summary-only", action="store_true", help="compute summary.csv alone")
+    run.add_argument("--fresh", action="store_true", help="discard the chunks of an earlier run")
+
+    commands.add_parser(
+        "check", parents=[study], help="check a study, without sampling"
+    ).set_defaults(command=_check)
+
+    report = commands.add_parser(
+        "report", parents=[plots], help="make a saved result's report again"
+    )
+    report.set_defaults(command=_report)
+    report.add_argument("folder", type=Path, metavar="DIR")
+
+    init = commands.add_parser("init", help="copy an example study into a folder")
+    init.set_defaults(command=_init)
+    init.add_argument("folder", type=Path, metavar="DIR")
+    init.add_argument(
+        "--example", default="eight_schools", metavar="NAME", help=", ".join(_examples())
+    )
     return parser
 
 
 def _run(options: argparse.Namespace) -> int:
     from sensitivity.study.spec import read_study
 
-    study = read_study(options.study, options.data, options.method)
+    study = read_study(options.study, options.data, options.method, options.line)
 
-    # Imports make objects by the million and free none, so collecting them only costs time.
-    gc.disable()
-    from runners.cache import programs_on_disk
-    from sensitivity.engine.analysis import analyse
+    from runners import cluster
+    from sensitivity.answers.analysis import Options
+    from sensitivity.api import Output, execute
     from sensitivity.results.answer import has_bad_rows
-    from sensitivity.results.csv_files import write_csv
-    from sensitivity.results.folder import Folder
-    from sensitivity.study.plan import Plan
 
-    gc.freeze()
-    gc.enable()
-    with programs_on_disk():
-        plan = Plan(study)
-        folder = Folder(options.out)
-        result = analyse(plan, summary_only=options.summary_only)
-    if options.summary_only:
-        with folder.writing("summary.csv") as path:
-            write_csv(result.table("summary", plain=False), path)
-        print(f"Table:  {folder.path / 'summary.csv'}")
-    else:
-        result.write(folder)
-        print(f"Tables: {folder.path}/ ({', '.join(f'{name}.csv' for name in result.tables)})")
+    output = Output(
+        options.out,
+        options.fresh,
+        not options.no_report,
+        options.format or ["png"],
+        options.show_priors,
+    )
+    workers = cluster.start_local(options.workers) if options.workers else None
+    workers = cluster.connect(options.scheduler) if options.scheduler else workers
+    if workers is not None:
+        # This process only plans; an accelerator's memory is for the workers.
+        os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    try:
+        result = execute(study, Options(options.summary_only), output, workers)
+    except cluster.ClusterError as error:
+        return _complain(f"{error} {_GO_ON}", STOPPED)
+    print(f"Tables: {options.out / ('summary.csv' if options.summary_only else '*.csv')}")
     if not (options.summary_only or options.no_report):
-        from sensitivity.plots.gallery import save_plots
-
-        save_plots(result, folder, options.format or ["png"], options.show_priors)
-        print(f"Plots:  {folder.path / 'plots'}/")
+        print(f"Plots:  {options.out / 'plots'}\nReport: {options.out / 'report.html'}")
     print(f"\n{result}")
     return BAD_ROWS if has_bad_rows(result) else 0
 
@@ -101,4 +142,42 @@ def _check(options: argparse.Namespace) -> int:
     from sensitivity.study.spec import read_study
 
     print(outline(Plan(read_study(options.study, options.data))))
+    return 0
+
+
+def _report(options: argparse.Namespace) -> int:
+    from sensitivity.report.files import write_report
+    from sensitivity.results.folder import Folder
+    from sensitivity.results.result import load
+
+    result = load(options.folder)
+    with Folder(options.folder) as folder:
+        write_report(result, folder, options.format or ["png"], options.show_priors)
+    print(f"Report: {options.folder / 'report.html'}")
+    return 0
+
+
+def _examples() -> dict[str, Path]:
+    """A wheel carries them inside the package; a checkout has them in configs/."""
+    package = Path(__file__).parent
+    studies = [*package.glob("examples/*/study.toml")] or package.parent.glob(
+        "configs/*/study.toml"
+    )
+    return {study.parent.name: study.parent for study in sorted(studies)}
+
+
+def _init(options: argparse.Namespace) -> int:
+    examples, name = _examples(), options.example.replace("-", "_")
+    if name not in examples:
+        raise unknown("example", options.example, examples)
+    files = [file for file in examples[name].iterdir() if file.is_file()]
+    for file in files:
+        if os.path.lexists(options.folder / file.name) or options.folder.is_file():
+            raise StudyError(f"{options.folder / file.name} is in the way. Choose another folder.")
+    options.folder.mkdir(parents=True, exist_ok=True)
+    for file in files:
+        shutil.copyfile(file, options.folder / file.name)
+    print(
+        f"Run it with: sensitivity run {shlex.quote(str(options.folder / 'study.toml'))} --out out"
+    )
     return 0

@@ -3,7 +3,9 @@
 OK, WITHHELD, UNRELIABLE, FAILED = STATUSES = ("ok", "withheld", "unreliable", "failed")
 """From best to worst."""
 
-SAMPLED, REWEIGHTED = METHODS = ("sampled", "reweighted")
+SAMPLED, REWEIGHTED, VARIATIONAL = METHODS = ("sampled", "reweighted", "variational")
+
+HOLDS, FAILS, UNDETERMINED = "holds", "fails", "undetermined"
 
 ESTIMATES = ("mean", "sd", "median", "mode", "lower", "upper")
 ERRORS = ("mcse", "sd_mcse", "median_mcse", "mode_mcse", "lower_mcse", "upper_mcse")
@@ -11,14 +13,29 @@ DIAGNOSTICS = ("ess", "tail_ess", "r_hat")
 DISTANCES = ("shift", "shift_noise", "cjs", "cjs_noise")
 ERROR_OF = dict(zip(ESTIMATES, ERRORS, strict=True))
 
+PRIOR_PROBABILITIES = (0.1, 0.25, 0.5, 0.75, 0.9)
+NO_MOVEMENT = "it moves no more than Monte Carlo noise, so nothing is ranked"
+
 RESERVED = frozenset(
     (
         *(*ESTIMATES, *ERRORS, *DIAGNOSTICS, *DISTANCES),
         *("setting", "scenario", "quantity", "method", "status", "reason"),
+        *(
+            "decision",
+            "value",
+            "verdict",
+            "distance",
+            "finding",
+            "min_prior_probability_denominator",
+        ),
         *("hypothesis", "log_evidence", "numerator", "denominator", "log_bf", "bf"),
         *("min_prior_probability", "sampler", "draws", "divergences", "gradients", "step_size"),
     )
 )
+
+
+def posterior_column(prior_probability: float) -> str:
+    return f"posterior_at_{prior_probability}"
 
 
 def worst(*statuses: str) -> str:

@@ -33,5 +33,7 @@ def schools_result():
         vary={"tau_scale": [5, 1, 25], "mu_sd": [5, 25]},
         quantities={"ratio": "mu / tau", "positive": "mu > 0", "huge": "mu > 1000", "two": "2"},
         hypotheses={"no_effect": "mu == 0"},
+        decisions={"benefit": "P(mu > 0) > 0.95"},
+        report={"goals": "<script>alert(1)</script> costs 5% & $_"},
         focus=["mu", "tau"],
     )

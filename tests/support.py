@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
+import pandas as pd
 import pytest
 from scipy import stats
 
@@ -52,6 +53,11 @@ def assert_matches(rows, posterior, check=assert_close, mass=0.95):
     check(rows["sd"], rows["sd_mcse"], posterior.std())
     for name, level in {"median": 0.5, "lower": (1 - mass) / 2, "upper": (1 + mass) / 2}.items():
         check(rows[name], rows[f"{name}_mcse"], posterior.ppf(level))
+
+
+def assert_same_tables(first, second):
+    for name in first.tables:
+        pd.testing.assert_frame_equal(first.table(name), second.table(name), check_exact=True)
 
 
 def normal_mean(y, se=1.0, m=0.0, s=1.0):

@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from priors.density import Density
+from priors.drawing import log_share_inside, prior_position
 from runners.chains import first_draws
 from runners.devices import Hardware, Program
 from runners.ensemble import Programs
@@ -34,7 +35,10 @@ class Evaluator:
         self.size = density.size
         # The jit keeps NumPyro from being traced again for each program.
         self.target = Target(
-            density.size, len(density.binding.names), jax.jit(density.log_parts), density.draw_prior
+            density.size,
+            len(density.binding.names),
+            jax.jit(density.log_parts),
+            partial(prior_position, density),
         )
         reported = sum(map(math.prod, density.reported_shapes.values()))
         draw_bytes = 8 * CHAINS * first_draws(ess) * (density.size + reported + 1)
@@ -48,6 +52,12 @@ class Evaluator:
         example = (np.zeros((self.pooled_draws, self.size)), self.target.example[1])
         self.varied_prior = Program(
             log_prior, example, WEIGHTS_PER_CALL * len(self._exact.devices), self._exact, shared=1
+        )
+
+        share = partial(_share_inside, density)
+        bits = np.zeros(2, np.uint32)
+        self.share_inside = Program(
+            share, (bits, self.target.example[1]), self.log_density.program.width, self._exact
         )
 
     def log_priors(
@@ -71,7 +81,7 @@ class Evaluator:
         # Forward evaluation fuses well, and needs far less than the sum of its intermediates.
         lane_bytes = self.target.evaluation_bytes / (32 if self._exact.is_cpu else 1)
         width = self._exact.width(lane_bytes, points, POINTS_PER_CALL)
-        return Pointwise(Program(function, self.target.example, width, self._exact))
+        return Pointwise(function, self.target.example, width, self._exact)
 
     def prior_positions(self, hyper: np.ndarray, count: int, seed: int) -> np.ndarray:
         """Draws from one setting's prior. A site with no proper prior is NaN, as is all below it."""
@@ -80,11 +90,25 @@ class Evaluator:
         return np.asarray(self.sampler.draw_prior(bits, fallback, np.tile(hyper, (count, 1))))
 
 
+def _share_inside(
+    density: Density, bits: jax.Array, hyper: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    return log_share_inside(density, jax.random.wrap_key_data(bits, impl="threefry2x32"), hyper)
+
+
 class Pointwise:
     """Maps positions with axes (setting, ..., coordinate), each under its setting's `hyper`."""
 
-    def __init__(self, program: Program) -> None:
-        self.program = program
+    def __init__(
+        self, function: Callable[..., Any], example: tuple[Any, ...], width: int, hardware: Hardware
+    ) -> None:
+        self.function, self.example = function, example
+        self.program = Program(function, example, width, hardware)
+
+    def text(self) -> str:
+        """The function as XLA's text, constants included, whatever the width and device."""
+        with jax.enable_x64(True):
+            return str(jax.jit(self.function).lower(*self.example).as_text())
 
     def __call__(self, positions: np.ndarray, hyper: np.ndarray) -> Any:
         leading = positions.shape[:-1]

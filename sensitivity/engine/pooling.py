@@ -16,7 +16,7 @@ from sensitivity.engine.pool import Anchor, Pool
 from sensitivity.engine.sampling import Sampled, Sampler
 from sensitivity.stats import weighted
 from sensitivity.stats.mixture import Mixture, mixtures
-from sensitivity.stats.quality import noise_multiple
+from sensitivity.stats.noise import noise_multiple
 from sensitivity.study.structures import Structure
 
 MOST_ANCHORS = 64
@@ -44,14 +44,19 @@ class Pooler:
         self.reweighted: dict[int, Fit] = {}
         """The rows that stand as reweighted. A row leaves if a neighbour's chains later fail."""
         self._length = sampler.evaluator.pooled_draws
-        per_anchor = self._length * (sampler.quantity_count + sampler.evaluator.size // 4 + 1)
-        self.capacity = min(MOST_ANCHORS, MOST_POOLED_VALUES // per_anchor)
+        self.capacity = self.capacity_for(sampler)
         self._rows: list[int] = []
         self._sampled: dict[int, Fit] = {}
         self._suspect: set[int] = set()
         self._anchors: dict[int, Anchor] = {}
         self._joining: set[int] = set()
         self._is_checked = False
+
+    @staticmethod
+    def capacity_for(sampler: Sampler) -> int:
+        """How many anchors fit in memory."""
+        per_draw = sampler.quantity_count + sampler.evaluator.size // 4 + 1
+        return min(MOST_ANCHORS, MOST_POOLED_VALUES // (sampler.evaluator.pooled_draws * per_draw))
 
     def add_sampled(self, row: int, result: Sampled) -> None:
         fit = self._sampled[row] = result.fit
@@ -60,7 +65,7 @@ class Pooler:
         elif row in self._joining and result.positions is not None and result.values is not None:
             positions = result.positions.reshape(-1, result.positions.shape[-1])
             values = result.values.reshape(len(result.values), -1)[
-                : None if self.structure.reported else 0
+                : None if self.structure.reported or self.structure.is_counted else 0
             ]
             kept = np.arange(self._length) * len(positions) // self._length
             # Thinning by a factor t takes t - 1 from the autocorrelation time, at most.
@@ -68,15 +73,19 @@ class Pooler:
             efficiency = 1 / (self._length / ess + 1 - self._length / len(positions))
             self._anchors[row] = Anchor(fit, positions[kept], values[:, kept], efficiency)
 
-    def rounds(self, rows: list[int]) -> Iterator[Round]:
-        """Plan rounds until each of `rows` is sampled or reweighted. The first is the base."""
+    def rounds(self, rows: list[int], required: list[int]) -> Iterator[Round]:
+        """Plan rounds until each of `rows` is sampled or reweighted.
+
+        The first row and the `required` ones are always anchors.
+        """
         self._rows = list(dict.fromkeys([*self._rows, *rows]))
         self._hyper = self.structure.hyper
         own = geometry.scaled(self._hyper[self._rows])
         self._points = np.zeros((len(self._hyper), own.shape[1]))
         self._points[self._rows] = own
-        taken = [i for i, row in enumerate(self._rows) if i == 0 or row in self._sampled]
-        yield self._anchor([self._rows[i] for i in (0, *geometry.extremes(own, taken))])
+        first = [self._rows[0], *required]
+        taken = np.flatnonzero(np.isin(self._rows, [*first, *self._sampled])).tolist()
+        yield self._anchor([self._rows[i] for i in geometry.extremes(own, taken)] + first)
 
         failed: list[int] = []
         for remaining in reversed(range(MOST_ROUNDS)):
@@ -115,7 +124,7 @@ class Pooler:
 
     def _anchor(self, rows: list[int]) -> Round:
         rows = [row for row in dict.fromkeys(rows) if row not in self._sampled]
-        self._joining.update(rows)
+        self._joining.update(rows[: max(0, self.capacity - len(self._anchors))])
         return Round(sample=rows)
 
     def _pending(self) -> list[int]:
@@ -223,8 +232,7 @@ class Pooler:
             for pool, rows in pools
         ]
         rows = [row for _, each in spots for row in each]
-        self._joining.update(rows[: max(0, self.capacity - len(self._anchors))])
-        yield Round(rows, spots)
+        yield Round(self._anchor(rows).sample, spots)
         self._is_checked = True
         for row in rows:
             if row in self.reweighted and _disagree(self._sampled[row], self.reweighted[row]):

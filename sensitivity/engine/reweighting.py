@@ -1,12 +1,11 @@
 """The task for a chunk of pooled settings: weigh the anchors' draws, and check each row."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from runners.diagnostics import Convergence
 from sensitivity.columns import REWEIGHTED, UNRELIABLE
 from sensitivity.engine.fit import Evidence, Fit
+from sensitivity.engine.journal import Entry
 from sensitivity.engine.pool import Pool
 from sensitivity.engine.sampling import Sampler, remarks
 from sensitivity.stats import bridge, distance, summaries, weighted
@@ -16,14 +15,6 @@ from sensitivity.stats.summaries import Columns
 
 # The most extreme draw lies this much further out than the 2.5% point when k is about 0.4.
 _HEAVY_RATIO = 4.0
-
-
-@dataclass
-class Reweighted:
-    """A fit that passed its checks, with the pool's draws that stand for it."""
-
-    fit: Fit
-    picks: np.ndarray
 
 
 class Reweigher:
@@ -38,7 +29,7 @@ class Reweigher:
             alike,
         )
 
-    def __call__(self, hyper: np.ndarray) -> list[Reweighted | None]:
+    def __call__(self, hyper: np.ndarray) -> list[Entry | None]:
         """None marks a setting that needs its own chains."""
         evaluator, positions, results = self.sampler.evaluator, self.pool.positions, []
         width = evaluator.varied_prior.width
@@ -52,7 +43,7 @@ class Reweigher:
                 )
         return results
 
-    def _tile(self, log_priors: np.ndarray) -> list[Reweighted | None]:
+    def _tile(self, log_priors: np.ndarray) -> list[Entry | None]:
         pool, local = self.pool, self.local
         weights, log_total = weighted.normalise(weighted.in_batches(log_priors - local.log_density))
         columns, influence = local.draws.moments(weights)
@@ -68,7 +59,7 @@ class Reweigher:
             found = Convergence(columns["r_hat"], columns["ess"], columns["tail_ess"])
             passes &= self.rule.shortfall(found).max(1) <= 1
 
-        results: list[Reweighted | None] = [None] * len(weights)
+        results: list[Entry | None] = [None] * len(weights)
         for i in np.flatnonzero(passes):
             fit = Fit(method=REWEIGHTED, evidence=Evidence(log_total[i] + pool.offset, errors[i]))
             if np.isnan(pool.offset):
@@ -78,7 +69,7 @@ class Reweigher:
             if len(pool.values):
                 fit.columns = {name: values[i] for name, values in columns.items()}
                 fit.flags = remarks(fit.columns, pool.kinds)
-            results[i] = Reweighted(fit, local.origins[picks[i]])
+            results[i] = Entry(fit, local.origins[picks[i]])
         return results
 
     def _summarise(

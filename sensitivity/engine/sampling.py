@@ -6,15 +6,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from runners import chains
+from priors.density import Density
+from runners import chains, variational
 from runners.diagnostics import Convergence, Ranked
-from sensitivity.columns import FAILED, OK, UNRELIABLE, WITHHELD
+from sensitivity.columns import FAILED, OK, SAMPLED, UNRELIABLE, VARIATIONAL, WITHHELD
 from sensitivity.engine.evaluator import Evaluator
 from sensitivity.engine.fit import Evidence, Fit
 from sensitivity.stats import bridge, summaries
 from sensitivity.stats.quality import Rule
 from sensitivity.stats.summaries import Columns, Kinds
-from sensitivity.study.structures import Structure
 
 # Diagnostics run fastest on as many values as a core's cache holds.
 TILE_VALUES = 50_000
@@ -39,12 +39,20 @@ class Sampler:
     """Fits settings of one structure, each with its own chains."""
 
     def __init__(
-        self, structure: Structure, evaluator: Evaluator, rule: Rule, with_evidence: bool
+        self,
+        density: Density,
+        random_sites: set[str],
+        evaluator: Evaluator,
+        rule: Rule,
+        with_evidence: bool,
     ) -> None:
         self.evaluator, self.rule, self.with_evidence = evaluator, rule, with_evidence
-        shapes = structure.density.reported_shapes
+        self._approximation = (
+            variational.program(evaluator.sampler, rule.effort) if rule.sampler == "vi" else None
+        )
+        shapes = density.reported_shapes
         self._sizes = [math.prod(shape) for shape in shapes.values()]
-        self._is_random = [name in structure.audit.random_sites for name in shapes]
+        self._is_random = [name in random_sites for name in shapes]
         self.quantity_count = sum(self._sizes)
 
     def __call__(self, hyper: np.ndarray, seeds: Sequence[int]) -> list[Sampled]:
@@ -61,12 +69,36 @@ class Sampler:
                 [results[row] for row in rows], positions, hyper[rows], [seeds[row] for row in rows]
             )
 
-        outcomes = chains.sample(self.evaluator.sampler, hyper, seeds, self.rule.effort, judge)
+        if self._approximation is None:
+            outcomes = chains.sample(self.evaluator.sampler, hyper, seeds, self.rule.effort, judge)
+        else:
+            outcomes = variational.sample(
+                self.evaluator.sampler, self._approximation, hyper, seeds, judge
+            )
         with np.errstate(all="ignore"):
             for result, outcome in zip(results, outcomes, strict=True):
                 result.fit.outcome = outcome
-                self._conclude(result)
+                self.conclude(result)
         return results
+
+    def reuse(
+        self, fit: Fit, positions: np.ndarray | None, hyper: np.ndarray, seed: int, is_current: bool
+    ) -> Sampled | None:
+        """Rebuild a result from an earlier run's draws, summarising again unless the fit `is_current`.
+
+        None means that the draws fall short for what is now asked of them.
+        """
+        if positions is None:
+            return Sampled(fit) if is_current else None
+        if is_current:
+            values = self.evaluator.quantities(positions[None], hyper[None])[0]
+            return Sampled(fit, positions, np.moveaxis(values, -1, 0).copy())
+        result = Sampled(Fit(outcome=fit.outcome))
+        with np.errstate(all="ignore"):
+            [needed] = self._judge([result], positions[None], hyper[None], [seed])
+            self.conclude(result)
+        was_short = any(status == UNRELIABLE for status, _ in fit.flags.values())
+        return result if needed <= 1 or was_short else None
 
     def _judge(
         self, results: list[Sampled], positions: np.ndarray, hyper: np.ndarray, seeds: list[int]
@@ -74,7 +106,10 @@ class Sampler:
         values = self.evaluator.quantities(positions, hyper)
         needed = np.empty(len(results))
         for i, result in enumerate(results):
-            result.positions, result.values = positions[i], np.moveaxis(values[i], -1, 0).copy()
+            result.positions, result.values = (
+                positions[i].copy(),
+                np.moveaxis(values[i], -1, 0).copy(),
+            )
             found = [
                 summaries.convergence(r, Kinds.of(r.flat))
                 for r in map(Ranked, tiles(result.values))
@@ -107,8 +142,10 @@ class Sampler:
             [r and site.all() for r, site in zip(self._is_random, sites, strict=False)], self._sizes
         ).astype(bool)
 
-    def _conclude(self, result: Sampled) -> None:
+    def conclude(self, result: Sampled) -> None:
+        """Fill in a fit's estimates and statuses from its last judgement."""
         fit, fault, count = result.fit, result.fit.outcome.fault, self.quantity_count
+        fit.method = SAMPLED if self._approximation is None else VARIATIONAL
         if result.values is None or result.convergence is None:
             fit.flags = dict.fromkeys(range(count), (FAILED, fault))
             fit.evidence = Evidence(status=FAILED, reason=fault)

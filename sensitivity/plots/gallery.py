@@ -10,44 +10,158 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from sensitivity.columns import OK
-from sensitivity.plots import choosing, overlays, style, trends
-from sensitivity.results.folder import Folder
+from sensitivity.plots import checks, choosing, decisions, overlays, style, trends
 from sensitivity.results.record import Record
 
-MOST_QUANTITIES = 12
-DOTS_PER_INCH = 200
+MOST_QUANTITIES = 8
+MOST_COMPARISONS = 4
+MOST_SURPRISES = 2
 
 
 @dataclass(frozen=True)
 class Plot:
     kind: str
     subject: str
+    caption: str
     draw: Callable[..., Axes]
+
+    @property
+    def stem(self) -> str:
+        return "_".join(
+            filter(None, [self.kind, re.sub(r"[^0-9A-Za-z]+", "_", self.subject).strip("_")[:80]])
+        )
 
     def figure(self) -> Figure:
         figure = Figure(style.SIZE, layout="constrained")
         self.draw(ax=figure.add_subplot())
+        # Laid out once, the figure saves in one pass for each format.
+        figure.draw_without_rendering()
+        figure.set_layout_engine("none")
         return figure
 
 
 def standard_plots(record: Record, priors: bool = False) -> Iterator[Plot]:
-    for quantity in record.focus[:MOST_QUANTITIES]:
-        everything = {"settings": None, "by": None}
+    focus = record.focus[:MOST_QUANTITIES]
+    for quantity in focus:
+        yield from _of_quantity(record, quantity, priors and "prior" in record.slots)
+    if 0 in record.slots["posterior"]:
+        at_base = [name for name in focus if name in record.quantities_of(0)]
+        caption = "Autocorrelation of the base's chains. It should fall to zero within a few lags."
         yield Plot(
-            "density",
-            quantity,
-            partial(overlays.plot_density, record, quantity, priors=priors, **everything),
+            "autocorrelation",
+            "",
+            caption,
+            partial(checks.plot_autocorrelation, record, at_base[:6]),
         )
-        yield Plot("cdf", quantity, partial(overlays.plot_cdf, record, quantity, **everything))
-        yield Plot("estimate", quantity, partial(trends.plot_estimate, record, quantity, None))
+        for quantity in at_base[:3]:
+            caption = (
+                f"Rank plot of {quantity} at the base. Chains that agree stay near the grey line."
+            )
+            yield Plot("ranks", quantity, caption, partial(checks.plot_ranks, record, quantity, 0))
+    for name, plots in (
+        ("bayes_factors", _of_bayes_factors),
+        ("importance", _of_importance),
+        ("checks", _of_checks),
+    ):
+        if name in record.tables:
+            table = record.table(name, plain=name != "importance")
+            yield from plots(record, table[table["status"] == OK])
+
+
+def _of_quantity(record: Record, quantity: str, priors: bool) -> Iterator[Plot]:
+    everything = {"settings": None, "by": None}
+    density = partial(overlays.plot_density, record, quantity, priors=priors, **everything)
+    yield Plot("density", quantity, f"Posterior density of {quantity} under each prior.", density)
+    if len(record.settings) > 1:
+        cdf, estimate = (
+            partial(overlays.plot_cdf, record, quantity, **everything),
+            partial(trends.plot_estimate, record, quantity),
+        )
+        yield Plot(
+            "cdf",
+            quantity,
+            f"Posterior cumulative distribution of {quantity} under each prior.",
+            cdf,
+        )
+        yield Plot(
+            "estimate",
+            quantity,
+            f"The estimate of {quantity} and its interval as the prior changes.",
+            partial(estimate, None),
+        )
         if pair := _pair(record, record.rows(quantity), "median"):
-            yield Plot("heatmap", quantity, partial(trends.plot_estimate, record, quantity, pair))
-    table = record.table("bayes_factors")
-    for numerator, rows in table[table["status"] == OK].groupby("numerator", sort=False):
-        draw = partial(trends.plot_bayes_factors, record, numerator=str(numerator))
-        yield Plot("bayes_factor", str(numerator), partial(draw, against=None))
+            yield Plot(
+                "heatmap",
+                quantity,
+                f"The estimate of {quantity} against two prior constants.",
+                partial(estimate, pair),
+            )
+
+
+def _of_bayes_factors(record: Record, table: pd.DataFrame) -> Iterator[Plot]:
+    for top in table["numerator"].unique()[:MOST_COMPARISONS]:
+        rows, draw = (
+            table[table["numerator"] == top],
+            partial(trends.plot_bayes_factors, record, numerator=top),
+        )
+        bottom, has_rivals = rows["denominator"].iloc[0], bool(record.about["hypotheses"])
+        caption = (
+            f"Values above 1 favour {top} over {bottom}."
+            if has_rivals
+            else "Values above 1 mean that a prior predicts the data better than the base prior does."
+        )
+        if len(rows) > 1:
+            yield Plot(
+                "bayes_factor",
+                top,
+                f"The Bayes factor as the prior changes. {caption}",
+                partial(draw, against=None),
+            )
         if pair := _pair(record, rows, "log_bf"):
-            yield Plot("bayes_factor_heatmap", str(numerator), partial(draw, against=pair))
+            yield Plot(
+                "bayes_factor_heatmap",
+                top,
+                f"The Bayes factor against two constants. {caption}",
+                partial(draw, against=pair),
+            )
+        if has_rivals:
+            caption = f"How probable {top} is after the data, for any belief before it."
+            yield Plot(
+                "model_probability",
+                top,
+                caption,
+                partial(decisions.plot_model_probabilities, record, top),
+            )
+
+
+def _of_importance(record: Record, table: pd.DataFrame) -> Iterator[Plot]:
+    ranked = table[(table["scenario"] == "base") & table["total"].notna()]
+    for quantity in ranked["quantity"].unique() if ranked["name"].nunique() > 1 else ():
+        if quantity in record.focus[:4] or quantity.startswith("log BF("):
+            caption = f"Which prior constants move {quantity}: total and first-order Sobol indices, with 95% error bars."
+            yield Plot(
+                "importance",
+                quantity,
+                caption,
+                partial(decisions.plot_importance, record, quantity, "base"),
+            )
+
+
+def _of_checks(record: Record, table: pd.DataFrame) -> Iterator[Plot]:
+    for kind in ("prior", "posterior"):
+        rows, draw = table[table["check"] == kind], partial(checks.plot_predictive, record)
+        for site in rows.loc[rows["setting"] == 0, "site"].unique()[:2]:
+            caption = f"The observed {site} beside data sets simulated from the base {kind}."
+            yield Plot(f"{kind}_check", site, caption, partial(draw, 0, kind, None, site))
+        for row in rows[rows["finding"] == "surprising"].head(MOST_SURPRISES).itertuples():
+            caption = f"Under {record.label(row.setting, short=True)}, the {kind} finds the {row.statistic} of {row.site} surprising."
+            subject = f"{row.site} {row.statistic} {row.setting}"
+            yield Plot(
+                f"{kind}_check",
+                subject,
+                caption,
+                partial(draw, row.setting, kind, row.statistic, row.site),
+            )
 
 
 def _pair(record: Record, rows: pd.DataFrame, column: str) -> list[str]:
@@ -56,16 +170,3 @@ def _pair(record: Record, rows: pd.DataFrame, column: str) -> list[str]:
     names = choosing.by_influence(record, rows, [column])[:2]
     crossed = len(names) == 2 and (rows[names] != record.settings.loc[0, names]).all(axis=1).any()
     return names if crossed else []
-
-
-def save_plots(record: Record, folder: Folder, formats: list[str], priors: bool) -> None:
-    taken: set[str] = set()
-    for plot in standard_plots(record, priors):
-        stem = f"{plot.kind}_{re.sub(r'[^0-9A-Za-z]+', '_', plot.subject).strip('_')[:80]}"
-        while stem.lower() in taken:
-            stem += "_"
-        taken.add(stem.lower())
-        figure = plot.figure()
-        for suffix in formats:
-            with folder.writing(f"plots/{stem}.{suffix}") as path:
-                figure.savefig(path, dpi=DOTS_PER_INCH, format=suffix)

@@ -12,7 +12,7 @@ from matplotlib.colors import LogNorm, Normalize
 from matplotlib.lines import Line2D
 
 from priors.errors import StudyError
-from sensitivity.columns import OK, REWEIGHTED
+from sensitivity.columns import OK, REWEIGHTED, SAMPLED
 from sensitivity.plots import choosing, style
 from sensitivity.results.record import Record
 from sensitivity.stats import kde
@@ -133,9 +133,7 @@ class _Overlay:
         ):
             look = style.BASE_LINE if setting == 0 else style.line_style(index - 1, warm)
             line = self._line(setting, look if status == OK else look | {"alpha": 0.45})
-            remark = (
-                f" [{status}]" if status != OK else f" [{method}]" if method == REWEIGHTED else ""
-            )
+            remark = f" [{status}]" if status != OK else f" [{method}]" if method != SAMPLED else ""
             self.entries.append((line, self.record.label(setting, short=short) + remark))
 
     def _crowd(self, rows: pd.DataFrame, by: str | None) -> None:

@@ -42,23 +42,28 @@ def plot_estimate(record: Record, quantity: str, against: Against, ax: Axes | No
     return _plot(record, _Measure(rows.assign(value=rows[kind]), label, interval), against, ax)
 
 
-def plot_bayes_factors(
-    record: Record, against: Against, numerator: str | None, ax: Axes | None
-) -> Axes:
+def bayes_factor_rows(
+    record: Record, numerator: str | None
+) -> tuple[pd.DataFrame, tuple[str, str]]:
+    """One comparison's rows, indexed by setting, and what to call its two sides."""
     table = record.table("bayes_factors")
     numerator = numerator or table["numerator"].iloc[0]
     rows = table[table["numerator"] == numerator].set_index("setting", drop=False).rename_axis(None)
     if rows.empty:
         raise unknown("numerator", str(numerator), table["numerator"])
-    sides = (
-        (numerator, rows["denominator"].iloc[0])
-        if record.about["hypotheses"]
-        else ("each prior", "the base prior")
-    )
+    if not record.about["hypotheses"]:
+        return rows, ("each prior", "the base prior")
+    return rows, (style.literal(numerator), style.literal(rows["denominator"].iloc[0]))
+
+
+def plot_bayes_factors(
+    record: Record, against: Against, numerator: str | None, ax: Axes | None
+) -> Axes:
+    rows, (top, bottom) = bayes_factor_rows(record, numerator)
     value, margin = rows["log_bf"] / np.log(10), 1.96 * rows["mcse"] / np.log(10)
     rows = rows.assign(value=value, lower=value - margin, upper=value + margin)
-    label = f"Bayes factor: {style.literal(sides[0])} over {style.literal(sides[1])}"
-    return _plot(record, _Measure(rows, label, "95% Monte Carlo interval", True), against, ax)
+    measure = _Measure(rows, f"Bayes factor: {top} over {bottom}", "95% Monte Carlo interval", True)
+    return _plot(record, measure, against, ax)
 
 
 def _plot(record: Record, measure: _Measure, against: Against, ax: Axes | None) -> Axes:

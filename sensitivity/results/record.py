@@ -1,5 +1,6 @@
 """What a finished study holds, and the ways to look things up in it."""
 
+import math
 import re
 from functools import cached_property
 from typing import Any
@@ -9,10 +10,11 @@ import pandas as pd
 
 from priors.errors import StudyError, unknown
 from sensitivity.columns import OK
-from sensitivity.results.draws import Draws
+from sensitivity.results.draws import Draws, DrawWriter
 from sensitivity.results.storage import Slots
 
 DEFAULT_FOCUS = 4
+MOST_NAMED = 5
 
 
 class Record:
@@ -38,7 +40,7 @@ class Record:
 
     @cached_property
     def quantities(self) -> list[str]:
-        return list(self.tables["summary"]["quantity"].unique())
+        return list(self.tables["summary"]["quantity"].cat.categories)
 
     @cached_property
     def focus(self) -> list[str]:
@@ -96,11 +98,39 @@ class Record:
             raise StudyError(f"Setting {setting} has no {group} draws of '{quantity}'.")
         return self.stored_draws.read(self.slots[group][setting], names.index(name))
 
+    def group(self, group: str, setting: int) -> dict[str, np.ndarray]:
+        """A setting's stored arrays, by name, with the draws along their first axis."""
+        if (slot := self.slots.get(group, {}).get(setting)) is None:
+            return {}
+        about, values = self.about, self.stored_draws.read(slot).reshape(slot.quantities, -1)
+        layout = (
+            about["layouts"][about["layout_of"][setting]]
+            if group == "posterior"
+            else about["groups"][group][str(setting)]
+        )
+        pieces = np.split(values, np.cumsum([math.prod(shape) for shape in layout.values()]))
+        return {
+            name: piece.T.reshape(values.shape[1], *shape)
+            for (name, shape), piece in zip(layout.items(), pieces, strict=False)
+        }
+
+    def add_group(self, group: str, setting: int, arrays: dict[str, np.ndarray]) -> None:
+        """Store arrays as `group` returns them. Only a result that is being made can take more."""
+        if arrays:
+            assert isinstance(self.stored_draws, DrawWriter)
+            block = np.concatenate([array.reshape(len(array), -1).T for array in arrays.values()])
+            self.slots.setdefault(group, {})[setting] = self.stored_draws.add(block)
+            self.about["groups"].setdefault(group, {})[str(setting)] = {
+                k: list(a.shape[1:]) for k, a in arrays.items()
+            }
+
     def label(self, setting: int, *, short: bool = False) -> str:
         """Name a setting for a reader. `short` leaves out the values that are the base's."""
         row, axes = self.settings.iloc[setting], self.about["axes"]
         shown = [n for n in axes if pd.notna(row[n]) and not (short and row[n] == axes[n]["base"])]
         values = ", ".join(f"{name} = {number(row[name])}" for name in shown)
+        if len(shown) > MOST_NAMED:
+            values = f"setting {setting}" if setting else ""
         scenario = row["scenario"] if setting == 0 or row["scenario"] != "base" else ""
         return f"{scenario} ({values})" if scenario and values else str(scenario or values)
 

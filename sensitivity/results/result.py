@@ -1,21 +1,33 @@
 """The result of a sweep, as users see it."""
 
+import html
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import pandas as pd
 
+from priors.errors import StudyError
 from sensitivity.results import answer, storage
 from sensitivity.results.csv_files import write_csv
 from sensitivity.results.folder import Folder
-from sensitivity.results.record import Record
+from sensitivity.results.record import Record, number
 from sensitivity.results.to_arviz import to_arviz
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from xarray import DataTree
+
+_TABLES = ("summary", "evidence", "bayes_factors", "decisions", "tipping_points", "nearest_prior")
+_TABLES += ("importance", "power_scaling", "checks", "loo", "diagnostics")
+FILE_NAMES = (
+    *(f"{name}.csv" for name in _TABLES),
+    storage.FILE_NAME,
+    "report.html",
+    "tables.md",
+    "tables.tex",
+)
 
 
 class Result(Record):
@@ -24,6 +36,9 @@ class Result(Record):
     Each plot method draws on `ax`, or on a new figure, and returns the axes. Matplotlib is
     imported only then.
     """
+
+    check_more: Callable[[int], None] | None = None
+    """Set while the model is still at hand; a loaded result has none."""
 
     def summary(self) -> pd.DataFrame:
         """Estimates, errors, diagnostics and distances from the base, per setting and quantity."""
@@ -36,6 +51,44 @@ class Result(Record):
     def bayes_factors(self) -> pd.DataFrame:
         """Each hypothesis against the first listed or, with none, each prior against the base."""
         return self.table("bayes_factors")
+
+    def decisions(self) -> pd.DataFrame:
+        """Each decision's value and verdict under each setting."""
+        return self.table("decisions")
+
+    def tipping_points(self) -> pd.DataFrame:
+        """Where each decision flips as one name moves, or the range over which it does not."""
+        return self.table("tipping_points")
+
+    def nearest_prior(self) -> pd.DataFrame:
+        """The nearest prior to the base that overturns each decision."""
+        return self.table("nearest_prior")
+
+    def importance(self) -> pd.DataFrame:
+        """Sobol indices of each posterior mean and log Bayes factor."""
+        return self.table("importance")
+
+    def power_scaling(self) -> pd.DataFrame:
+        """The base's sensitivity to its prior and its likelihood, with a diagnosis."""
+        return self.table("power_scaling")
+
+    def loo(self) -> pd.DataFrame:
+        """PSIS-LOO of each scenario, if some scenario has a model of its own."""
+        return self.table("loo")
+
+    def checks(self, setting: int | None = None) -> pd.DataFrame:
+        """Prior and posterior predictive checks. A setting that the run did not check is fitted now."""
+        if setting is not None and "checks" in self.tables and setting not in self.slots["prior"]:
+            self.quantities_of(setting)
+            if self.check_more is None:
+                raise StudyError(
+                    f"Setting {setting} was not checked. Run again with settings = [{setting}] under [checks]."
+                )
+            self.check_more(setting)
+        table = self.table("checks")
+        return (
+            table if setting is None else table[table["setting"] == setting].reset_index(drop=True)
+        )
 
     def diagnostics(self) -> pd.DataFrame:
         """How each setting was computed: method, sampler, draws and divergences."""
@@ -92,21 +145,84 @@ class Result(Record):
 
         return plot_bayes_factors(self, against, numerator, ax)
 
+    def plot_model_probabilities(
+        self, *, numerator: str | None = None, ax: "Axes | None" = None
+    ) -> "Axes":
+        """Plot a hypothesis's posterior probability against its prior probability."""
+        from sensitivity.plots.decisions import plot_model_probabilities
+
+        return plot_model_probabilities(self, numerator, ax)
+
+    def plot_importance(
+        self, quantity: str | None = None, *, scenario: str = "base", ax: "Axes | None" = None
+    ) -> "Axes":
+        """Rank the varied names by their Sobol indices for a quantity, or for "log BF(a, b)"."""
+        from sensitivity.plots.decisions import plot_importance
+
+        return plot_importance(self, quantity, scenario, ax)
+
+    def plot_predictive(
+        self,
+        setting: int = 0,
+        kind: str = "posterior",
+        *,
+        statistic: str | None = None,
+        site: str | None = None,
+        ax: "Axes | None" = None,
+    ) -> "Axes":
+        """Plot the data beside simulations from the "prior" or "posterior", or one statistic of them."""
+        from sensitivity.plots.checks import plot_predictive
+
+        self.checks(setting)
+        return plot_predictive(self, setting, kind, statistic, site, ax)
+
+    def plot_ranks(self, quantity: str, setting: int = 0, *, ax: "Axes | None" = None) -> "Axes":
+        """Plot how the draws of each chain rank among all."""
+        from sensitivity.plots.checks import plot_ranks
+
+        return plot_ranks(self, quantity, setting, ax)
+
+    def report(self, path: str | os.PathLike[str] = "report.html") -> Path:
+        """Write the report as one HTML file, and return its path. A folder gets report.html."""
+        from sensitivity.report.page import as_html
+
+        file = (
+            Path(path)
+            if Path(path).suffix and not Path(path).is_dir()
+            else Path(path, "report.html")
+        )
+        with Folder(file.parent) as folder, folder.writing(file.name) as partial:
+            partial.write_text(as_html(self), "utf-8")
+        return file
+
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write the tables as CSV files, and the whole result for `sensitivity.load`."""
-        self.write(Folder(folder))
+        with Folder(folder) as opened:
+            self.write(opened)
 
-    def write(self, folder: Folder) -> None:
-        for name in self.tables:
-            with folder.writing(f"{name}.csv") as path:
+    def write(self, folder: Folder, only: Sequence[str] | None = None) -> None:
+        """Write into an open folder: everything, or `only` some tables."""
+        names = {f"{name}.csv": name for name in only or self.tables}
+        folder.claim([*names, *([] if only else [storage.FILE_NAME])])
+        for file, name in names.items():
+            with folder.writing(file) as path:
                 write_csv(self.table(name, plain=False), path)
-        with folder.writing(storage.FILE_NAME) as path:
-            storage.write(
-                path, (self.settings, self.tables, self.about, self.stored_draws, self.slots)
-            )
+        if not only:
+            with folder.writing(storage.FILE_NAME) as path:
+                storage.write(
+                    path, (self.settings, self.tables, self.about, self.stored_draws, self.slots)
+                )
 
     def __repr__(self) -> str:
         return answer.answer(self)
+
+    def _repr_html_(self) -> str:
+        base = self.labelled(self.tables["summary"].head(len(self.quantities_of(0))))
+        shown = base[base["quantity"].isin(self.focus)].head(10)[
+            ["quantity", "mean", "sd", "lower", "upper", "status"]
+        ]
+        table = shown.to_html(index=False, float_format=number)
+        return f'<div class="tex2jax_ignore mathjax_ignore"><pre>{html.escape(repr(self))}</pre>{table}</div>'
 
 
 def load(folder: str | os.PathLike[str]) -> Result:

@@ -44,6 +44,14 @@ def write(path: Path, contents: Contents) -> None:
                 variable[start : start + len(part)] = part
 
 
+def refuse_newer(path: Path, version: int) -> None:
+    if version > FORMAT_VERSION:
+        raise StudyError(
+            f"{path} has format version {version}, and this release reads up to "
+            f"{FORMAT_VERSION}. Upgrade prior-sensitivity."
+        )
+
+
 def read(path: Path) -> Contents:
     import xarray as xr
 
@@ -53,11 +61,7 @@ def read(path: Path) -> Contents:
         version = tree.attrs["format_version"]
     except (OSError, KeyError, ValueError) as error:
         raise StudyError(f"There is no readable result at {path}. {first_line(error)}") from None
-    if version > FORMAT_VERSION:
-        raise StudyError(
-            f"{path} has format version {version}, and this release reads up to "
-            f"{FORMAT_VERSION}. Upgrade prior-sensitivity."
-        )
+    refuse_newer(path, version)
     tables = {name: _decode(group) for name, group in tree["tables"].children.items()}
     slots = {
         kind: {row[0]: Slot(*row[1:]) for row in _decode(group).to_numpy().tolist()}
@@ -73,7 +77,10 @@ def _encode(frame: pd.DataFrame) -> dict[str, Any]:
     for number, (name, column) in enumerate(frame.items()):
         attributes, values = {"column": str(name)}, column
         if column.dtype.kind not in "iuf":
-            codes, labels = pd.factorize(column)
+            coded = pd.Categorical(
+                column, None if column.dtype == "category" else column.dropna().unique()
+            )
+            codes, labels = coded.codes, coded.categories
             attributes["labels"], values = json.dumps(labels.tolist()), codes.astype(np.int32)
         is_plain = str(name).isidentifier() and name != "row"
         variables[str(name) if is_plain else f"column {number}"] = (

@@ -2,13 +2,14 @@
 
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from priors.errors import StudyError
+from sensitivity.results.draws import STORED_CHAINS
 from sensitivity.results.record import Record
 
 if TYPE_CHECKING:
     from xarray import DataTree
+
+GROUPS = ("posterior", "prior", "log_prior", "log_likelihood")
 
 
 def to_arviz(record: Record, setting: int) -> "DataTree":
@@ -18,19 +19,20 @@ def to_arviz(record: Record, setting: int) -> "DataTree":
     row = record.tables["diagnostics"].iloc[setting]
     if setting not in record.slots["posterior"]:
         raise StudyError(f"Setting {setting} has no draws: {row['reason']}.")
-    groups = {}
-    for group in ("posterior", "prior"):
-        if (slot := record.slots.get(group, {}).get(setting)) is not None:
-            values, sites, start = np.moveaxis(record.stored_draws.read(slot), 0, -1), {}, 0
-            for name, shape in record.about["layouts"][record.about["layout_of"][setting]].items():
-                size = int(np.prod(shape))
-                # A DataTree reads "/" as a path.
-                sites[name.replace("/", ".")] = values[..., start : start + size].reshape(
-                    *values.shape[:2], *shape
-                )
-                start += size
-            groups[group] = sites
-    tree = from_dict(groups, sample_dims=["chain", "draw"])
+    groups = {
+        # A DataTree reads "/" as a path.
+        group: {
+            name.replace("/", "."): a.reshape(STORED_CHAINS, -1, *a.shape[1:])
+            for name, a in arrays.items()
+        }
+        for group in GROUPS
+        if (arrays := record.group(group, setting))
+    }
+    labels = record.about["labels"][record.about["layout_of"][setting]]
+    coords = {
+        f"{site}_dim_{axis}": names for site, axes in labels.items() for axis, names in axes.items()
+    }
+    tree = from_dict(groups, sample_dims=["chain", "draw"], coords=coords)
     tree.attrs |= {
         "setting": record.label(setting),
         "method": row["method"],

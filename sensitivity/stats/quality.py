@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import stdtrit
 
 from runners.diagnostics import MAX_R_HAT, MIN_TAIL_ESS, Convergence
 
@@ -11,18 +10,14 @@ from runners.diagnostics import MAX_R_HAT, MIN_TAIL_ESS, Convergence
 BEYOND_INTERVAL = 10
 
 
-def noise_multiple(comparisons: int, chance: float = 0.01) -> float:
-    """The z-score that the largest of many exceeds by `chance`. Estimated errors fatten the tails."""
-    return float(-stdtrit(40, chance / 2 / max(comparisons, 1)))
-
-
 @dataclass(frozen=True)
 class Rule:
-    """What was asked for: the least bulk ESS, and the interval's kind and mass."""
+    """What was asked for: the least bulk ESS, the interval's kind and mass, and the sampler."""
 
     ess: int
     interval: str = "eti"
     mass: float = 0.95
+    sampler: str = "mcmc"
 
     @property
     def tail(self) -> float:

@@ -34,16 +34,23 @@ def normalise(log_weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return weights, (peak + np.log(total))[:, 0]
 
 
-def is_stable(weights: np.ndarray) -> np.ndarray:
-    """Whether the weights' Pareto k is below min(1 - 1 / log10(S), 0.7) (Vehtari et al. 2024)."""
+def most_k(length: int) -> float:
+    """The largest Pareto k at which so many weights can be trusted (Vehtari et al. 2024)."""
+    return float(min(1 - 1 / np.log10(length), 0.7))
+
+
+def tail_shape(weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The weights' Pareto k, and whether even the largest weight is ordinary. If it is, k
+    describes a tail that carries no weight to speak of."""
     length = weights.shape[1]
     size = int(3 * np.sqrt(length))
     tail = np.sort(np.partition(weights, length - size - 1, axis=1)[:, -size - 1 :], axis=1)
-    # Where even the largest weight is ordinary, k describes nothing but rounding.
-    stable = tail[:, -1] <= 2 * tail[:, 0]
-    k = pareto_k(tail[~stable, 1:] - tail[~stable, :1])
-    stable[~stable] = k < min(1 - 1 / np.log10(length), 0.7)
-    return np.asarray(stable)
+    return pareto_k(tail[:, 1:] - tail[:, :1]), tail[:, -1] <= 2 * tail[:, 0]
+
+
+def is_stable(weights: np.ndarray) -> np.ndarray:
+    k, is_level = tail_shape(weights)
+    return np.asarray(is_level | (k < most_k(weights.shape[1])))
 
 
 def resample(weights: np.ndarray, count: int) -> np.ndarray:

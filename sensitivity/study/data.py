@@ -7,11 +7,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from priors.errors import StudyError, unknown
-from sensitivity.study.sheets import Sheet, plain, read_text
+from priors.errors import StudyError, first_line, unknown
+from sensitivity.study.sheets import WORKBOOKS, Sheet, plain, read_text
 
-_FILE_SUFFIXES = (".csv", ".tsv", ".txt", ".json")
+_FILE_SUFFIXES = (".csv", ".tsv", ".txt", ".json", ".parquet", *WORKBOOKS)
 _ENTRY_KEYS = ("file", "column", "columns", "levels")
 
 Columns = Mapping[str, str | list[str]]
@@ -30,14 +31,23 @@ class _Source:
         return name if name in matches else next(iter(matches), None)
 
     def get(self, name: str) -> Any:
+        """A column; text as a categorical, in its own order if it has one and else sorted."""
         value = self._read(name)
-        if isinstance(value, np.ndarray) and value.dtype.kind in "OUT":
-            if not all(isinstance(cell, str) for cell in value.flat):
-                raise StudyError(
-                    f"The column '{name}' in {self.label} has missing or mixed values."
-                )
-            return np.unique(value.astype(str), return_inverse=True)[1]
-        return value
+        if hasattr(value, "to_numpy"):
+            categories = getattr(value.dtype, "categories", None)
+            categories = list(categories) if hasattr(categories, "__len__") else None
+            value = value.to_numpy()
+            if value.dtype.kind == "O" and not any(isinstance(cell, str) for cell in value):
+                value = pd.to_numeric(value, errors="coerce")
+        else:
+            categories = None
+        if not isinstance(value, np.ndarray) or value.dtype.kind not in "OUT":
+            return value
+        for row in (row for row, cell in enumerate(value) if not isinstance(cell, str)):
+            raise StudyError(
+                f"{self.label}, column '{name}', row {row + 1}: the value is missing or not text."
+            )
+        return pd.Categorical(value, categories)
 
 
 class Data:
@@ -51,6 +61,8 @@ class Data:
         self._sources: list[_Source] = []
         self._entries: dict[str, Any] = {}
         self._cache: dict[str, Any] = {}
+        self.levels: dict[str, list[str]] = {}
+        """The labels behind the codes of each text column that is used."""
         if isinstance(given, Mapping):
             self._entries = dict(given)
             files = self._entries.pop("file", []) if "file" not in wanted else []
@@ -69,19 +81,41 @@ class Data:
     def names(self) -> list[str]:
         return [*self._entries, *(name for source in self._sources for name in source.names)]
 
-    def select(self, names: Collection[str]) -> dict[str, Any]:
-        """The values of those of `names` that the data has."""
+    def select(self, names: Collection[str], coded_like: "Data | None" = None) -> dict[str, Any]:
+        """The values of those of `names` that the data has. Text becomes integer codes."""
         for name in set(names) - self._cache.keys():
             if name in self._columns:
-                self._cache[name] = self._gather(self._columns[name], self._sources)
+                value = self._gather(self._columns[name], self._sources)
             elif name in self._entries:
-                self._cache[name] = self._entry(name)
+                value = self._entry(name)
             # With both `n` and `N` asked for, a column `N` is not also `n`.
             elif any(
                 source.find(name) not in (None, *self._wanted - {name}) for source in self._sources
             ):
-                self._cache[name] = self._gather(name, self._sources)
+                value = self._gather(name, self._sources)
+            else:
+                continue
+            if isinstance(value, pd.Categorical):
+                self.levels[name] = list(value.categories)
+                value = (coded_like or self).like(name, list(value))
+            self._cache[name] = value
+        if coded_like is not None:
+            for name in set(names) - self._cache.keys():
+                raise unknown("column", name, self.names, "in the earlier data")
         return {name: self._cache[name] for name in names if name in self._cache}
+
+    def like(self, name: str, value: Any) -> Any:
+        """Other values for `name`: as an array if it is one, and with the same codes for text."""
+        if name not in self.levels:
+            return (
+                np.atleast_1d(_numeric(value))
+                if np.ndim(self._cache.get(name, 0))
+                else _numeric(value)
+            )
+        codes = pd.Index(self.levels[name]).get_indexer(labels := np.atleast_1d(value))
+        for label in labels[codes < 0]:
+            raise unknown("level", str(label), self.levels[name], f"of '{name}'")
+        return codes
 
     def refuse_misspelt(self, unfilled: Collection[str]) -> None:
         """Refuse a value that nothing asks for while an argument of a similar name goes without."""
@@ -116,7 +150,13 @@ class Data:
 
     def _gather(self, wanted: str | list[str], sources: list[_Source]) -> Any:
         if isinstance(wanted, list):
-            return np.column_stack([self._gather(name, sources) for name in wanted])
+            parts = [self._gather(name, sources) for name in wanted]
+            for name, part in zip(wanted, parts, strict=True):
+                if isinstance(part, pd.Categorical) and len(part.categories) > 2:
+                    raise StudyError(
+                        f"The column '{name}' is text with several levels, so it cannot join a matrix."
+                    )
+            return np.column_stack([getattr(part, "codes", part) for part in parts])
         found = [
             (source, own) for source in sources if (own := source.find(str(wanted))) is not None
         ]
@@ -134,12 +174,14 @@ class Data:
     def _open(self, file: Any) -> _Source:
         if hasattr(file, "columns"):
             names = {str(name): name for name in file.columns}
-            return _Source("the frame", names, lambda name: file[names[name]].to_numpy())
+            return _Source("the frame", names, lambda name: file[names[name]])
         if not isinstance(file, str | Path):
             raise StudyError(
                 f"Data must be a file name, a table of values or a frame, not {file!r:.60}."
             )
         path = (self._folder or Path()) / file
+        if path.suffix.lower() == ".parquet":
+            return _parquet(path)
         if path.suffix.lower() != ".json":
             sheet = Sheet(path, self._wanted)
             return _Source(str(path), sheet.names, sheet.column)
@@ -152,6 +194,22 @@ class Data:
         return _Source(
             str(path), values, lambda name: _from_json(values[name], f"'{name}' in {path}")
         )
+
+
+def _parquet(path: Path) -> _Source:
+    import polars as pl
+
+    try:
+        frame = pl.read_parquet(path.read_bytes())
+    except (OSError, pl.exceptions.PolarsError) as error:
+        raise StudyError(f"Cannot read the data file {path}. {first_line(error)}") from None
+
+    def column(name: str) -> Any:
+        for row in frame[name].is_null().arg_true():
+            raise StudyError(f"{path}, column '{name}', row {row + 1}: the value is missing.")
+        return frame[name]
+
+    return _Source(str(path), frame.columns, column)
 
 
 def _numeric(value: Any) -> Any:

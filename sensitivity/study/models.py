@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import os
 import pkgutil
 import sys
 import types
@@ -53,6 +54,7 @@ class ModelLoader:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self._files: dict[Path, tuple[_Folder, types.ModuleType]] = {}
+        self._sources: dict[str, bytes] = {}
         self._models: dict[str, Callable[..., Any]] = {}
 
     def __call__(self, reference: Any) -> Callable[..., Any]:
@@ -63,6 +65,16 @@ class ModelLoader:
         if reference not in self._models:
             self._models[reference] = self._load(*reference.rsplit(":", 1))
         return self._models[reference]
+
+    def sources(self) -> dict[str, bytes]:
+        """The contents of each model file, and of the modules beside it that it has imported."""
+        for folder, _ in self._files.values():
+            for file in filter(
+                None, (vars(module).get("__file__") for module in folder.modules.values())
+            ):
+                if (name := os.path.relpath(file, self.folder.resolve())) not in self._sources:
+                    self._sources[name] = Path(file).read_bytes()
+        return self._sources
 
     def _load(self, file: str, name: str) -> Callable[..., Any]:
         path = (self.folder / file).resolve()
@@ -93,7 +105,7 @@ def _run(path: Path) -> tuple[_Folder, types.ModuleType]:
     folder.modules[path.stem] = module
     try:
         with folder.importable():
-            exec(compile(path.read_bytes(), path, "exec"), vars(module))  # noqa: S102
+            exec(compile(path.read_bytes(), path, "exec"), vars(module))
     except Exception as error:
         raise StudyError(f"Loading {path} failed. {first_line(error)}") from error
     return folder, module

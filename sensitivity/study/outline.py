@@ -2,6 +2,8 @@
 
 from collections import Counter
 
+from sensitivity.results.answer import automatic_lines
+from sensitivity.study.limits import values_per_setting
 from sensitivity.study.plan import Plan
 from sensitivity.study.spec import BASE, FULL
 
@@ -44,4 +46,12 @@ def outline(plan: Plan) -> str:
     lines.append(
         f"{len(plan.settings):,} settings{each}; model structures to compile: {len(plan.structures)}."
     )
+    values = sum(
+        values_per_setting(s.fits[FULL].structure, plan.study.run.ess) for s in plan.settings
+    )
+    # Most runs go on for half as long again as their first round.
+    lines.append(
+        f"If every setting is sampled, expect about {12e-6 * values:,.0f} MB of draws on disk."
+    )
+    lines += automatic_lines(plan.automatic)
     return "\n".join([*lines, *plan.notes(), "The study is ready to run."])

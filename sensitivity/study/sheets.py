@@ -1,4 +1,4 @@
-"""Read a delimited text file as people save it. Only the columns that are used get converted."""
+"""Read a text table or a workbook as people save it. Only the columns that are used get converted."""
 
 import csv
 import io
@@ -10,6 +10,7 @@ import numpy as np
 
 from priors.errors import StudyError
 
+WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
 _DELIMITERS = ",;\t|"
 _HEADER_SEARCH_ROWS = 20
 _MISSING = {"", "na", "n/a", "#n/a", "null", ".", "-", "?"}
@@ -35,12 +36,31 @@ def read_text(path: Path) -> str:
         raise StudyError(f"Cannot read the data file {path}: {error.strerror}.") from None
 
 
+def _first_sheet(path: Path) -> str:
+    """A workbook's first sheet as comma-separated text, with every digit kept."""
+    from python_calamine import CalamineError, CalamineWorkbook
+
+    try:
+        rows = (
+            CalamineWorkbook.from_path(path).get_sheet_by_index(0).to_python(skip_empty_area=False)
+        )
+    except (CalamineError, OSError) as error:
+        raise StudyError(f"Cannot read the workbook {path}: {error}.") from None
+    text = io.StringIO()
+    whole = (
+        [int(x) if isinstance(x, float) and x.is_integer() else x for x in row] for row in rows
+    )
+    csv.writer(text).writerows(whole)
+    return text.getvalue()
+
+
 class Sheet:
     """A table of text cells. Its header is the early row that has most of the `wanted` names."""
 
     def __init__(self, path: Path, wanted: Collection[str]) -> None:
         self.path = path
-        text, names = read_text(path), set(map(plain, wanted))
+        names, is_workbook = set(map(plain, wanted)), path.suffix.lower() in WORKBOOKS
+        text = _first_sheet(path) if is_workbook else read_text(path)
 
         def score(candidate: tuple[str, Row]) -> tuple[int, int]:
             cells = [plain(cell) for cell in candidate[1][1] if cell]

@@ -89,6 +89,35 @@ class Vary(Section):
         return self
 
 
+class Earlier(Section):
+    """Earlier or representative `data`, whose posterior is the prior. A `power` below 1 discounts it."""
+
+    data: Any
+    power: float | str = 1.0
+
+
+class Prediction(Section):
+    data: dict[str, Any]
+    site: str | None = None
+    noise: bool = False
+
+
+class Checks(Section):
+    statistics: Names = ["mean", "sd"]
+    settings: list[Annotated[int, Field(ge=0)]] = []
+
+
+class AuthorsText(Section):
+    """What only the author can say, for the report."""
+
+    why_bayesian: str = ""
+    goals: str = ""
+    data: str = ""
+    likelihood: str = ""
+    priors: str = ""
+    decisions: str = ""
+
+
 class Scenario(Section):
     """A named change of priors, values, model or data."""
 
@@ -97,6 +126,7 @@ class Scenario(Section):
     model: Any = None
     data: Any = None
     columns: dict[str, str | list[str]] = {}
+    earlier: Earlier | None = None
 
 
 class Hypothesis(Section):
@@ -105,6 +135,7 @@ class Hypothesis(Section):
     condition: str | None = None
     model: Any = None
     priors: dict[str, Any] = {}
+    keep: Names = []
 
     @classmethod
     def _expand(cls, given: Any) -> Any:
@@ -123,9 +154,13 @@ class RunOptions(Section):
     seed: Annotated[int, Field(ge=0)] = 1
     ess: Annotated[int, Field(ge=1, le=1_000_000)] = 1000
     method: Literal["auto", "sample"] = "auto"
+    sampler: Literal["mcmc", "vi"] = "mcmc"
     interval: Literal["eti", "hdi"] = "eti"
     mass: Annotated[float, Field(gt=0, lt=1)] = 0.95
     precision: Literal["float64", "float32"] | None = None
+    threshold: Annotated[float, Field(gt=0, lt=1)] = 0.95
+    tipping_points: bool = True
+    importance: bool = True
 
 
 class Study(Section):
@@ -143,8 +178,20 @@ class Study(Section):
     quantities: dict[str, Any] = {}
     hypotheses: dict[str, Hypothesis] = {}
     factors: dict[str, Literal["prior", "likelihood"]] = {}
+    decisions: dict[str, str] = {}
+    rope: dict[str, tuple[Finite, Finite]] = {}
+    earlier: Earlier | None = None
+    predictions: dict[str, Prediction] = {}
+    checks: Checks = Field(default_factory=Checks)
+    report: AuthorsText = Field(default_factory=AuthorsText)
     run: RunOptions = Field(default_factory=RunOptions)
     _folder: Path | None = None
+    _command: str = ""
+
+    @property
+    def command(self) -> str:
+        """The command line that ran the study, if one did."""
+        return self._command
 
     @property
     def folder(self) -> Path | None:
@@ -160,6 +207,8 @@ class Study(Section):
                 raise ValueError(
                     'The designs "sobol" and "latin" need a size, and no other takes one'
                 )
+        if not all(low < high for low, high in self.rope.values()):
+            raise ValueError("Each region under [rope] goes from low to high")
         if BASE in self.scenarios:
             raise ValueError(f"'{BASE}' is the study as written. Give that scenario another name")
         if FULL in self.hypotheses:
@@ -188,7 +237,9 @@ def make_study(fields: Mapping[str, Any], folder: Path | None = None) -> Study:
     return study
 
 
-def read_study(path: Path, data: Path | None = None, method: str | None = None) -> Study:
+def read_study(
+    path: Path, data: Path | None = None, method: str | None = None, command: str = ""
+) -> Study:
     """Read a study file. `data` replaces its data file, and `method` its method."""
     try:
         fields = tomllib.loads(path.read_text("utf-8-sig"))
@@ -201,4 +252,6 @@ def read_study(path: Path, data: Path | None = None, method: str | None = None) 
         fields["data"] = table | {"file": file} if isinstance(table, dict) else file
     if method is not None and isinstance(run := fields.setdefault("run", {}), dict):
         run["method"] = method
-    return make_study(fields, path.parent)
+    study = make_study(fields, path.parent)
+    study._command = command
+    return study

@@ -1,16 +1,22 @@
 """One model structure: a density that compiles once, and the settings that it is fitted at."""
 
 import hashlib
+import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
+import jax
 import numpy as np
 
-from priors.audit import Audit, Inspection
-from priors.binding import Binding
+from priors.audit import Audit
+from priors.binding import COUNTED, Binding
 from priors.design import Values
-from priors.structure import blaming_the_model, build_density
+from priors.indexing import Labels, find_labels, refuse_out_of_range
+from priors.inspection import Inspection
+from priors.structure import blaming_the_model, build_density, refuse_moving_predictions
+from sensitivity.study.data import Data
 
 
 @dataclass(frozen=True)
@@ -20,55 +26,116 @@ class FitKey:
     structure: "Structure"
     row: int
 
+    @property
+    def hyper(self) -> np.ndarray:
+        return np.array(self.structure.vectors[self.row], float)
+
+    def has_data_of(self, other: "FitKey") -> bool:
+        """Whether two fits explain the same observed values."""
+        ours, theirs = (key.structure.inspect().observed[key.row] for key in (self, other))
+        # A likelihood written as a factor shows no observed values.
+        is_hidden = any(
+            not seen[0] and key.structure.audit.factors
+            for seen, key in ((ours, self), (theirs, other))
+        )
+        is_same = is_hidden or (np.abs(ours - theirs) <= 1e-9 * (1 + np.abs(ours))).all()
+        return bool(self.structure.data is other.structure.data and is_same)
+
+    @property
+    def normaliser(self) -> "FitKey | None":
+        """The fit that integrates this one's prior, if that has factors."""
+        return self.structure.normalisers.get(self.row)
+
+
+def is_hidden(quantity: str) -> bool:
+    """Quantities that only serve a decision or a hypothesis are named in brackets."""
+    return quantity.startswith("(")
+
 
 class Structure:
     """A bound model, and a growing table of the hyperparameter vectors that are wanted of it."""
 
-    def __init__(
-        self, binding: Binding, base: Values, label: str, data: object, reported: bool
-    ) -> None:
-        self.label, self.data, self.reported = label, data, reported
-        self.names = binding.names
+    def __init__(self, binding: Binding, base: Values, label: str, data: Data) -> None:
+        self.label, self.data, self.names = label, data, binding.names
+        self.reported, self.is_counted = not binding.internal, COUNTED in binding.quantities
         self._base = np.array([base[name] for name in self.names], float)
-        with blaming_the_model(binding.model, binding.constants):
+        with jax.enable_x64(True), blaming_the_model(binding.model, binding.constants):
             self.density = build_density(binding, self._base)
             self.audit = Audit(self.density)
+            self.labels: Labels = {}
+            if binding.only is None:
+                refuse_out_of_range(self.audit, self._base)
+            if self.reported:
+                levels = {k: v for k, v in data.levels.items() if k in binding.constants}
+                self.labels = find_labels(self.density, self._base, levels)
+                refuse_moving_predictions(self.density, self._base)
         self.undefined_evidence = self.audit.undefined_evidence
+        self.vectors: list[tuple[float, ...]] = []
+        self.normalisers: dict[int, FitKey] = {}
+        self.prior: Structure | None = None
+        if binding.only is None and (sites := self.audit.unnormalised_sites()):
+            alone = replace(binding, only=sites, internal=True, quantities={}, predictions={})
+            self.prior = Structure(alone, base, f"{label} prior", data)
         self._rows: dict[tuple[float, ...], int] = {}
         self._inspection: Inspection | None = None
 
     def fit_at(self, values: Mapping[str, Any]) -> FitKey:
         """Register a setting, if it is new."""
         vector = tuple(
-            float(values[name]) if name in self.audit.used else base
+            float(values[name]) if name in self.audit.used else float(base)
             for name, base in zip(self.names, self._base, strict=True)
         )
-        return FitKey(self, self._rows.setdefault(vector, len(self._rows)))
+        if vector not in self._rows:
+            self._rows[vector] = len(self.vectors)
+            self.vectors.append(vector)
+            if self.prior is not None:
+                self.normalisers[self._rows[vector]] = self.prior.fit_at(values)
+        return FitKey(self, self._rows[vector])
 
     @property
     def hyper(self) -> np.ndarray:
         """One row for each fit."""
-        return np.array(list(self._rows), float).reshape(len(self._rows), len(self.names))
+        return np.array(self.vectors, float).reshape(len(self.vectors), len(self.names))
 
     def inspect(self) -> Inspection:
-        """Check all the registered settings, and refuse invalid ones."""
-        if self._inspection is None or len(self._inspection.observed) != len(self._rows):
-            binding = self.density.binding
-            with blaming_the_model(binding.model, binding.constants):
-                self._inspection = self.audit.inspect(self.hyper)
+        """Check the settings that are not yet checked. Invalid ones are refused and forgotten."""
+        if self._inspection is None:
+            with blaming_the_model(self.density.binding.model, self.density.binding.constants):
+                self._inspection = Inspection(self.audit, self.hyper)
+        if (checked := len(self._inspection.observed)) < len(self.vectors):
+            try:
+                self._inspection.extend(self.hyper[checked:])
+            finally:
+                while len(self.vectors) > len(self._inspection.observed):
+                    del self._rows[self.vectors.pop()]
         return self._inspection
 
-    def seed(self, study_seed: int, hyper: np.ndarray) -> int:
+    def seed(self, study_seed: int, hyper: np.ndarray, purpose: str = "") -> int:
         """A fit's seed, which does not depend on what else the study holds."""
-        values = sorted(
-            (n, x) for n, x in zip(self.names, hyper.tolist(), strict=True) if n in self.audit.used
-        )
-        digest = hashlib.blake2b(repr((study_seed, self.label, values)).encode(), digest_size=16)
-        return int.from_bytes(digest.digest())
+        pairs = zip(self.names, hyper.tolist(), strict=True)
+        values = sorted(pair for pair in pairs if pair[0] in self.audit.used)
+        text = repr((study_seed, self.label + purpose, values))
+        return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=16).digest())
 
-    def quantity_names(self) -> list[str]:
-        return [
-            f"{site}[{', '.join(map(str, index))}]" if shape else site
+    @cached_property
+    def quantities(self) -> dict[str, int]:
+        """Each quantity's place in a fit's columns. The hidden ones come last."""
+        names = (
+            f"{site}[{', '.join(self._written(site, index))}]" if shape else site
             for site, shape in self.density.reported_shapes.items()
             for index in np.ndindex(shape)
-        ]
+        )
+        return {name: place for place, name in enumerate(names)}
+
+    def _written(self, site: str, index: tuple[int, ...]) -> list[str]:
+        labels = self.labels.get(site, {})
+        return [labels[axis][i] if axis in labels else str(i) for axis, i in enumerate(index)]
+
+    @cached_property
+    def layout(self) -> dict[str, tuple[int, ...]]:
+        """The shapes of the sites that the tables show."""
+        return {k: shape for k, shape in self.density.reported_shapes.items() if not is_hidden(k)}
+
+    @cached_property
+    def shown(self) -> list[str]:
+        return list(self.quantities)[: sum(map(math.prod, self.layout.values()))]

@@ -5,13 +5,18 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from priors.binding import Binding, takes_any_keyword
+import jax
+
+from priors.binding import COUNTED, Binding, takes_any_keyword
+from priors.conditions import Condition
 from priors.design import Values
 from priors.errors import StudyError, unknown
+from priors.expressions import CONSTANTS
+from priors.predictions import Prediction
 from priors.prior import Formula, Prior, named_parameters, override
-from priors.structure import Sites, traceable_names
+from priors.structure import Sites, can_build, traceable_names
 from sensitivity.study.data import Data
-from sensitivity.study.structures import FitKey, Structure
+from sensitivity.study.structures import FitKey, Structure, is_hidden
 
 MAX_STRUCTURES = 64
 
@@ -25,7 +30,9 @@ class Recipe:
     inherited: tuple[Prior, ...]
     """The study's priors, which apply where this model has their sites."""
     own: tuple[Prior, ...]
+    condition: Condition | None
     constants: tuple[tuple[str, Any], ...]
+    earlier: tuple[Data, Formula] | None
     reported: bool
 
 
@@ -37,6 +44,7 @@ class Shared:
     quantities: Mapping[str, Formula]
     exclude: frozenset[str]
     factors: Mapping[str, str]
+    predictions: Mapping[str, Prediction]
 
 
 class Variant:
@@ -48,26 +56,30 @@ class Variant:
         parameters = named_parameters(recipe.model)
         formulas = [prior.formula for prior in (*recipe.inherited, *recipe.own)]
         formulas += shared.quantities.values() if recipe.reported else []
-        mentioned = {*parameters, *(name for formula in formulas for name in formula.names)}
+        formulas += [recipe.earlier[1]] if recipe.earlier else []
+        self.mentioned = set(parameters).union(*(formula.names for formula in formulas))
+        self.mentioned |= recipe.condition.names if recipe.condition else set()
         if takes_any_keyword(recipe.model):
-            mentioned |= {*shared.base, *recipe.data.names, *dict(recipe.constants)}
-        self.mentioned = mentioned
-        self._base = {name: value for name, value in shared.base.items() if name in mentioned}
-        self._constants = recipe.data.select(sorted(mentioned - self._base.keys())) | dict(
-            recipe.constants
-        )
+            self.mentioned |= {*shared.base, *recipe.data.names, *dict(recipe.constants)}
+        self._base = {name: value for name, value in shared.base.items() if name in self.mentioned}
+        self.data = recipe.data.select(sorted(self.mentioned - self._base.keys()))
+        self._constants = self.data | dict(recipe.constants)
+        filled = self._constants | self._base
         self.unfilled = {
-            k: v for k, v in parameters.items() if k not in self._constants | self._base
+            name: default for name, default in parameters.items() if name not in filled
         }
         self._refuse_unfilled(inspect.Parameter.empty)
-        self._at_base = self._bind(self._base)
+        self._at_base, self.sites = self._bind(self._base)
         self._traced = traceable_names(self._at_base, self._base)
         self.compiled_in = [name for name in self._base if name not in self._traced]
 
     def fit_at(self, values: Values) -> FitKey:
         key = tuple(values[name] for name in self.compiled_in)
         if key not in self.structures:
-            self.structures[key] = self._structure(dict(zip(self.compiled_in, key, strict=True)))
+            with jax.enable_x64(True):
+                self.structures[key] = self._structure(
+                    dict(zip(self.compiled_in, key, strict=True))
+                )
         return self.structures[key].fit_at(values)
 
     def refuse_too_many_structures(self, design: list[Values]) -> None:
@@ -86,50 +98,87 @@ class Variant:
 
     def _structure(self, fixed: Values) -> Structure:
         values = self._base | fixed
-        binding = self._at_base if values == self._base else self._bind(values)
+        binding = self._at_base if values == self._base else self._bind(values)[0]
         binding = replace(binding, names=self._traced, constants={**self._constants, **fixed})
         label = f"{self.label} {fixed}" if fixed else self.label
-        structure = Structure(binding, values, label, self.recipe.data, self.recipe.reported)
+        structure = Structure(binding, values, label, self.recipe.data)
         if not structure.audit.has_likelihood and not self.recipe.data.is_empty:
             self._refuse_unfilled(None)
+        for name, shape in structure.density.reported_shapes.items():
+            if is_hidden(name) and shape:
+                raise StudyError(
+                    f"A decision needs one number, but {name} has shape {shape}. Pick an element."
+                )
         return structure
 
-    def _bind(self, values: Values) -> Binding:
+    def _bind(self, values: Values) -> tuple[Binding, Sites]:
         recipe, constants = self.recipe, self._constants | values
+        sites, strict = self._sites(values), self.is_main and values == self._base
+        priors = override(tuple(p for p in recipe.inherited if strict or sites.has(p)), recipe.own)
+        binding = Binding(
+            recipe.model, constants, (), priors, sites.shapes, factors=self.shared.factors
+        )
+        if recipe.earlier is not None:
+            binding = replace(
+                binding,
+                earlier=(recipe.earlier[0].select(list(self.data), recipe.data), recipe.earlier[1]),
+            )
+        if recipe.reported:
+            predictions = {
+                k: p
+                for k, p in self.shared.predictions.items()
+                if strict or p.inputs.keys() <= self.data.keys()
+            }
+            known, quantities = (
+                {*sites.shapes, *constants, *self.unfilled, *CONSTANTS, *predictions},
+                {},
+            )
+            # A prior such as the horseshoe reports values of its own, named after its site.
+            extended = {prior.label for prior in priors if prior.is_compound}
+            for name, formula in self.shared.quantities.items():
+                if strict or all(
+                    n in known or n.rpartition("_")[0] in extended for n in formula.names
+                ):
+                    quantities[name] = formula
+                    known.add(name)
+            binding = replace(
+                binding, quantities=quantities, exclude=self.shared.exclude, predictions=predictions
+            )
+        else:
+            binding = self._restrict(replace(binding, internal=True), sites, values)
+        sites.check(binding.priors)
+        return binding, sites
+
+    def _restrict(self, binding: Binding, sites: Sites, values: Values) -> Binding:
+        """Apply the hypothesis: by bounds where the sites allow, and otherwise by counting."""
+        if (condition := self.recipe.condition) is None:
+            return binding
+        order = {name: i for i, name in enumerate(sites.shapes) if name in sites.replaceable}
+        for may_bound in (True, False):
+            resolved = condition.resolve(order, may_bound)
+            priors = override(binding.priors, resolved.fixed)
+            sites.check(priors, resolved.bounds)
+            # The study's own quantities may stand in a condition, and may use one another.
+            needed = _closure(resolved.counted, self.shared.quantities)
+            quantities = needed | {COUNTED: resolved.counted} if resolved.counted else {}
+            restricted = replace(
+                binding, priors=priors, bounds=resolved.bounds, quantities=quantities
+            )
+            if not resolved.bounds or can_build(restricted, values):
+                break
+        return restricted
+
+    def _sites(self, values: Values) -> Sites:
         try:
-            sites = self.sites = Sites(recipe.model, constants)
+            return Sites(self.recipe.model, self._constants, values)
         except StudyError as error:
             # Data that never arrived turns an observed count into a discrete latent site.
-            if "discrete latent" in str(error) and not recipe.data.is_empty:
-                missing = [name for name, default in self.unfilled.items() if default is None]
-                raise StudyError(
-                    f"{error}{''.join(f' No data fills {n!r}.' for n in missing)}"
-                ) from None
-            raise
-        strict = self.is_main and values == self._base
-        priors = override(tuple(p for p in recipe.inherited if strict or sites.has(p)), recipe.own)
-        sites.check(priors)
-        known = {*sites.shapes, *constants, *self.unfilled, "pi", "inf"}
-        quantities = {}
-        for name, formula in self.shared.quantities.items() if recipe.reported else ():
-            if strict or formula.names <= known:
-                quantities[name] = formula
-                known.add(name)
-        exclude = (
-            self.shared.exclude
-            if recipe.reported
-            else frozenset(sites.shapes.keys() - sites.replaceable)
-        )
-        return Binding(
-            recipe.model,
-            constants,
-            (),
-            priors,
-            sites.shapes,
-            quantities,
-            exclude,
-            self.shared.factors,
-        )
+            if "discrete latent" not in str(error) or self.recipe.data.is_empty:
+                raise
+            empty = (name for name, default in self.unfilled.items() if default is None)
+            raise StudyError(
+                str(error) + "".join(f" No data fills '{name}'." for name in empty)
+            ) from None
 
     def _refuse_unfilled(self, default: Any) -> None:
         for name in (name for name, value in self.unfilled.items() if value is default):
@@ -139,3 +188,10 @@ class Variant:
                 f"{unknown('column', name, candidates, 'in the data')} "
                 f'If a column has another name, write {name} = "that name" under [columns].'
             )
+
+
+def _closure(formula: Formula | None, quantities: Mapping[str, Formula]) -> dict[str, Formula]:
+    wanted = set(formula.names if formula else ())
+    for name, each in reversed(list(quantities.items())):
+        wanted |= each.names if name in wanted else set()
+    return {name: each for name, each in quantities.items() if name in wanted}

@@ -28,7 +28,7 @@ def bind(model, priors=(), names=(), **constants):
     priors = tuple(
         Prior(parse_targets(key), Formula(source)) for key, source in dict(priors).items()
     )
-    sites = Sites(model, constants | dict.fromkeys(names, 1.0))
+    sites = Sites(model, constants, dict.fromkeys(names, 1.0))
     sites.check(priors)
     return build_density(
         Binding(model, constants, names, priors, sites.shapes), np.ones(len(names))

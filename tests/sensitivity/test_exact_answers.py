@@ -14,7 +14,9 @@ from tests.support import assert_calibrated, assert_close, assert_matches
 @pytest.fixture(scope="module")
 def normal_sweep():
     vary = {"m": np.linspace(-5, 5, 15), "s": np.geomspace(0.05, 50, 20)}
-    return sensitivity.sweep(support.normal_mean, {"y": 3.0}, vary=vary, method="sample")
+    return sensitivity.sweep(
+        support.normal_mean, {"y": 3.0}, vary=vary, method="sample", importance=False
+    )
 
 
 def test_normal_errors_are_calibrated(normal_sweep):

@@ -13,8 +13,7 @@ from tests.support import assert_close, assert_matches
 
 @pytest.mark.parametrize("method", ["sample", "auto"])
 def test_two_modes_from_prior_data_conflict(method):
-    count = 61 if method == "sample" else 121
-    vary = {"m": np.linspace(0, 60, count) if method == "sample" else np.linspace(0, 14, count)}
+    vary = {"m": np.linspace(0, 60, 61) if method == "sample" else np.linspace(0, 14, 121)}
     rows = sensitivity.sweep(
         support.heavy_conflict, vary=vary, method=method, summary_only=True
     ).summary()

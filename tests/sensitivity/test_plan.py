@@ -14,7 +14,7 @@ from tests.support import SCHOOLS, binomial, normal_mean, schools
 
 
 def plan(model=schools, data=SCHOOLS, **study):
-    return Plan(make_study({"model": model, "data": data, **study}))
+    return Plan(make_study({"model": model, "data": data, "vary": {}, **study}))
 
 
 def discrete():

@@ -31,10 +31,7 @@ def summary_table(plan: Plan, fits: Fits) -> pd.DataFrame:
     """One row for each setting and quantity."""
     keys = [setting.fits[FULL] for setting in plan.settings]
     own = [fits[key] for key in keys]
-    names = {
-        structure: structure.quantity_names()
-        for structure in dict.fromkeys(k.structure for k in keys)
-    }
+    names = {structure: structure.shown for structure in dict.fromkeys(k.structure for k in keys)}
     labels = pd.Index(list(dict.fromkeys(name for each in names.values() for name in each)))
     codes = {structure: labels.get_indexer(pd.Index(each)) for structure, each in names.items()}
     counts = np.array([len(names[key.structure]) for key in keys])
@@ -47,14 +44,14 @@ def summary_table(plan: Plan, fits: Fits) -> pd.DataFrame:
     blank = np.full(counts.max(), np.nan)
     for column in (*ESTIMATES, *ERRORS, *DIAGNOSTICS, *DISTANCES):
         if plan.study.run.interval == "hdi" or not column.startswith("mode"):
-            parts = [fit.columns.get(column, blank[:n]) for fit, n in zip(own, counts, strict=True)]
+            parts = [fit.columns.get(column, blank)[:n] for fit, n in zip(own, counts, strict=True)]
             table[column] = np.concatenate(parts)
 
     status, reason = np.zeros((2, counts.sum()), np.int32)
     reasons = {"": 0, NO_BASE: 1}
     reason[np.isnan(table["cjs"])] = 1
-    for start, fit in zip(np.cumsum(counts) - counts, own, strict=True):
-        for i, (word, why) in fit.flags.items():
+    for start, count, fit in zip(np.cumsum(counts) - counts, counts, own, strict=True):
+        for i, (word, why) in filter(lambda flag, count=count: flag[0] < count, fit.flags.items()):
             status[start + i], reason[start + i] = (
                 STATUSES.index(word),
                 reasons.setdefault(why, len(reasons)),

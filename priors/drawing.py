@@ -1,0 +1,109 @@
+"""Draw from a model's priors, site by site."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from numpyro.distributions import Distribution, TransformedDistribution, biject_to
+
+from priors.binding import COUNTED, Trace, is_latent
+from priors.density import Density, flatten
+from priors.errors import StudyError
+from priors.families import truncated
+from priors.interception import Message, unvalidated
+from priors.replacement import Replacer
+from priors.reshaping import Bounded, Elements, is_improper, layers
+from priors.supports import bounds, elementary
+
+REJECTION_TRIES = 32
+
+
+def prior_position(density: Density, key: Array, fallback: Array, hyper: Array) -> Array:
+    """A position from the prior. Sites that cannot be drawn take theirs from `fallback`."""
+    trace, _ = _run(density, key, fallback, hyper, restricted=True)
+    sites = {name: trace[name] for name in density.latent_shapes}
+    return flatten({name: biject_to(s["fn"].support).inv(s["value"]) for name, s in sites.items()})
+
+
+def log_share_inside(density: Density, key: Array, hyper: Array) -> tuple[Array, Array]:
+    """One draw whose exponential averages to the prior probability of a hypothesis's region.
+
+    The last bound is integrated exactly, and the second result says whether that was all there
+    was to do. The first is NaN if the region involves an improper prior.
+    """
+    trace, replacer = _run(density, key, jnp.full(density.size, jnp.nan), hyper, restricted=False)
+    sites = [site for site in trace.values() if is_latent(site) and isinstance(site["fn"], Bounded)]
+    counted = density.binding.quantities.get(COUNTED)
+    total, exact = jnp.zeros(()), None
+    for site in sites:
+        fn, value = site["fn"], site["value"]
+        exact = _log_mass(fn) if site is sites[-1] and counted is None else None
+        undefined = sum(0 * jnp.sum(x) for x in (value, *bounds(fn.support)) if x is not None)
+        total += jnp.log(jnp.all(fn.support(value))) + undefined if exact is None else exact
+    if counted is not None:
+        total += jnp.log(density.reported(trace, replacer)[COUNTED])
+        total += sum(0 * jnp.sum(trace[name]["value"]) for name in counted.names if name in trace)
+    return total, jnp.array(len(sites) == 1 and exact is not None)
+
+
+def _log_mass(fn: Bounded) -> Array | None:
+    """The log probability between a site's bounds, if its family has a CDF."""
+    family, (low, high) = layers(fn.base_dist)[-1], bounds(fn.support)
+    inside = biject_to(fn.support)(jnp.zeros(fn.batch_shape))
+    if isinstance(family, Elements):
+        # The one bounded element is spread over the whole site, and picked out again below.
+        family, (low, high, inside) = (
+            family.base_dist,
+            jax.tree.map(jnp.squeeze, (low, high, inside)),
+        )
+    try:
+        with unvalidated():
+            log_mass = family.log_prob(inside) - truncated(family, low, high).log_prob(inside)
+    except (StudyError, NotImplementedError, ImportError, TypeError, ValueError):
+        return None
+    log_mass = fn.base_dist.take(log_mass) if isinstance(fn.base_dist, Elements) else log_mass
+    return jnp.sum(jnp.where(fn.is_empty, -jnp.inf, log_mass))
+
+
+def _run(
+    density: Density, key: Array, fallback: Array, hyper: Array, restricted: bool
+) -> tuple[Trace, Replacer]:
+    from_fallback = density.filler(fallback)
+
+    def fill(site: Message) -> Any:
+        site_key = jax.random.fold_in(key, list(density.latent_shapes).index(site["name"]))
+        if (step := site["infer"].get("_scan_current_index")) is not None:
+            site_key = jax.random.fold_in(site_key, step)
+        fn = (
+            site["fn"].base_dist
+            if isinstance(site["fn"], Bounded) and not restricted
+            else site["fn"]
+        )
+        return _draw(fn.expand_by(site["kwargs"]["sample_shape"]), site_key, from_fallback(site))
+
+    return density.binding.run(hyper, fill)
+
+
+def _draw(fn: Distribution, key: Array, fallback: Array) -> Any:
+    """Sample a distribution or, if it is truncated and has no sampler, the family under it."""
+    base = None if is_improper(fn) else fn
+    while base is not None:
+        try:
+            if base is fn:
+                return fn.sample(key)
+            tries = jax.vmap(base.expand(fallback.shape).sample)(
+                jax.random.split(key, REJECTION_TRIES)
+            )
+        except (NotImplementedError, ImportError, ValueError):
+            base = (
+                None
+                if isinstance(base, TransformedDistribution)
+                else getattr(base, "base_dist", None)
+            )
+            continue
+        inside = jnp.broadcast_to(elementary(fn.support)(tries), tries.shape)
+        return jnp.where(
+            inside.any(0), jnp.take_along_axis(tries, inside.argmax(0)[None], 0)[0], fallback
+        )
+    return fallback

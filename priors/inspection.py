@@ -1,0 +1,138 @@
+"""Evaluate a design's settings at a few positions, and refuse invalid parameters and data."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from priors import describing
+from priors.audit import IN_SUPPORT, Audit
+from priors.dependence import POSITION, for_checks, run_once
+from priors.errors import StudyError
+
+PROBES = 4
+SETTINGS_PER_CALL = 64
+
+
+class Inspection:
+    """Checks the settings of `hyper` when it is made; `extend` checks more."""
+
+    def __init__(self, audit: Audit, hyper: np.ndarray) -> None:
+        self._audit, self._reach = audit, audit.traced.reach
+        self._probes = np.random.default_rng(0).uniform(0.1, 1.5, (PROBES, audit.density.size))
+        self._probes *= np.resize([1, -1], (PROBES, 1))
+        self._refuse_missing_data(hyper[0])
+        self._checks = [key for key in self._reach if key[0] == "check" and self._is_checkable(key)]
+        self._shown = [key for key in self._reach if key[0] in ("used", "original")]
+        self._width = min(len(hyper), SETTINGS_PER_CALL)
+        self._compiled = for_checks(self._evaluate, hyper[: self._width])
+        self.observed: list[np.ndarray] = []
+        """Per setting: the count, sum and sum of squares of the observed values."""
+        self.flat_bounds: list[float] = []
+        """Per setting: the sum of the bounds of improper priors."""
+        self.extend(hyper)
+        values = dict(zip(self._shown, self._compiled(hyper[: self._width])[-1], strict=True))
+        labels = {
+            role: [label for r, label in audit.templates if r == role]
+            for role in ("used", "original")
+        }
+        self.priors = {label: self._written("used", label, values) for label in labels["used"]}
+        """Each latent site's prior at the first setting."""
+        families = {
+            label: text
+            for (role, label), (text, _) in audit.templates.items()
+            if role == "likelihood"
+        }
+        self.likelihood = {
+            site: "a factor" if text == "Unit" else text
+            for site, text in families.items()
+            if site not in audit.prior_factors
+        }
+        """Each observed site's family."""
+        self.originals = {
+            label: self._written("original", label, values)
+            for label in labels["original"]
+            if len({self._written(role, label, values, exact=True) for role in labels}) > 1
+        }
+        """The priors in the model's code that the first setting changes."""
+
+    def extend(self, hyper: np.ndarray) -> None:
+        for start in range(0, len(hyper), self._width):
+            rows = hyper[start : start + self._width]
+            met, observed, flat, _ = self._compiled(rows[np.arange(self._width) % len(rows)])
+            for key, flags in zip(self._checks, met, strict=True):
+                self._refuse_unmet(key, flags[: len(rows)], rows)
+            self.observed.extend(observed[: len(rows)])
+            self.flat_bounds.extend(flat[: len(rows)])
+
+    def _evaluate(self, hyper: jax.Array) -> tuple[Any, ...]:
+        def each(row: jax.Array) -> tuple[Any, ...]:
+            out = jax.vmap(self._audit.traced, (0, None))(self._probes, row)
+            return [out[key] for key in self._checks], out["observed",][0], out["flat",][0]
+
+        first = self._audit.traced(jnp.asarray(self._probes[0]), hyper[0])
+        return *jax.vmap(each)(hyper), [first[key] for key in self._shown]
+
+    def _is_checkable(self, key: tuple[Any, ...]) -> bool:
+        """A condition that moves with the position is the model's own business, unless a varied
+        name or a widened prior may be to blame. So is one that a mask may excuse."""
+        inputs = self._reach[key]
+        if key[2] == IN_SUPPORT or key[1] in self._audit.bounded:
+            return POSITION not in inputs
+        if inputs - {POSITION}:
+            return True
+        return key[1] not in self._audit.masked and (not inputs or bool(self._audit.widened))
+
+    def _refuse_unmet(self, key: tuple[Any, ...], met: np.ndarray, hyper: np.ndarray) -> None:
+        _, site, requirement = key
+        inputs, names = self._reach[key], self._audit.density.binding.names
+        if (invalid := np.flatnonzero(~met.any(1))).size and inputs != {POSITION}:
+            row = zip(names, hyper[invalid[0]], strict=True)
+            blamed = ", ".join(f"{name} = {x:g}" for name, x in row if name in inputs)
+            advice = (
+                f", which fails when {blamed}. Change the values under [vary]" if blamed else ""
+            )
+            raise StudyError(f"At the site '{site}', {requirement}{advice}.")
+        for label, family in self._audit.widened.items() if not met.all() else ():
+            raise StudyError(
+                f"The new prior for '{label}' allows values that the model's own does not, and at "
+                f"the site '{site}' {requirement}. Bound it, as in Truncated({family}(…), low=0)."
+            )
+
+    def _refuse_missing_data(self, hyper: np.ndarray) -> None:
+        density = self._audit.density
+
+        def is_finite(position: jax.Array) -> jax.Array:
+            value, slope = jax.value_and_grad(lambda x: sum(density.log_parts(x, hyper)))(position)
+            return jnp.isfinite(value) & jnp.isfinite(slope).all()
+
+        holes = missing_values(density.binding.constants)
+        if holes and not run_once(jax.vmap(is_finite), self._probes).any():
+            raise StudyError(
+                f"Missing or non-finite data reaches the density: {'; '.join(holes)}. "
+                "Remove or fill those values, or mask them in the model."
+            )
+
+    def _written(
+        self, role: str, label: str, values: Mapping[Any, np.ndarray], exact: bool = False
+    ) -> str:
+        text, count = self._audit.templates[role, label]
+        keys = [(role, label, i) for i in range(count)]
+        known = [values[k] if exact or POSITION not in self._reach[k] else None for k in keys]
+        return describing.fill(text, known)
+
+
+def missing_values(data: Mapping[str, Any]) -> list[str]:
+    """Say where each numeric input first has a value that is not finite."""
+    found = []
+    for name, value in data.items():
+        is_frame = hasattr(value, "columns")
+        columns = {f"{name}.{c}": value[c] for c in value.columns} if is_frame else {name: value}
+        for label, column in columns.items():
+            if isinstance(column, float) or hasattr(column, "__array__"):
+                array = np.atleast_1d(np.asarray(column))
+                if array.dtype.kind == "f" and (bad := np.argwhere(~np.isfinite(array))).size:
+                    found.append(f"{label}{bad[0].tolist()} is {array[tuple(bad[0])]}")
+    return found

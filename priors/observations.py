@@ -1,0 +1,65 @@
+"""A model's observed sites: their pointwise likelihood, and replicated data."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from priors.binding import Trace
+from priors.density import Density
+from priors.interception import Message, unvalidated
+from priors.reshaping import unmasked
+from priors.terms import counted, is_factor, is_prior
+
+
+def observed_sites(density: Density, trace: Trace) -> dict[str, Message]:
+    return {
+        name: site
+        for name, site in trace.items()
+        if site["type"] == "sample"
+        and not is_prior(site, density.binding.factors)
+        and not is_factor(site)
+    }
+
+
+def shown_data(density: Density, position: Any, hyper: Any) -> dict[str, tuple[Any, Any]]:
+    """Each observed site's values, flattened, and which of them no mask hides."""
+    sites = observed_sites(density, density.run(position, hyper)[0])
+    pairs = {
+        name: jnp.broadcast_arrays(jnp.asarray(s["value"], float), counted(s))
+        for name, s in sites.items()
+    }
+    return {name: (value.ravel(), shown.ravel()) for name, (value, shown) in pairs.items()}
+
+
+def pointwise_likelihood(density: Density, position: Any, hyper: Any) -> dict[str, Any]:
+    """The log likelihood of each observation, scaled as in the density."""
+    sites = observed_sites(density, density.run(position, hyper)[0])
+    with unvalidated():
+        return {
+            name: s["fn"].log_prob(s["value"]) * (1 if s["scale"] is None else s["scale"])
+            for name, s in sites.items()
+        }
+
+
+def replicate(density: Density, position: Any, hyper: Any, bits: Any) -> dict[str, Any]:
+    """New values for each observed site, flattened; NaN where its family cannot be drawn from.
+
+    Each is drawn given the real values of the others, so a time series is replicated one step
+    ahead.
+    """
+    key, replicated = jax.random.wrap_key_data(bits, impl="threefry2x32"), {}
+    for i, (name, site) in enumerate(
+        observed_sites(density, density.run(position, hyper)[0]).items()
+    ):
+        with unvalidated():
+            fn = unmasked(site["fn"])
+            shape = jnp.broadcast_shapes(jnp.shape(site["value"]), fn.shape())
+            try:
+                drawn = fn.expand(shape[: len(shape) - fn.event_dim]).sample(
+                    jax.random.fold_in(key, i)
+                )
+            except (NotImplementedError, ImportError):
+                drawn = jnp.full(shape, jnp.nan)
+        replicated[name] = jnp.ravel(drawn).astype(float)
+    return replicated

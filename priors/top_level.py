@@ -1,0 +1,99 @@
+"""Which of a model's priors are the analyst's choices: those that depend on no other site."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+from numpyro.distributions import Distribution
+
+from priors.binding import Trace, is_latent
+from priors.density import Density
+from priors.dependence import POSITION, Traced, run_once
+from priors.interception import unvalidated
+from priors.replacement import PART_OF, Replacer
+from priors.reshaping import Elements, is_improper, layers
+from priors.terms import is_prior, log_term
+
+
+class TopLevel:
+    """`chosen` has each top-level prior, with its parameters at `hyper`; `left_out` has the
+    reason for each other latent site."""
+
+    def __init__(self, density: Density, hyper: np.ndarray) -> None:
+        self.density = density
+        self.left_out: dict[str, str] = {}
+        self._trees: dict[str, Any] = {}
+        self._vectors: set[str] = set()
+        with jax.enable_x64(True):
+            traced = Traced(self._parameters, density)
+            flat = run_once(lambda *at: list(traced(*at).values()), np.zeros(density.size), hyper)
+        values = dict(zip(traced.keys, flat, strict=True))
+        scaled, self.chosen = traced.scaled_sites(), {}
+        for name, tree in self._trees.items():
+            keys = [(name, i) for i in range(tree.num_leaves)]
+            fn = tree.unflatten([values[key] for key in keys])
+            if any(POSITION in traced.reach[key] for key in keys):
+                self.left_out[name] = "its prior depends on other sites"
+            elif name in scaled & self._vectors and _is_standard(fn):
+                self.left_out[name] = "it only standardises another site"
+            else:
+                self.chosen[name] = fn
+
+    def log_priors(self, position: Any, hyper: Any) -> dict[str, Any]:
+        """The log density of each top-level prior, in constrained space."""
+        trace, replacer = self.density.run(position, hyper)
+        terms = {}
+        for name, site in trace.items():
+            is_plain = site["type"] == "sample" and is_prior(site, self.density.binding.factors)
+            if is_plain and (name in self.chosen or not is_latent(site)):
+                terms[name] = log_term(site)
+            elif name in self.chosen:
+                with unvalidated():
+                    terms[name] = jnp.sum(replacer.sampled[name].log_prob(site["value"]))
+        return terms
+
+    def _parameters(self, position: Any, hyper: Any) -> dict[Any, Any]:
+        trace, replacer = self.density.run(position, hyper)
+        outputs = {}
+        for name, fn in self._priors(trace, replacer).items():
+            leaves, self._trees[name] = jax.tree.flatten(fn)
+            outputs |= {(name, i): leaf for i, leaf in enumerate(leaves)}
+        return outputs
+
+    def _priors(self, trace: Trace, replacer: Replacer) -> dict[str, Distribution]:
+        assembled = {
+            t.site for prior in replacer.priors if not prior.covers_one_site for t in prior.targets
+        }
+        priors = {}
+        for name, site in trace.items():
+            is_helper = PART_OF in site.get("infer", ())
+            if (
+                site.get("is_observed")
+                or name in assembled
+                or not (is_helper or name in replacer.sampled)
+            ):
+                continue
+            # A distribution made inside a scan cannot be looked at outside; its stacked copy can.
+            fn = (
+                site.get("fn")
+                if is_helper or site.get("_control_flow_done")
+                else replacer.sampled[name]
+            )
+            if name in replacer.reparameterised or fn is None:
+                self.left_out[name] = "it only standardises another site"
+            elif is_improper(fn):
+                self.left_out[name] = "its prior is flat"
+            else:
+                priors[name] = layers(fn.base_dist if isinstance(fn, Elements) else fn)[-1]
+                self._vectors.update([name] if jnp.size(site["value"]) > 1 else [])
+        return priors
+
+
+def _is_standard(fn: Distribution) -> bool:
+    return (
+        isinstance(fn, dist.Normal | dist.StudentT)
+        and not np.any(fn.loc)
+        and bool(np.all(fn.scale == 1))
+    )

@@ -1,0 +1,1 @@
+"""From fits to the tables that answer the question."""

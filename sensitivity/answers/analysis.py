@@ -1,0 +1,132 @@
+"""Run a plan from its first fit to the finished result."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import pandas as pd
+
+from runners.cache import programs_on_disk
+from runners.devices import Hardware
+from runners.mapping import backend_for
+from sensitivity.answers import evidence, loo, provenance, summary
+from sensitivity.answers.checks import Checker, checks_table
+from sensitivity.answers.importance import importance_table
+from sensitivity.answers.nearest import nearest_table
+from sensitivity.answers.probing import Prober
+from sensitivity.answers.reading import Reading
+from sensitivity.answers.scaling import scaling_table
+from sensitivity.answers.tipping import tipping_table
+from sensitivity.engine.journal import Journal
+from sensitivity.engine.marginals import Marginals
+from sensitivity.engine.solver import Solver
+from sensitivity.results.result import Result
+from sensitivity.study.plan import Plan
+from sensitivity.study.spec import FULL
+
+CHECKED_SETTINGS = 12
+# The base keeps its pointwise likelihood, for ArviZ, up to this many observations.
+MOST_STORED_OBSERVATIONS = 2000
+
+
+@dataclass(frozen=True)
+class Options:
+    """How to run, as opposed to what. None of this changes a number."""
+
+    summary_only: bool = False
+    progress: bool | None = None
+    client: Any = None
+    journal: Journal | None = None
+
+
+@contextmanager
+def solving(plan: Plan, options: Options) -> Iterator[Solver]:
+    # With a cluster, this process only plans and checks, and leaves accelerators to the workers.
+    hardware = (
+        Hardware.local(plan.study.run.precision) if options.client is None else Hardware.host()
+    )
+    with backend_for(hardware, options.client) as backend:
+        yield Solver(
+            plan, backend, hardware, options.journal, not options.summary_only, options.progress
+        )
+
+
+def analyse(plan: Plan, options: Options) -> Result:
+    with solving(plan, options) as solver:
+        if options.journal is not None:
+            options.journal.insist_on(provenance.inputs(solver))
+        checked = sorted({*plan.landmarks(CHECKED_SETTINGS), *plan.study.checks.settings})
+        solver.featured = {plan.settings[number].fits[FULL] for number in checked}
+        wanted = ([s.fits[FULL]] if options.summary_only else s.needs() for s in plan.settings)
+        solver.solve(key for keys in wanted for key in keys)
+        answers = {} if options.summary_only else _answers(solver)
+
+        fits = solver.fits
+        tables = {
+            "summary": summary.summary_table(plan, fits),
+            **answers,
+            "diagnostics": summary.sampler_table(plan, fits),
+        }
+        slots = {i: slot for i, s in enumerate(plan.settings) if (slot := fits[s.fits[FULL]].slot)}
+        result = Result(
+            plan.table(), tables, provenance.about(solver), solver.draws, {"posterior": slots}
+        )
+        if not options.summary_only:
+            _add_power_scaling(solver, result)
+            _add_checks(solver, result, checked)
+            result.check_more = partial(_check_later, plan, result)
+    return result
+
+
+def _answers(solver: Solver) -> dict[str, pd.DataFrame]:
+    plan, marginals, tables = solver.plan, Marginals(solver), {}
+    run = plan.study.run
+    # Ranking comes first: its further settings can send some of the design's to their own chains.
+    ranked = {"importance": importance_table(solver, marginals)} if run.importance else {}
+    readings = [
+        Reading(setting, plan.settings[0], solver.fits, marginals) for setting in plan.settings
+    ]
+    tables["evidence"] = evidence.evidence_table(readings)
+    tables["bayes_factors"] = evidence.bayes_factor_table(plan, readings)
+    tables["decisions"] = evidence.decision_table(plan, readings)
+    if run.tipping_points:
+        prober = Prober(solver, marginals)
+        tables["tipping_points"] = tipping_table(prober)
+        tables["nearest_prior"] = nearest_table(
+            prober, tables["decisions"], tables["tipping_points"]
+        )
+    if any(scenario.model is not None for scenario in plan.scenarios.values()):
+        firsts = plan.table().drop_duplicates("scenario")["setting"][:CHECKED_SETTINGS]
+        tables["loo"] = loo.loo_table(solver, firsts.tolist())
+    return tables | ranked
+
+
+def _add_power_scaling(solver: Solver, result: Result) -> None:
+    result.tables["power_scaling"], groups = scaling_table(solver)
+    if terms := loo.pointwise(solver, solver.plan.settings[0].fits[FULL], MOST_STORED_OBSERVATIONS):
+        groups["log_likelihood"] = terms
+    for group, arrays in groups.items():
+        result.add_group(
+            group, 0, {name: a.reshape(-1, *a.shape[2:]) for name, a in arrays.items()}
+        )
+
+
+def _add_checks(solver: Solver, result: Result, settings: list[int]) -> None:
+    checker = Checker(solver)
+    rows = result.tables["checks"].to_dict("records") if "checks" in result.tables else []
+    for setting in settings:
+        found, groups = checker(setting)
+        rows += found
+        for group, arrays in groups.items():
+            result.add_group(group, setting, arrays)
+    result.tables["checks"] = checks_table(rows)
+
+
+def _check_later(plan: Plan, result: Result, setting: int) -> None:
+    """Check a setting that the run did not, on chains of its own."""
+    with programs_on_disk(), solving(plan, Options(summary_only=True)) as solver:
+        solver.featured = {plan.settings[setting].fits[FULL]}
+        solver.solve(solver.featured)
+        _add_checks(solver, result, [setting])

@@ -1,0 +1,79 @@
+"""The tables of evidence, Bayes factors and decisions."""
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit, logit
+
+from sensitivity.answers.reading import Reading, fits_for
+from sensitivity.columns import PRIOR_PROBABILITIES, posterior_column
+from sensitivity.study.plan import Plan
+from sensitivity.study.spec import BASE, FULL
+
+_VERDICT = ["method", "status", "reason"]
+
+
+def evidence_table(readings: list[Reading]) -> pd.DataFrame:
+    rows = []
+    for number, reading in enumerate(readings):
+        for name in reading.setting.fits:
+            found, method = (
+                reading.marginal(name).alone(),
+                reading.method(reading.setting.needs([name])),
+            )
+            rows.append((number, name, found.log, found.mcse, method, found.status, found.reason))
+    return pd.DataFrame(rows, columns=["setting", "hypothesis", "log_evidence", "mcse", *_VERDICT])
+
+
+def comparisons(plan: Plan) -> list[tuple[str, str]]:
+    """Every hypothesis against the first listed or, with none, each prior against the base's."""
+    bottom, *others = plan.study.hypotheses or [BASE]
+    return [(top, bottom) for top in (FULL, *others)]
+
+
+def bayes_factor_table(plan: Plan, readings: list[Reading]) -> pd.DataFrame:
+    rows = []
+    for number, reading in enumerate(readings):
+        for sides in comparisons(plan):
+            ratio, method = (
+                reading.log_bayes_factor(*sides),
+                reading.method(reading.setting.needs(sides)),
+            )
+            rows.append(
+                (number, *sides, ratio.value, ratio.error, method, ratio.status, ratio.reason)
+            )
+    table = pd.DataFrame(
+        rows, columns=["setting", "numerator", "denominator", "log_bf", "mcse", *_VERDICT]
+    )
+    derived = probabilities(table["log_bf"].to_numpy(float), plan.study.run.threshold)
+    return pd.concat([table.drop(columns=_VERDICT), pd.DataFrame(derived), table[_VERDICT]], axis=1)
+
+
+def probabilities(log_bf: np.ndarray, threshold: float) -> dict[str, np.ndarray]:
+    """What a Bayes factor means for model probabilities (Kruschke 2021).
+
+    The least prior probability that reaches the threshold c is c / (c + BF (1 - c)).
+    """
+    with np.errstate(over="ignore"):
+        return {
+            "bf": np.exp(log_bf),
+            "min_prior_probability": expit(logit(threshold) - log_bf),
+            "min_prior_probability_denominator": expit(logit(threshold) + log_bf),
+            **{
+                posterior_column(prior): expit(logit(prior) + log_bf)
+                for prior in PRIOR_PROBABILITIES
+            },
+        }
+
+
+def decision_table(plan: Plan, readings: list[Reading]) -> pd.DataFrame:
+    rows = []
+    for number, reading in enumerate(readings):
+        for name, decision in plan.decisions.items():
+            found, method = (
+                decision.assess(reading),
+                reading.method(fits_for(decision, reading.setting)),
+            )
+            rows.append((number, name, *found.shown[:2], found.verdict, method, *found.margin[2:]))
+    return pd.DataFrame(
+        rows, columns=["setting", "decision", "value", "mcse", "verdict", *_VERDICT]
+    )

@@ -1,0 +1,152 @@
+"""What went into a run: for the reader of its report, and to tell when it has changed."""
+
+import hashlib
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from runners.cluster import versions
+from sensitivity.engine.solver import Solver
+from sensitivity.study.plan import Plan
+from sensitivity.study.spec import BASE, FULL
+
+# The run options that change draws or summaries.
+_BINDING_OPTIONS = ("seed", "ess", "method", "sampler", "interval", "mass")
+
+
+def _sha256(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def _source(model: Callable[..., Any]) -> str:
+    try:
+        return inspect.getsource(model)
+    except (OSError, TypeError):
+        return ""
+
+
+def _fingerprint(value: Any) -> str:
+    """Equal for equal data. An object of another kind is judged by the compiled model instead."""
+    if hasattr(value, "columns"):
+        return _sha256(
+            "".join(_fingerprint(value[name].to_numpy()) for name in value.columns).encode()
+        )
+    if not hasattr(value, "__array__") and not isinstance(value, int | float | str | None):
+        return type(value).__name__
+    array = np.asarray(value)
+    content = repr(array.tolist()).encode() if array.dtype.kind == "O" else array.tobytes()
+    return _sha256(f"{array.dtype} {array.shape}".encode() + content)
+
+
+def inputs(solver: Solver) -> dict[str, str]:
+    """A fingerprint of each thing whose change makes old draws useless, by a name for the user."""
+    plan = solver.plan
+    found = {
+        f"the run option {name}": repr(getattr(plan.study.run, name)) for name in _BINDING_OPTIONS
+    }
+    found |= {f"the version of {name}": version for name, version in versions().items()}
+    found |= {f"the file {name}": _sha256(content) for name, content in plan.load.sources().items()}
+    found["the precision"] = solver.dispatcher(plan.structures[0]).precision
+    for scenario, variants in plan.variants.items():
+        place = "" if scenario == BASE else f" of the scenario {scenario}"
+        found |= {
+            f"the data '{name}'{place}": _fingerprint(value)
+            for name, value in variants[FULL].data.items()
+        }
+        found[f"the model{place}"] = _sha256(_source(variants[FULL].recipe.model).encode())
+    for structure in plan.structures:
+        binding = structure.density.binding
+        stated = (
+            binding.names,
+            [(p.label, p.formula.text) for p in binding.priors],
+            structure.label,
+            dict(binding.factors),
+        )
+        if structure.reported or solver.with_evidence:
+            # Code that the model calls can hide anywhere, but all of it ends up compiled.
+            found[
+                f"the compiled model {structure.label} ({_sha256(repr(stated).encode())[:8]})"
+            ] = solver.dispatcher(structure).identity
+    return found
+
+
+def about(solver: Solver) -> dict[str, Any]:
+    """The study as plain JSON values, so that a saved result can stand alone."""
+    plan: Plan = solver.plan
+    study, main = plan.study, plan.variants[BASE][FULL]
+    firsts = {s.scenario: s.fits[FULL].structure for s in reversed(plan.settings)}
+    layouts = {structure: i for i, structure in enumerate(s for s in plan.structures if s.reported)}
+    dispatcher = solver.dispatcher(firsts[BASE])
+    models = dict.fromkeys(v.recipe.model for each in plan.variants.values() for v in each.values())
+    data = {name: _fingerprint(value) for name, value in main.data.items()}
+    return {
+        "title": study.title,
+        "focus": plan.focus,
+        "layouts": [{name: list(shape) for name, shape in s.layout.items()} for s in layouts],
+        "labels": [
+            {name: {str(k): list(v) for k, v in axes.items()} for name, axes in s.labels.items()}
+            for s in layouts
+        ],
+        "layout_of": [layouts[setting.fits[FULL].structure] for setting in plan.settings],
+        "design": study.design if isinstance(study.design, str) else "table",
+        "axes": {
+            name: {"base": axis.base, "log": axis.is_logarithmic}
+            for name, axis in plan.axes.items()
+        },
+        "automatic": plan.automatic,
+        "scenarios": {name: _scenario(plan, name, firsts[name]) for name in plan.scenarios},
+        "hypotheses": {
+            name: h.condition or "a rival model" for name, h in study.hypotheses.items()
+        },
+        "decisions": dict(study.decisions),
+        "rope": {name: list(limits) for name, limits in study.rope.items()},
+        "data": {name: _described(value) for name, value in main.data.items()},
+        "sources": list(dict.fromkeys(filter(None, map(_source, models)))),
+        "hashes": {
+            "data": _sha256(repr(sorted(data.items())).encode()),
+            "model": dispatcher.identity,
+        }
+        | {name: _sha256(content) for name, content in plan.load.sources().items()},
+        "text": study.report.model_dump(),
+        "notes": plan.notes(),
+        "run": study.run.model_dump() | {"precision": dispatcher.precision},
+        "device": dispatcher.devices,
+        "versions": versions(),
+        "command": study.command,
+        "groups": {},
+    }
+
+
+def _scenario(plan: Plan, name: str, structure: Any) -> dict[str, Any]:
+    inspection, binding = structure.inspect(), structure.density.binding
+    return {
+        "priors": {
+            site: text
+            for site, text in inspection.priors.items()
+            if site not in structure.audit.helpers
+        },
+        "written": {prior.label: prior.formula.text for prior in binding.priors},
+        "likelihood": inspection.likelihood,
+        "has_own_model": plan.scenarios[name].model is not None,
+        "has_earlier_data": binding.earlier is not None,
+        "multivariate": sorted(structure.audit.multivariate),
+    }
+
+
+def _described(value: Any) -> str:
+    if not (hasattr(value, "dtype") and np.size(value) and np.asarray(value).dtype.kind in "biuf"):
+        return (
+            repr(value)[:60]
+            if isinstance(value, int | float | str | None)
+            else type(value).__name__
+        )
+    array = np.asarray(value, float)
+    known = array[np.isfinite(array)]
+    span = (
+        f", from {known.min():.4g} to {known.max():.4g}, mean {known.mean():.4g}"
+        if known.size
+        else ""
+    )
+    return f"{' by '.join(f'{n:,}' for n in array.shape) or 1} values{span}"

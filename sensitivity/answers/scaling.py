@@ -1,0 +1,51 @@
+"""Power-scale the base's prior and likelihood."""
+
+import numpy as np
+import pandas as pd
+
+from priors.top_level import TopLevel
+from sensitivity.columns import FAILED, OK, UNRELIABLE
+from sensitivity.engine.solver import Solver
+from sensitivity.stats import power_scaling
+from sensitivity.study.spec import FULL
+
+_NUMBERS = ["prior", "likelihood", "prior_mcse", "likelihood_mcse", "pareto_k"]
+
+
+def scaling_table(solver: Solver) -> tuple[pd.DataFrame, dict[str, dict[str, np.ndarray]]]:
+    """The table, and the terms that were scaled, by ArviZ group and site."""
+    key = solver.plan.settings[0].fits[FULL]
+    fit, structure = solver.fits[key], key.structure
+    table = pd.DataFrame(
+        {"quantity": structure.shown, **dict.fromkeys(_NUMBERS, np.nan), "diagnosis": ""}
+    )
+    flags = [fit.flags.get(i, (OK, "")) for i in range(len(table))]
+    table[["status", "reason"]] = [flag if flag[0] != OK else (OK, "") for flag in flags]
+    if fit.slot is None:
+        return table, {}
+    top, density = TopLevel(structure.density, key.hyper), structure.density
+    evaluate = solver.dispatcher(structure).workshop.evaluator.pointwise(
+        lambda position, hyper: (
+            top.log_priors(position, hyper),
+            density.log_parts(position, hyper)[1],
+        )
+    )
+    priors, likelihood = evaluate(solver.positions[key][None], key.hyper[None])
+    priors, likelihood = {site: terms[0] for site, terms in priors.items()}, likelihood[0]
+    draws, shapes = solver.draws.read(fit.slot)[: len(table)], []
+    with np.errstate(all="ignore"):
+        for name, terms in {
+            "prior": sum(priors.values(), 0 * likelihood),
+            "likelihood": likelihood,
+        }.items():
+            table[name], table[f"{name}_mcse"], *stability = power_scaling.sensitivity(draws, terms)
+            shapes.append(stability)
+    table["pareto_k"] = k = np.fmax(*(k for k, _ in shapes))
+    if not all(is_stable for _, is_stable in shapes):
+        table.loc[table["status"] != FAILED, ["status", "reason"]] = (
+            UNRELIABLE,
+            f"the weights have Pareto k {k:.2f}",
+        )
+    diagnoses = map(power_scaling.diagnosis, table["prior"], table["likelihood"])
+    table["diagnosis"] = np.where(table["status"] == OK, list(diagnoses), "")
+    return table, {"log_prior": priors, "log_likelihood": {"total": likelihood}}

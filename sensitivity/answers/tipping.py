@@ -1,0 +1,98 @@
+"""Tipping points: where each decision flips as one name moves and the others stay at the base."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from priors.design import Axis
+from priors.errors import StudyError
+from sensitivity.answers.crossing import Flip, Path, brackets, locate, untrusted
+from sensitivity.answers.probing import Prober, Search
+from sensitivity.columns import OK, UNDETERMINED, UNRELIABLE, WITHHELD
+from sensitivity.results.record import number
+from sensitivity.study.plan import Plan
+
+POINTS = (9, 33)
+COLUMNS = ["scenario", "decision", "name", "value", "lower", "upper", "below", "above"]
+COLUMNS += ["range_low", "range_high", "finding", "status", "reason"]
+
+
+def continuous(plan: Plan, scenario: str) -> list[str]:
+    """The free names that can take any value between their listed ones."""
+    compiled_in = {
+        name for variant in plan.variants[scenario].values() for name in variant.compiled_in
+    }
+    return [name for name in plan.free(scenario) if name not in compiled_in]
+
+
+def tipping_table(prober: Prober) -> pd.DataFrame:
+    plan = prober.plan
+    searches = [
+        _search(plan, scenario, decision, name)
+        for scenario in plan.scenarios
+        for decision in plan.decisions
+        for name in continuous(plan, scenario)
+    ]
+    table = pd.DataFrame([row for rows in prober.run(searches) for row in rows], columns=COLUMNS)
+    table = table.astype(
+        dict.fromkeys(["value", "lower", "upper", "range_low", "range_high"], float)
+    )
+    return table.fillna(dict.fromkeys(["below", "above", "reason"], ""))
+
+
+def _line(axis: Axis) -> dict[float, float]:
+    """Shares of the span at which to look first, with their values. The design's own cost nothing."""
+    values = sorted(map(float, axis.points))
+    values = [values[i] for i in np.linspace(0, len(values) - 1, POINTS[1]).round().astype(int)]
+    if len(set(values)) <= POINTS[0] // 2:
+        values += map(axis.along, np.linspace(0, 1, POINTS[0])[1:-1])
+    return {round(axis.fraction(value), 9): value for value in (*values, float(axis.base))}
+
+
+def _search(plan: Plan, scenario: str, decision: str, name: str) -> Search[list[dict[str, Any]]]:
+    axis, labels = plan.axes[name], {"scenario": scenario, "decision": decision, "name": name}
+    known = _line(axis)
+    shares, base = sorted(known), round(axis.fraction(float(axis.base)), 9)
+    path = Path(
+        scenario,
+        plan.decisions[decision],
+        lambda share: plan.base | {name: known.get(share, axis.along(share))},
+    )
+    try:
+        found = yield path.probe(shares)
+        flips: list[Flip] = []
+        for bracket in brackets(shares, found):
+            flips.append((yield from locate(path, *bracket)))
+    except StudyError as error:
+        return [labels | {"finding": "not searched", "status": WITHHELD, "reason": str(error)}]
+
+    verdicts = [each.verdict for each in found]
+    verdict, reason = verdicts[shares.index(base)], untrusted(found)
+    status = max(
+        (each.margin.status for each in found),
+        key=lambda status: (status != OK, status != WITHHELD),
+    )
+    labels |= {"status": status if status in (OK, WITHHELD) else UNRELIABLE, "reason": reason}
+    if verdict == UNDETERMINED:
+        finding = "undetermined at the base"
+    else:
+        agreeing = [share for share, each in zip(shares, verdicts, strict=True) if each == verdict]
+        low = max((flip.share for flip in flips if flip.share < base), default=agreeing[0])
+        high = min((flip.share for flip in flips if flip.share > base), default=agreeing[-1])
+        labels |= {"range_low": path.at(low)[name], "range_high": path.at(high)[name]}
+        extent = "throughout, " if len(agreeing) == len(shares) else ""
+        finding = f"{verdict} {extent}from {number(labels['range_low'])} to {number(labels['range_high'])}"
+        finding += "; elsewhere undetermined" if not (flips or extent) else ""
+    rows = [
+        labels
+        | {
+            "value": axis.along(flip.share),
+            "lower": axis.along(flip.lower),
+            "upper": axis.along(flip.upper),
+        }
+        | {"below": flip.before, "above": flip.after, "finding": finding}
+        | ({} if flip.status == OK else {"status": flip.status, "reason": flip.reason})
+        for flip in flips
+    ]
+    return rows or [labels | {"finding": finding}]

@@ -1,0 +1,147 @@
+"""Finished chunks on disk, so that a run can go on where it stopped, or grow.
+
+A chunk is a NumPy archive of fits. Each fit has a key that names everything it depends on.
+"""
+
+import hashlib
+import json
+import re
+import zipfile
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from priors.errors import StudyError
+from runners.chains import Outcome
+from sensitivity.engine.fit import Evidence, Fit
+from sensitivity.results.folder import Folder, read_json
+from sensitivity.results.storage import FORMAT_VERSION, refuse_newer
+
+_CHUNK_NAME = re.compile(r"[0-9a-f]{32}\.npz")
+_DAMAGE = (
+    OSError,
+    ValueError,
+    KeyError,
+    EOFError,
+    NotImplementedError,
+    RuntimeError,
+    zipfile.BadZipFile,
+)
+
+
+@dataclass
+class Entry:
+    """A fit, with its positions if it was sampled or its picks if it was reweighted. `report`
+    names the quantities and the evidence that were computed of it."""
+
+    fit: Fit
+    draws: np.ndarray | None
+    report: str = ""
+
+
+def digest(*parts: object) -> str:
+    """A key for values that are arrays, or have a faithful `repr`."""
+    hashed = hashlib.blake2b(digest_size=16)
+    for part in parts:
+        hashed.update(part.tobytes() if isinstance(part, np.ndarray) else repr(part).encode())
+    return hashed.hexdigest()
+
+
+class Journal:
+    def __init__(self, folder: Folder, fresh: bool) -> None:
+        self._folder, self._chunks = folder, folder.state / "chunks"
+        self._path = folder.state / "study.json"
+        self._chunks.mkdir(exist_ok=True)
+        files = sorted(path for path in self._chunks.iterdir() if _CHUNK_NAME.fullmatch(path.name))
+        for path in (*files, self._path) if fresh else ():
+            path.unlink(missing_ok=True)
+        self._manifest = {
+            "format_version": FORMAT_VERSION,
+            "inputs": {},
+            "anchors": {},
+        } | read_json(self._path)
+        refuse_newer(folder.path, self._manifest["format_version"])
+        self._files: dict[str, Path] = {}
+        for path in files if not fresh else ():
+            try:
+                with np.load(path) as archive:
+                    self._files |= dict.fromkeys(json.loads(archive["fits"].tobytes()), path)
+            except _DAMAGE:
+                path.unlink()
+
+    def insist_on(self, inputs: Mapping[str, str]) -> None:
+        """Refuse to go on if any of these named fingerprints differs from an earlier run's."""
+        before = self._manifest["inputs"]
+        changed = [name for name, value in inputs.items() if before.get(name, value) != value]
+        # A change of data or code also changes the compiled model; name the cause.
+        causes = [name for name in changed if not name.startswith("the compiled")] or changed[:1]
+        if causes and self._files:
+            raise StudyError(
+                f"Since the run in {self._folder.path}, there is a change in {', '.join(causes)}, so "
+                "its draws cannot be reused. Start afresh with --fresh (fresh=True in Python), or "
+                "choose another folder."
+            )
+        self._update("inputs", inputs)
+
+    def first_anchors(self, group: str, sampled: list[int]) -> list[int]:
+        """The rows that a pooled group found sampled when it was first seen.
+
+        They are written down, so that an interrupted run takes the same path when it goes on.
+        """
+        if group not in self._manifest["anchors"]:
+            self._update("anchors", {group: sampled})
+        return list(self._manifest["anchors"][group])
+
+    def __contains__(self, key: str) -> bool:
+        return key in self._files
+
+    def read(self, keys: list[str]) -> dict[str, Entry]:
+        """Those of the entries that are there and whole; the archive's checksums tell."""
+        entries = {}
+        for path in {self._files[key] for key in keys if key in self._files}:
+            try:
+                with np.load(path) as archive:
+                    fits = json.loads(archive["fits"].tobytes())
+                    entries |= {
+                        key: _decode(fits[key], key, archive) for key in keys if key in fits
+                    }
+            except _DAMAGE:
+                path.unlink(missing_ok=True)
+        return entries
+
+    def write(self, entries: Mapping[str, Entry]) -> None:
+        fits, arrays = {}, {}
+        for key, entry in entries.items():
+            fit = entry.fit
+            fits[key] = {"method": fit.method, "report": entry.report, "columns": list(fit.columns)}
+            fits[key] |= {
+                "flags": list(fit.flags.items()),
+                "evidence": asdict(fit.evidence),
+                "outcome": asdict(fit.outcome),
+            }
+            arrays[f"{key} columns"] = np.array(list(fit.columns.values()))
+            arrays |= {} if entry.draws is None else {f"{key} draws": entry.draws}
+        path = self._chunks / f"{digest(*entries)}.npz"
+        with self._folder.replacing(path) as partial:
+            np.savez(partial, fits=np.frombuffer(json.dumps(fits).encode(), np.uint8), **arrays)  # type: ignore[arg-type]
+        self._files |= dict.fromkeys(entries, path)
+
+    def _update(self, section: str, values: Mapping[str, Any]) -> None:
+        self._manifest[section] |= values
+        self._folder.write_json(self._path, self._manifest)
+
+
+def _decode(record: dict[str, Any], key: str, archive: Any) -> Entry:
+    columns = dict(zip(record["columns"], archive[f"{key} columns"], strict=True))
+    flags = {place: tuple(flag) for place, flag in record["flags"]}
+    fit = Fit(
+        columns,
+        flags,
+        Evidence(**record["evidence"]),
+        Outcome(**record["outcome"]),
+        record["method"],
+    )
+    return Entry(fit, archive.get(f"{key} draws"), record["report"])

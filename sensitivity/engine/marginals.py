@@ -1,0 +1,180 @@
+"""Evidence from fits: normalising priors, and the rules on when a model leaves it undefined."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+from scipy.special import logsumexp
+
+from priors.binding import COUNTED
+from sensitivity.columns import OK, UNRELIABLE, WITHHELD, worst
+from sensitivity.engine.fit import Evidence, Fit
+from sensitivity.engine.solver import Solver
+from sensitivity.stats.bridge import MAX_ERROR
+from sensitivity.study.structures import FitKey, Structure
+
+# A region's prior probability is simulated until its relative error is this small.
+SHARE_ERROR = 0.01
+SHARE_DRAWS = (4096, 16_384, 65_536, 262_144)
+_TRIAL_DRAWS = 4
+
+Fits = Mapping[FitKey, Fit]
+
+
+@dataclass(frozen=True)
+class Marginal:
+    """The evidence of one hypothesis under one setting, up to the constants of `improper` priors."""
+
+    key: FitKey
+    evidence: Evidence
+    improper: Mapping[str, str] = field(default_factory=dict)
+
+    def alone(self) -> Evidence:
+        """The evidence as a number in its own right."""
+        if self.improper and self.evidence.status != WITHHELD:
+            return _withheld(f"the prior of {_listed(self.improper)} is improper", self.evidence)
+        return self.evidence
+
+    def over(self, other: "Marginal") -> Evidence:
+        """The Bayes factor of this against `other`."""
+        ratio = _combined(self.evidence, other.evidence, -1)
+        ratio = replace(ratio, mcse=0 * ratio.mcse) if self.key == other.key else ratio
+        obstacle = "" if ratio.status == WITHHELD else self._obstacle(other)
+        return _withheld(obstacle, ratio) if obstacle else ratio
+
+    def _obstacle(self, other: "Marginal") -> str:
+        ours, theirs = self.key.structure, other.key.structure
+        flat, also_flat = (m.key.structure.inspect().flat_bounds[m.key.row] for m in (self, other))
+        if not self.key.has_data_of(other.key):
+            return "the two sides explain different data"
+        unshared = dict(set(self.improper.items()) ^ set(other.improper.items()))
+        if flat != also_flat or ours.audit.factors != theirs.audit.factors:
+            unshared = unshared or dict(self.improper)
+        return (
+            f"the improper prior of {_listed(unshared)} is not the same on both sides"
+            if unshared
+            else ""
+        )
+
+
+class Marginals:
+    """Turns fits into marginal likelihoods."""
+
+    def __init__(self, solver: Solver) -> None:
+        self._solver = solver
+        self._shares: dict[FitKey, Evidence] = {}
+
+    def of(self, key: FitKey, fits: Fits) -> Marginal:
+        structure, fit = key.structure, fits[key]
+        evidence, improper = fit.evidence, dict(structure.audit.improper)
+        if structure.is_counted:
+            evidence = _combined(evidence, _posterior_share(fit, structure.quantities[COUNTED]), 1)
+        if (normaliser := key.normaliser) is not None:
+            constant, prior = fits[normaliser].evidence, normaliser.structure
+            if structure.is_counted:
+                evidence = _withheld(
+                    "the region's probability under a prior with factors is unknown", evidence
+                )
+            elif constant.status == OK:
+                evidence = _combined(evidence, constant, -1)
+                improper = {
+                    site: text
+                    for site, text in improper.items()
+                    if site not in prior.audit.improper
+                }
+            elif (
+                prior.audit.used or prior.density.latent_shapes.keys() - prior.audit.improper.keys()
+            ):
+                evidence = _withheld(
+                    f"the prior could not be normalised: {constant.reason}", evidence
+                )
+        elif structure.is_counted or structure.audit.bounded:
+            evidence = _combined(evidence, self._prior_share(key), -1)
+        if structure.undefined_evidence:
+            evidence = _withheld(structure.undefined_evidence, evidence)
+        return Marginal(key, evidence, improper)
+
+    def _prior_share(self, key: FitKey) -> Evidence:
+        """The prior probability of the hypothesis's region. All of a structure's settings use the
+        same random numbers, so that it changes smoothly between them."""
+        if key not in self._shares:
+            structure = key.structure
+            keys = [
+                k
+                for row in range(len(structure.vectors))
+                if (k := FitKey(structure, row)) not in self._shares
+            ]
+            logs, is_integrated = self._draw_shares(
+                structure, np.array([k.hyper for k in keys]), _TRIAL_DRAWS
+            )
+            for each, trial in zip(keys, logs, strict=True):
+                if np.isnan(trial).any():
+                    self._shares[each] = Evidence(
+                        status=WITHHELD, reason="the restricted prior is improper"
+                    )
+                elif is_integrated and np.ptp(trial) < 1e-12:
+                    self._shares[each] = Evidence(trial[0], 0.0)
+            if key not in self._shares:
+                self._shares[key] = self._simulate_share(key)
+        return self._shares[key]
+
+    def _simulate_share(self, key: FitKey) -> Evidence:
+        for count in SHARE_DRAWS:
+            logs = self._draw_shares(key.structure, key.hyper[None], count)[0][0]
+            with np.errstate(all="ignore"):
+                log = float(logsumexp(logs) - np.log(count))
+                error = float(np.sqrt((np.exp(logs - log).var() + 1 / count) / count))
+            if error <= SHARE_ERROR:
+                break
+        return _checked(
+            Evidence(log, error), "the hypothesis is too rare under the prior to normalise"
+        )
+
+    def _draw_shares(
+        self, structure: Structure, hyper: np.ndarray, count: int
+    ) -> tuple[np.ndarray, bool]:
+        program = self._solver.dispatcher(structure).workshop.evaluator.share_inside
+        bits = np.random.default_rng(self._solver.plan.study.run.seed).integers(
+            2**32, size=(count, 2), dtype=np.uint32
+        )
+        logs, is_integrated = program(np.tile(bits, (len(hyper), 1)), hyper.repeat(count, 0))
+        return logs.reshape(len(hyper), count), bool(is_integrated[0])
+
+
+def _posterior_share(fit: Fit, place: int) -> Evidence:
+    if not fit.columns:
+        return fit.evidence
+    with np.errstate(all="ignore"):
+        share, error = fit.columns["mean"][place], fit.columns["mcse"][place]
+        found = Evidence(np.log(share), error / share)
+    return _checked(
+        found, "too few draws satisfy the hypothesis; state it on sample sites, or raise ess"
+    )
+
+
+def _checked(evidence: Evidence, reason: str) -> Evidence:
+    return (
+        evidence
+        if evidence.mcse <= MAX_ERROR
+        else replace(evidence, status=UNRELIABLE, reason=reason)
+    )
+
+
+def _combined(first: Evidence, second: Evidence, sign: int) -> Evidence:
+    status = worst(first.status, second.status)
+    reason = first.reason if first.status == status else second.reason
+    with np.errstate(invalid="ignore"):
+        return Evidence(
+            first.log + sign * second.log, float(np.hypot(first.mcse, second.mcse)), status, reason
+        )
+
+
+def _withheld(reason: str, evidence: Evidence) -> Evidence:
+    """Blank an undefined number. A failure to compute it is still reported as such."""
+    if worst(evidence.status, WITHHELD) == WITHHELD:
+        return Evidence(status=WITHHELD, reason=reason)
+    return Evidence(status=evidence.status, reason=f"{evidence.reason}; {reason}")
+
+
+def _listed(sites: Mapping[str, str]) -> str:
+    return ", ".join(f"'{name.removesuffix('[others]')}'" for name in sorted(sites))

@@ -1,0 +1,117 @@
+"""Plots of predictive checks and of the chains."""
+
+import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+
+from priors.errors import StudyError, unknown
+from sensitivity.plots import style
+from sensitivity.results.record import Record, number
+
+RANK_BINS = 20
+LAGS = 30
+
+
+def plot_predictive(
+    record: Record,
+    setting: int,
+    kind: str,
+    statistic: str | None,
+    site: str | None,
+    ax: Axes | None,
+) -> Axes:
+    """Simulated data beside the real data: as CDFs, or by one statistic."""
+    if kind not in ("prior", "posterior"):
+        raise unknown("kind of check", kind, ["prior", "posterior"])
+    table = record.table("checks")
+    rows = table[(table["setting"] == setting) & (table["check"] == kind)]
+    for column, wanted in (("site", site), ("statistic", statistic)):
+        if wanted is not None and wanted not in set(rows[column]):
+            raise unknown(column, wanted, rows[column])
+        rows = rows if wanted is None else rows[rows[column] == wanted]
+    if rows.empty:
+        raise StudyError(f"Setting {setting} has no {kind} predictive check.")
+    row, ax = rows.iloc[0], style.axes(ax)
+    simulated = f"simulated from the {kind}"
+    if np.isnan(row["tail_probability"]):
+        ax.text(0.5, 0.5, row["reason"].capitalize(), ha="center", transform=ax.transAxes)
+        return ax
+    entries: list[tuple[Artist, str]]
+    if statistic is None:
+        observed, *replicates = record.group(f"{kind} curves", setting)[row["site"]]
+        levels = np.linspace(0, 1, len(observed))
+        lines = ax.plot(
+            np.transpose(replicates), levels, color=style.COLOURS[5], linewidth=0.7, alpha=0.7
+        )
+        entries = [
+            (ax.plot(observed, levels, **style.BASE_LINE)[0], "observed"),
+            (lines[0], simulated),
+        ]
+        ends = np.nanmedian(np.array(replicates)[:, [0, -1]], axis=0)
+        limits = _padded(min(ends[0], observed[0]), max(ends[1], observed[-1]))
+        ax.set(xlim=limits, xlabel=style.literal(row["site"]), ylabel="Share of values at or below")
+    else:
+        label = f"{statistic} of {row['site']}"
+        values = record.group(f"{kind} statistics", setting)[label]
+        limits = _padded(min(row["lower"], row["observed"]), max(row["upper"], row["observed"]))
+        bars = ax.hist(values[np.isfinite(values)], 50, limits, color=style.COLOURS[5])[2]
+        line = ax.axvline(row["observed"], **style.BASE_LINE)
+        entries = [
+            (line, f"observed; tail probability {number(row['tail_probability'], 2)}"),
+            (bars[0], simulated),
+        ]  # type: ignore[index]
+        ax.set(xlim=limits, xlabel=style.literal(label), ylabel="Simulated data sets")
+    style.legend(ax, entries)
+    return ax
+
+
+def _padded(low: float, high: float) -> tuple[float, float]:
+    low, high = np.clip([low, high], -1e300, 1e300)
+    margin = 0.15 * (high - low) or 0.5
+    return low - margin, high + margin
+
+
+def plot_ranks(record: Record, quantity: str, setting: int, ax: Axes | None) -> Axes:
+    """Each chain's share of the draws by rank. Chains that agree give flat lines."""
+    draws, ax, entries = record.draws(quantity, setting), style.axes(ax), list[tuple[Artist, str]]()
+    shuffled = np.random.default_rng(0).permutation(draws.size)  # ties must not follow the chains
+    ranks = np.empty(draws.size)
+    ranks[shuffled[draws.ravel()[shuffled].argsort(kind="stable")]] = (
+        np.arange(draws.size) / draws.size
+    )
+    for chain, own in enumerate(ranks.reshape(draws.shape)):
+        heights, edges = np.histogram(own, RANK_BINS, (0, 1), density=True)
+        entries.append(
+            (
+                ax.stairs(heights, edges, baseline=None, **style.line_style(chain)),
+                f"chain {chain + 1}",
+            )
+        )
+    ax.axhline(1, color="grey", linewidth=0.8)
+    ax.set(
+        xlim=(0, 1),
+        ylim=(0, max(2, ax.get_ylim()[1])),
+        xlabel=f"Rank of {style.literal(quantity)}",
+        ylabel="Relative frequency",
+    )
+    style.legend(ax, entries)
+    return ax
+
+
+def plot_autocorrelation(record: Record, quantities: list[str], ax: Axes | None) -> Axes:
+    """The base's chains, averaged."""
+    ax, entries = style.axes(ax), list[tuple[Artist, str]]()
+    for index, quantity in enumerate(quantities):
+        draws = record.draws(quantity)
+        centred = draws - draws.mean()
+        products = np.array(
+            [np.mean(centred[:, lag:] * centred[:, : draws.shape[1] - lag]) for lag in range(LAGS)]
+        )
+        if products[0] > 0:
+            entries.append(
+                (ax.plot(products / products[0], **style.line_style(index))[0], quantity)
+            )
+    ax.axhline(0, color="grey", linewidth=0.8)
+    ax.set(xlim=(0, LAGS - 1), xlabel="Lag", ylabel="Autocorrelation")
+    style.legend(ax, entries)
+    return ax

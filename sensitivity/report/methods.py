@@ -1,0 +1,67 @@
+"""A draft methods paragraph, with the run's own numbers."""
+
+from sensitivity.columns import FAILED, OK, REWEIGHTED, UNRELIABLE, VARIATIONAL
+from sensitivity.report.tables import interval_name
+from sensitivity.results import answer
+from sensitivity.results.record import Record
+
+
+def computation(record: Record) -> str:
+    """How the posteriors were computed, and how well."""
+    runs, summary = record.tables["diagnostics"], record.tables["summary"]
+    own, good = (
+        runs[(runs["method"] != REWEIGHTED) & (runs["draws"] > 0)],
+        summary[summary["status"] == OK],
+    )
+    if own.empty:
+        return "No posterior could be computed."
+    low, high = own["draws"].min(), own["draws"].max()
+    draws = f"{low:,}" if low == high else f"{low:,} to {high:,}"
+    if (own["method"] == VARIATIONAL).any():
+        sentences = [
+            f"Each posterior was approximated by a full-rank Gaussian and corrected by Pareto-smoothed importance sampling, with {draws} draws."
+        ]
+    else:
+        nuts = (own["sampler"] == "nuts").sum()
+        sentences = [
+            f"For {len(own):,} of the priors we ran four chains of Hamiltonian Monte Carlo{f' (NUTS for {nuts:,})' if nuts else ''}, "
+            f"with {draws} draws in all after warm-up; {own['divergences'].sum():,} of {own['draws'].sum():,} draws diverged."
+        ]
+    if reweighted := (runs["method"] == REWEIGHTED).sum():
+        sentences.append(
+            f"The other {reweighted:,} were obtained by reweighting those draws (multistate importance sampling), "
+            "each checked by its Pareto k and effective sample size."
+        )
+    if good["r_hat"].notna().any():
+        sentences.append(
+            f"Among the results that passed, the largest rank-normalised split R-hat was {good['r_hat'].max():.3f} "
+            f"and the least effective sample size {good['ess'].min():,.0f}."
+        )
+    if bad := summary["status"].isin([UNRELIABLE, FAILED]).sum():
+        sentences.append(f"{bad:,} of {len(summary):,} estimates did not pass, and are marked.")
+    return " ".join(sentences)
+
+
+def paragraph(record: Record) -> str:
+    about, versions = record.about, record.about["versions"]
+    names, scenarios = list(about["axes"]), list(about["scenarios"])[1:]
+    varied = f"{len(names)} prior constants" if len(names) > 5 else ", ".join(names)
+    ways = [f"varying {varied} in a {about['design']} design"] * bool(names)
+    ways += [f"with the scenario{'s' * (len(scenarios) > 1)} {', '.join(scenarios)}"] * bool(
+        scenarios
+    )
+    sentences = [
+        f"We fitted the model under {len(record.settings):,} prior specifications{''.join(f', {way}' for way in ways)}, using "
+        f"prior-sensitivity {versions['prior-sensitivity']}, NumPyro {versions['numpyro']} and BlackJAX {versions['blackjax']}.",
+        computation(record),
+        f"We report the {interval_name(record)}.",
+    ]
+    if about["hypotheses"] and "evidence" in record.tables:
+        sentences.append("Marginal likelihoods were estimated by bridge sampling.")
+    for row in answer.movers(record).head(1).itertuples():
+        sentences.append(
+            f"The largest change was in {row.quantity}, by {abs(row.shift):.2f} posterior standard deviations."
+        )
+    sentences += [finding.text for finding in answer.bayes_factors(record)]
+    sentences += [f"The decision {finding.text}" for finding in answer.decisions(record)]
+    return " ".join(sentences)

@@ -1,0 +1,361 @@
+"""The report's tables, rounded for a reader and cut to a length that one can read."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from sensitivity.columns import OK, SAMPLED, posterior_column
+from sensitivity.plots.gallery import MOST_QUANTITIES
+from sensitivity.results.record import Record, number
+
+MOST_ROWS = 60
+MOST_QUANTITY_ROWS = 1000
+
+
+@dataclass(frozen=True)
+class Table:
+    """Cells are plain text. The first `labels` columns hold words, and the others numbers."""
+
+    caption: str
+    header: list[str]
+    rows: list[list[str]]
+    labels: int = 1
+    note: str = ""
+
+
+def interval_name(record: Record) -> str:
+    run = record.about["run"]
+    return f"{100 * run['mass']:g}% {'highest-density' if run['interval'] == 'hdi' else 'equal-tailed'} interval"
+
+
+def fixed(value: float, scale: float) -> str:
+    """Round to the second digit of `scale`, so that a column's digits line up and mean something."""
+    if not (math.isfinite(value) and 1e-6 < scale < 1e7):
+        return number(value)
+    digits = max(0, 1 - math.floor(math.log10(scale)))
+    return f"{round(value, digits) + 0.0:,.{digits}f}"
+
+
+def _remark(row: pd.Series) -> str:
+    method = row.get("method", SAMPLED)
+    remarks = [method] * (method != SAMPLED) + [row["status"]] * (row["status"] != OK)
+    return ", ".join(remarks) + (f"{': ' * bool(remarks)}{row['reason']}" if row["reason"] else "")
+
+
+def _table(
+    caption: str,
+    rows: pd.DataFrame,
+    cells: dict,
+    file: str,
+    total: int | None = None,
+    labels: int = 1,
+) -> Table:
+    """`cells` maps each heading to a function of a row. Remarks get a column if there are any."""
+    records = [row for _, row in rows.iterrows()]
+    cells = cells | ({"Remark": _remark} if any(map(_remark, records)) else {})
+    note = (
+        f"{len(rows):,} of {total:,} rows are shown; {file}.csv has them all."
+        if (total or 0) > len(rows)
+        else ""
+    )
+    return Table(
+        caption,
+        list(cells),
+        [[str(cell(row)) for cell in cells.values()] for row in records],
+        labels,
+        note,
+    )
+
+
+def _selection(rows: pd.DataFrame, by: str) -> pd.DataFrame:
+    """The base, each scenario's first, some rows that are not ok, and an even spread of `by`."""
+    if len(rows) <= MOST_ROWS:
+        return rows
+    ordered = rows.dropna(subset=by).sort_values(by)
+    spread = ordered.iloc[
+        np.linspace(0, len(ordered) - 1, min(len(ordered), MOST_ROWS // 3)).round().astype(int)
+    ]
+    chosen = pd.concat(
+        [rows.drop_duplicates("scenario").head(10), rows[rows["status"] != OK].head(3), spread]
+    )
+    return rows[rows.index.isin(chosen.index)]
+
+
+def _estimate_cells(record: Record, scale: float | None = None) -> dict:
+    def cell(column: str) -> Callable[[pd.Series], str]:
+        return lambda row: fixed(row[column], scale or (row["upper"] - row["lower"]) / 10)
+
+    centre = "mode" if record.about["run"]["interval"] == "hdi" else "median"
+    ends = cell("lower"), cell("upper")
+    return {
+        "Mean": cell("mean"),
+        "SD": cell("sd"),
+        centre.capitalize(): cell(centre),
+        "Interval": lambda row: (
+            " to ".join(end(row) for end in ends) if pd.notna(row["lower"]) else ""
+        ),
+    }
+
+
+def estimates(record: Record, most: int = MOST_ROWS) -> Table:
+    summary = record.tables["summary"]
+    base = summary[summary["setting"] == 0]
+    shown = base[base["quantity"].isin(record.focus) | (np.arange(len(base)) < most)].head(
+        2 * MOST_ROWS
+    )
+    cells = {
+        "Quantity": lambda row: row["quantity"],
+        **_estimate_cells(record),
+        "MC error": lambda row: number(row["mcse"], 2),
+    }
+    return _table(
+        f"Estimates under the base prior, with the {interval_name(record)}.",
+        shown,
+        cells,
+        "summary",
+        len(base),
+    )
+
+
+def convergence(record: Record) -> Table:
+    groups = record.tables["summary"].groupby("quantity", sort=False, observed=True)
+    rows = groups.agg({"r_hat": "max", "ess": "min", "tail_ess": "min"})
+    rows = rows.join(
+        groups.head(1).set_index("quantity")[["r_hat", "ess"]], rsuffix="_base"
+    ).reset_index()
+    cells = {
+        "Quantity": lambda row: row["quantity"],
+        "R-hat, base": lambda row: fixed(row["r_hat_base"], 0.01),
+        "ESS, base": lambda row: fixed(row["ess_base"], 100),
+        "Largest R-hat": lambda row: fixed(row["r_hat"], 0.01),
+        "Least ESS": lambda row: fixed(row["ess"], 100),
+        "Least tail ESS": lambda row: fixed(row["tail_ess"], 100),
+    }
+    shown = rows.head(MOST_QUANTITY_ROWS).assign(status=OK, reason="")
+    return _table(
+        "Convergence of every quantity, at the base and over all priors.",
+        shown,
+        cells,
+        "summary",
+        len(rows),
+    )
+
+
+def by_prior(record: Record) -> Iterator[Table]:
+    for quantity in record.focus[:MOST_QUANTITIES]:
+        rows = record.rows(quantity)
+        base = rows.iloc[0]
+        cells = {
+            "Prior": lambda row: record.label(row["setting"]),
+            **_estimate_cells(record, (base["upper"] - base["lower"]) / 10),
+            "Shift": lambda row: (
+                f"{row['shift']:+.2f} ± {row['shift_noise']:.2f}"
+                if row["setting"] and pd.notna(row["shift"])
+                else ""
+            ),
+            "Change": lambda row, base=base: (
+                f"{100 * (row['mean'] / base['mean'] - 1):+.0f}%"
+                if row["setting"] and abs(base["mean"]) > 5 * base["mcse"] and pd.notna(row["mean"])
+                else ""
+            ),
+        }
+        caption = f"{quantity} under each prior, with the {interval_name(record)}. The shift is in base SDs, ± Monte Carlo noise; the change is that of the mean."
+        yield _table(caption, _selection(rows, "shift"), cells, "summary", len(rows))
+
+
+def bayes_factors(record: Record, base_only: bool = False) -> Iterator[Table]:
+    table, threshold = record.table("bayes_factors"), record.about["run"]["threshold"]
+    for (top, bottom), rows in table.groupby(["numerator", "denominator"], sort=False):
+        cells = {
+            "Prior": lambda row: record.label(row["setting"]),
+            "Bayes factor": lambda row: (
+                number(row["bf"])
+                if abs(row["log_bf"]) < 700 or pd.isna(row["bf"])
+                else f"exp({row['log_bf']:.0f})"
+            ),
+            "MC error": lambda row: f"{100 * row['mcse']:.1f}%" if pd.notna(row["mcse"]) else "",
+        }
+        caption = "Bayes factor of each prior over the base prior."
+        if record.about["hypotheses"]:
+            priors = (0.1, 0.25, 0.5, 0.75, 0.9) if base_only else (0.5,)
+            cells |= {
+                f"P({top}) from {p}": lambda row, p=p: fixed(row[posterior_column(p)], 0.01)
+                for p in priors
+            }
+            for side, suffix in ((top, ""), (bottom, "_denominator")):
+                cells[f"Needed for {side}"] = lambda row, suffix=suffix: fixed(
+                    row[f"min_prior_probability{suffix}"], 0.01
+                )
+            caption = (
+                f"Bayes factor of {top} over {bottom}, the posterior probability of {top} from a given prior probability, "
+                f"and the prior probability that each side needs to reach {threshold:g}."
+            )
+        shown = rows.head(1) if base_only else _selection(rows, "log_bf")
+        yield _table(caption, shown, cells, "bayes_factors", 0 if base_only else len(rows))
+
+
+def decisions(record: Record, base_only: bool = False) -> Iterator[Table]:
+    table, rules = record.table("decisions"), record.about["decisions"]
+    outcome = {
+        "Verdict": lambda row: row["verdict"],
+        "Value": lambda row: number(row["value"]),
+        "MC error": lambda row: number(row["mcse"], 2),
+    }
+    base = table[table["setting"] == 0]
+    if base_only and rules:
+        cells = {
+            "Decision": lambda row: row["decision"],
+            "Rule": lambda row: rules[row["decision"]],
+            **outcome,
+        }
+        yield _table("Decisions under the base prior.", base, cells, "decisions", labels=3)
+    for name, verdict in (
+        zip(base["decision"], base["verdict"], strict=True) if not base_only else ()
+    ):
+        changed = table[(table["decision"] == name) & (table["verdict"] != verdict)]
+        if len(changed):
+            cells = {"Prior": lambda row: record.label(row["setting"]), **outcome}
+            caption = f"Priors under which the verdict on {name} ({rules[name]}) is not the base's “{verdict}”."
+            yield _table(
+                caption, _selection(changed, "value"), cells, "decisions", len(changed), labels=2
+            )
+
+
+def _words(*columns: str) -> dict:
+    return {column.capitalize(): lambda row, column=column: row[column] for column in columns}
+
+
+def _span(row: pd.Series) -> str:
+    return f"{number(row['lower'])} to {number(row['upper'])}" if pd.notna(row["lower"]) else ""
+
+
+def tipping_points(record: Record) -> Iterator[Table]:
+    table, nearest = record.table("tipping_points"), record.table("nearest_prior")
+    keys = ["scenario"] * (table["scenario"].nunique() > 1) + ["decision"]
+    if len(table):
+        cells = _words(*keys, "name", "finding") | {
+            "Tips at": lambda row: number(row["value"]),
+            "95% MC interval": _span,
+        }
+        shown = table.sort_values("value", key=pd.isna, kind="stable").head(MOST_ROWS)
+        yield _table(
+            "Tipping points, moving one constant with the others at the base.",
+            shown,
+            cells,
+            "tipping_points",
+            len(table),
+            len(keys) + 2,
+        )
+    names = [name for name in record.varied if name in nearest]
+    if len(names) > 1:
+        prior = {
+            "Prior": lambda row: (
+                ", ".join(f"{n} = {number(row[n])}" for n in names if pd.notna(row[n]))
+                or row["finding"]
+            )
+        }
+        cells = (
+            _words(*keys)
+            | prior
+            | {"Distance": lambda row: number(row["distance"]), "95% MC interval": _span}
+        )
+        caption = (
+            "The nearest prior that overturns each verdict. Each constant's range has length 1."
+        )
+        yield _table(
+            caption, nearest.head(MOST_ROWS), cells, "nearest_prior", len(nearest), len(keys) + 1
+        )
+
+
+def checks(record: Record, kind: str) -> Iterator[Table]:
+    table = record.table("checks")
+    if len(rows := table[table["check"] == kind]):
+        cells = {
+            "Prior": lambda row: record.label(row["setting"], short=True),
+            "Statistic": lambda row: f"{row['statistic']} of {row['site']}",
+            **_words("finding"),
+            "Observed": lambda row: number(row["observed"]),
+            "95% of simulations": _span,
+            "Tail probability": lambda row: fixed(row["tail_probability"], 0.01),
+        }
+        caption = f"{kind.capitalize()} predictive checks. A tail probability near 0 or 1 means that the {kind} does not expect such data."
+        yield _table(caption, rows.head(MOST_ROWS), cells, "checks", len(rows), labels=3)
+
+
+def power_scaling(record: Record) -> Iterator[Table]:
+    table = record.table("power_scaling")
+    cells = _words("quantity", "diagnosis") | {
+        c.capitalize(): lambda row, c=c: fixed(row[c], 0.01) for c in ("prior", "likelihood")
+    }
+    scaled = ", ".join(record.about["groups"].get("log_prior", {}).get("0", {})) or "none"
+    caption = (
+        f"Power-scaling at the base: sensitivity to the top-level priors ({scaled}) and to the likelihood. "
+        f"Above 0.05 counts as sensitive. Pareto k is {number(table['pareto_k'].iloc[0], 2) or 'undefined'}."
+    )
+    yield _table(
+        caption,
+        table.sort_values("prior", ascending=False).head(MOST_ROWS // 4),
+        cells,
+        "power_scaling",
+        len(table),
+        labels=2,
+    )
+
+
+def loo(record: Record) -> Iterator[Table]:
+    cells = {"Scenario": lambda row: row["scenario"]}
+    for heading, column in {
+        "ELPD": "elpd",
+        "SE": "se",
+        "Difference": "difference",
+        "Its SE": "difference_se",
+    }.items():
+        cells[heading] = lambda row, column=column: fixed(row[column], 1)
+    caption = "Leave-one-out predictive accuracy (PSIS-LOO) of each scenario. Higher is better; the difference is from the base."
+    yield _table(caption, record.table("loo"), cells, "loo")
+
+
+def priors(record: Record) -> Table:
+    scenarios = record.about["scenarios"]
+    base, rows = scenarios["base"], []
+    for name, scenario in scenarios.items():
+        for site in dict.fromkeys([*scenario["priors"], *scenario["written"]]):
+            stated = [
+                each[kind].get(site, "")
+                for each in (scenario, base)
+                for kind in ("priors", "written")
+            ]
+            if name == "base" or stated[:2] != stated[2:]:
+                rows.append(
+                    [
+                        name,
+                        site,
+                        stated[0] or stated[1],
+                        stated[1] if stated[1] != stated[0] != "" else "",
+                    ]
+                )
+    caption = "Every prior at its base values, and what each scenario changes. “…” stands for a value that depends on other parameters."
+    return Table(caption, ["Scenario", "Parameter", "Prior", "As varied"], rows, labels=4)
+
+
+def varied(record: Record) -> Iterator[Table]:
+    rows = []
+    for name, axis in record.about["axes"].items():
+        values = record.settings[name].dropna().drop_duplicates()
+        is_long = len(values) > 6 and values.dtype.kind in "iuf"
+        span = (
+            f"{len(values):,} values from {number(values.min())} to {number(values.max())}"
+            if is_long
+            else ""
+        )
+        rows.append([name, span or ", ".join(map(number, values)), number(axis["base"])])
+    if rows:
+        yield Table(
+            f"The varied constants, in a {record.about['design']} design.",
+            ["Name", "Values", "Base"],
+            rows,
+            labels=2,
+        )

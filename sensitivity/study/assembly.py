@@ -1,0 +1,121 @@
+"""Make a study's variants: its model, data and priors under each scenario and hypothesis."""
+
+from typing import Any
+
+from priors.conditions import Condition
+from priors.design import Values
+from priors.errors import StudyError, unknown
+from priors.predictions import Prediction
+from priors.prior import Formula, Prior, named_parameters, override
+from sensitivity.study.data import Data
+from sensitivity.study.decisions import Decision
+from sensitivity.study.models import ModelLoader
+from sensitivity.study.spec import FULL, Hypothesis, Scenario, Study
+from sensitivity.study.structures import is_hidden
+from sensitivity.study.variants import Recipe, Shared, Variant
+
+Variants = dict[str, dict[str, Variant]]
+
+
+def make_variants(
+    study: Study,
+    scenarios: dict[str, Scenario],
+    base: Values,
+    decisions: dict[str, Decision],
+    load: ModelLoader,
+) -> Variants:
+    hypotheses = {FULL: Hypothesis.model_construct(), **study.hypotheses}
+    for name in filter(is_hidden, study.quantities):
+        raise StudyError(f"The name of the quantity '{name}' may not start with a bracket.")
+    quantities = {
+        name: Formula(_written(source, name)) for name, source in study.quantities.items()
+    }
+    for decision in decisions.values():
+        quantities |= decision.quantities
+    main = _priors(study.priors)
+    changes = {name: _priors(scenario.priors) for name, scenario in scenarios.items()}
+    claims = {name: _priors(hypothesis.priors) for name, hypothesis in hypotheses.items()}
+    conditions = {name: Condition(h.condition) for name, h in hypotheses.items() if h.condition}
+
+    parts: list[Any] = [study, *scenarios.values(), *hypotheses.values()]
+    formulas = [p.formula for each in (main, *changes.values(), *claims.values()) for p in each]
+    wanted = set().union(
+        *(named_parameters(load(part.model)) for part in parts if part.model is not None),
+        *(each.names for each in (*formulas, *quantities.values(), *conditions.values())),  # type: ignore[attr-defined]
+    )
+    for name in set(study.columns).union(*(s.columns for s in scenarios.values())) - wanted:
+        raise unknown("model argument", name, wanted, "in [columns]")
+    study_data = Data(study.data, study.columns, study.folder, wanted)
+
+    predictions = {}
+    for name, asked in study.predictions.items():
+        for unknown_input in asked.data.keys() - study_data.select(list(wanted)).keys():
+            raise unknown(
+                "input", unknown_input, study_data.select(list(wanted)), f"in predictions.{name}"
+            )
+        inputs = {key: study_data.like(key, value) for key, value in asked.data.items()}
+        predictions[name] = Prediction(inputs, asked.site, asked.noise)
+    shared = Shared(base, quantities, frozenset(study.exclude), study.factors, predictions)
+
+    def earlier(part: Any) -> tuple[Data, Formula] | None:
+        given = part.earlier
+        return given and (
+            Data(_merged(study.data, given.data), study.columns, study.folder, wanted),
+            Formula(str(given.power)),
+        )
+
+    study_earlier = earlier(study)
+    made: dict[Recipe, Variant] = {}
+    variants: Variants = {name: {} for name in scenarios}
+    for name, scenario in scenarios.items():
+        data = study_data
+        if scenario.data is not None or scenario.columns:
+            data = Data(
+                _merged(study.data, scenario.data),
+                study.columns | scenario.columns,
+                study.folder,
+                wanted,
+            )
+        constants = tuple((k, v) for k, v in scenario.values.items() if k not in base)
+        borrowed = earlier(scenario) or study_earlier
+        for claim, hypothesis in hypotheses.items():
+            # A scenario's priors must suit its own model, but need not suit a rival.
+            own, condition = (
+                claims[claim] if claim != FULL else changes[name],
+                conditions.get(claim),
+            )
+            later = (*own, *(condition.fixed_outright() if condition else ()))
+            inherited = tuple(
+                prior
+                for prior in override(override(main, changes[name]), later)
+                if prior not in later and not any(t.site in hypothesis.keep for t in prior.targets)
+            )
+            model = load(hypothesis.model or scenario.model or study.model)
+            recipe = Recipe(
+                model, data, inherited, own, condition, constants, borrowed, claim == FULL
+            )
+            if recipe not in made:
+                made[recipe] = Variant(recipe, shared, f"{name}/{claim}", is_main=not made)
+            variants[name][claim] = made[recipe]
+    return variants
+
+
+def _merged(data: Any, change: Any) -> Any:
+    """A scenario's data: a table adds to the study's, and a file replaces the study's file."""
+    if change is None:
+        return data
+    if isinstance(change, dict):
+        return (data if isinstance(data, dict) else {} if data is None else {"file": data}) | change
+    return data | {"file": change} if isinstance(data, dict) and "file" in data else change
+
+
+def _written(source: Any, name: str) -> Any:
+    if not isinstance(source, str) and not callable(source):
+        raise StudyError(
+            f"'{name}' must be written as an expression in quotes, not {source!r:.60}."
+        )
+    return source
+
+
+def _priors(table: dict[str, Any]) -> tuple[Prior, ...]:
+    return tuple(Prior.of(key, _written(source, key)) for key, source in table.items())

@@ -1,0 +1,235 @@
+"""Decision rules: how they are written, and how far each setting is from flipping them."""
+
+import ast
+import itertools
+import math
+from collections.abc import Callable, Collection, Mapping
+from typing import NamedTuple, Protocol
+
+from priors.errors import StudyError, unknown
+from priors.expressions import MAX_LENGTH, Expression
+from priors.prior import Formula
+from sensitivity.columns import FAILS, HOLDS, OK, UNDETERMINED, worst
+
+# A verdict needs this many Monte Carlo errors between the estimate and the threshold.
+CERTAINTY = 3.0
+STATISTICS = {"P": "mean", **{name: name for name in ("mean", "sd", "median", "lower", "upper")}}
+ROPE_OUTCOMES = ("accept", "reject", "undecided")
+_SIGNS = {ast.Gt: 1, ast.GtE: 1, ast.Lt: -1, ast.LtE: -1}
+
+
+class Estimate(NamedTuple):
+    value: float
+    error: float = 0.0
+    status: str = OK
+    reason: str = ""
+
+    def minus(self, other: "Estimate") -> "Estimate":
+        """Errors add, which is safe however the two are correlated."""
+        status = worst(self.status, other.status)
+        reason = self.reason if self.status == status else other.reason
+        return Estimate(self.value - other.value, self.error + other.error, status, reason)
+
+    def times(self, sign: int) -> "Estimate":
+        return self._replace(value=sign * self.value)
+
+
+class Source(Protocol):
+    """The estimates of one setting."""
+
+    def statistic(self, column: str, quantity: str) -> Estimate: ...
+
+    def log_bayes_factor(self, numerator: str, denominator: str) -> Estimate: ...
+
+
+class Assessment(NamedTuple):
+    """`shown` is the rule's own statistic. The rule holds where `margin` is positive."""
+
+    shown: Estimate
+    margin: Estimate
+
+    @property
+    def verdict(self) -> str:
+        if self.margin.status != OK or not abs(self.margin.value) > CERTAINTY * self.margin.error:
+            return UNDETERMINED
+        return HOLDS if self.margin.value > 0 else FAILS
+
+
+Test = Callable[[Source], Assessment]
+
+
+def _extreme(pick: Callable[..., Estimate], margins: list[Estimate]) -> Estimate:
+    """The margin of `and` (min) or `or` (max): that of the part which decides with most certainty."""
+    least_trusted = max(
+        margins, key=lambda m: m.status == worst(*(each.status for each in margins))
+    )
+    if least_trusted.status != OK:
+        return least_trusted
+    return pick(margins, key=lambda margin: margin.value / max(margin.error, 1e-300))
+
+
+class Decision:
+    """A rule such as "P(mu > 0) > 0.95". `quantities` and `hypotheses` are what it needs."""
+
+    def __init__(
+        self, text: str, rope: Mapping[str, tuple[float, float]], hypotheses: Collection[str]
+    ) -> None:
+        self.text, self._known = text.strip(), hypotheses
+        self._rope = {ast.unparse(Expression(key).tree): limits for key, limits in rope.items()}
+        self.quantities: dict[str, Formula] = {}
+        self.hypotheses: set[str] = set()
+        try:
+            self.assess = self._test(ast.parse(self.text[: MAX_LENGTH + 1], mode="eval").body)
+        except (SyntaxError, RecursionError, MemoryError, ValueError) as error:
+            raise (error if isinstance(error, StudyError) else self._unreadable()) from None
+
+    def _unreadable(self) -> StudyError:
+        return StudyError(
+            f"Cannot read the decision '{self.text[:200]}'. Write it like 'P(mu > 0) > 0.95', "
+            "'lower(mu) > 0', 'BF(full, null) > 3' or 'ROPE(mu) == accept'."
+        )
+
+    def _test(self, node: ast.expr) -> Test:
+        match node:
+            case ast.BoolOp(op=op, values=values):
+                return self._joined(
+                    min if isinstance(op, ast.And) else max, list(map(self._test, values))
+                )
+            case ast.Compare(
+                left=ast.Call(func=ast.Name(id="ROPE"), args=[subject]),
+                ops=[ast.Eq() | ast.NotEq() as op],
+                comparators=[ast.Name(id=outcome) | ast.Constant(value=str(outcome))],
+            ):
+                return self._rope_test(subject, outcome, 1 if isinstance(op, ast.Eq) else -1)
+            case ast.Compare(left=left, ops=ops, comparators=others) if all(
+                type(op) in _SIGNS for op in ops
+            ):
+                pairs = zip(itertools.pairwise([left, *others]), ops, strict=True)
+                return self._joined(
+                    min, [self._comparison(a, b, _SIGNS[type(op)]) for (a, b), op in pairs]
+                )
+        raise self._unreadable()
+
+    @staticmethod
+    def _joined(pick: Callable[..., Estimate], tests: list[Test]) -> Test:
+        def test(source: Source) -> Assessment:
+            parts = [each(source) for each in tests]
+            return Assessment(parts[0].shown, _extreme(pick, [part.margin for part in parts]))
+
+        return tests[0] if len(tests) == 1 else test
+
+    def _comparison(self, left: ast.expr, right: ast.expr, sign: int) -> Test:
+        first, second = _statistic(left), _statistic(right)
+        if first is None and second is not None:
+            return self._comparison(right, left, -sign)
+        if first is None:
+            raise self._unreadable() if not isinstance(left, ast.Call) else self._unknown(left)
+        name, arguments = first
+        if second is None:
+            threshold = self._number(right)
+            if name == "BF":
+                return self._bayes_factor_test(arguments, threshold, sign)
+            if name == "P" and not 0 <= threshold <= 1:
+                raise StudyError(f"In '{self.text}', a probability is compared with {threshold:g}.")
+            return _difference(
+                self._estimate(name, arguments), lambda _: Estimate(threshold), sign, False
+            )
+        if (
+            STATISTICS.get(name) == STATISTICS.get(second[0]) == "mean"
+            and len(arguments) == len(second[1]) == 1
+        ):
+            # Two expectations over the same draws: their difference has the exact error.
+            terms = (
+                ast.BinOp(ast.Constant(1.0), ast.Mult(), each[0]) for each in (arguments, second[1])
+            )
+            gap = self._estimate("mean", [ast.BinOp(next(terms), ast.Sub(), next(terms))])
+            return _difference(gap, lambda _: Estimate(0.0), sign, True)
+        return _difference(self._estimate(*first), self._estimate(*second), sign, True)
+
+    def _unknown(self, call: ast.Call) -> StudyError:
+        return unknown(
+            "statistic", ast.unparse(call.func), [*STATISTICS, "BF", "ROPE"], f"in '{self.text}'"
+        )
+
+    def _number(self, node: ast.expr) -> float:
+        expression = Expression(ast.unparse(node))
+        try:
+            value = math.nan if expression.names else float(expression({}))
+        except TypeError:
+            value = math.nan
+        if not math.isfinite(value):
+            raise StudyError(
+                f"In '{self.text}', the threshold '{expression.text}' must be a number."
+            )
+        return value
+
+    def _estimate(self, name: str, arguments: list[ast.expr]) -> Callable[[Source], Estimate]:
+        if name not in STATISTICS or len(arguments) != 1:
+            raise self._unreadable()
+        text = ast.unparse(arguments[0])
+        if name == "P" and not isinstance(
+            arguments[0], ast.Compare | ast.BoolOp | ast.UnaryOp | ast.Call
+        ):
+            raise StudyError(f"In '{self.text}', P needs an event, as in P({text} > 0).")
+        self.quantities[f"({text})"] = Formula(text)
+        return lambda source: source.statistic(STATISTICS[name], f"({text})")
+
+    def _bayes_factor_test(self, arguments: list[ast.expr], threshold: float, sign: int) -> Test:
+        sides = [ast.unparse(argument).strip("'") for argument in arguments]
+        if len(sides) != 2 or threshold <= 0:
+            raise self._unreadable()
+        for side in set(sides) - set(self._known):
+            raise unknown("hypothesis", side, self._known, f"in '{self.text}'")
+        self.hypotheses.update(sides)
+
+        def test(source: Source) -> Assessment:
+            log = source.log_bayes_factor(*sides)
+            ratio = math.inf if log.value > 709 else math.exp(log.value)
+            margin = log.minus(Estimate(math.log(threshold))).times(sign)
+            return Assessment(log._replace(value=ratio, error=ratio * log.error), margin)
+
+        return test
+
+    def _rope_test(self, subject: ast.expr, outcome: str, sign: int) -> Test:
+        if outcome not in ROPE_OUTCOMES:
+            raise unknown("ROPE outcome", outcome, ROPE_OUTCOMES, f"in '{self.text}'")
+        if (name := ast.unparse(subject)) not in self._rope:
+            raise StudyError(
+                f"'{self.text}' needs the limits of its region: add {name} = [low, high] under [rope]."
+            )
+        low, high = map(Estimate, self._rope[name])
+        ends = [self._estimate(end, [subject]) for end in ("lower", "upper")]
+
+        def test(source: Source) -> Assessment:
+            lower, upper = (end(source) for end in ends)
+            accept = _extreme(min, [lower.minus(low), high.minus(upper)])
+            reject = _extreme(max, [lower.minus(high), low.minus(upper)])
+            margins = (accept, reject, _extreme(max, [accept, reject]).times(-1))
+            margin = margins[ROPE_OUTCOMES.index(outcome)].times(sign)
+            return Assessment(margin, margin)
+
+        return test
+
+
+def _statistic(node: ast.expr) -> tuple[str, list[ast.expr]] | None:
+    match node:
+        case ast.Call(func=ast.Name(id=name), args=arguments, keywords=[]) if name in (
+            *STATISTICS,
+            "BF",
+        ):
+            return name, arguments
+    return None
+
+
+def _difference(
+    left: Callable[[Source], Estimate],
+    right: Callable[[Source], Estimate],
+    sign: int,
+    show_gap: bool,
+) -> Test:
+    def test(source: Source) -> Assessment:
+        estimate = left(source)
+        gap = estimate.minus(right(source))
+        return Assessment(gap if show_gap else estimate, gap.times(sign))
+
+    return test

@@ -1,0 +1,82 @@
+"""Refuse names in a study that point to nothing, or that change nothing."""
+
+import re
+
+import jax
+import numpy as np
+
+from priors.errors import StudyError, unknown
+from priors.expressions import Expression
+from priors.prior import named_parameters, parse_targets
+from sensitivity.study.assembly import Variants
+from sensitivity.study.spec import FULL, Study
+from sensitivity.study.structures import Structure
+
+
+def refuse_unknown(study: Study, varied: list[str], variants: Variants) -> None:
+    everything = [variant for each in variants.values() for variant in each.values()]
+    mentioned = set().union(*(variant.mentioned for variant in everything))
+    sites = set().union(*(variant.sites.shapes for variant in everything))
+    arguments = set().union(*(named_parameters(variant.recipe.model) for variant in everything))
+    for name in varied:
+        if name in sites - arguments:
+            raise StudyError(
+                f"The varied name '{name}' is a site of the model. Vary a constant of its "
+                f'prior: put {name} = "Normal(0, {name}_sd)" in [priors], and vary {name}_sd.'
+            )
+        if name not in mentioned:
+            raise StudyError(
+                f"{unknown('name', name, mentioned - sites, 'in [vary]')} It is in no prior and "
+                "is no argument of the model, so it changes nothing."
+            )
+    for label, each in variants.items():
+        known = set().union(*(variant.mentioned for variant in each.values()))
+        for name in (
+            study.scenarios[label].values.keys() - known if label in study.scenarios else ()
+        ):
+            raise unknown("name", name, known, f"in scenarios.{label}.values")
+        each[FULL].recipe.data.refuse_misspelt(each[FULL].unfilled)
+    for name in set(study.exclude) - sites - study.quantities.keys():
+        raise unknown("site", name, sites, "in exclude")
+    for name in set().union(*(hypothesis.keep for hypothesis in study.hypotheses.values())) - sites:
+        raise unknown("site", name, sites, "in keep")
+    observed = set().union(*(variant.sites.observed for variant in everything))
+    for name in study.factors.keys() - observed:
+        raise unknown("factor or observed site", name, observed, "in factors")
+
+
+def refuse_unused(varied: list[str], used: set[str], structures: list[Structure]) -> None:
+    for name in varied:
+        if name not in used:
+            raise StudyError(
+                f"The varied name '{name}' changes nothing: it reaches neither the density nor "
+                "a quantity. If a prior in [priors] replaces the one that used it, use it there."
+            )
+    if any(s.reported and not (s.density.size and s.shown) for s in structures):
+        raise StudyError("The model has no latent site to sample, or all are excluded.")
+
+
+def expand_focus(focus: list[str], structures: list[Structure]) -> list[str]:
+    """The quantities to plot. The name of a vector stands for its elements."""
+    names = list(dict.fromkeys(name for s in structures if s.reported for name in s.shown))
+    expanded = []
+    for wanted in focus:
+        key = (
+            wanted
+            if wanted in names or re.search(r"\[.*[^\d\s,].*\]", wanted)
+            else str(parse_targets(wanted)[0])
+        )
+        if not (matches := [name for name in names if key in (name, name.partition("[")[0])]):
+            raise unknown(
+                "quantity", wanted, {*names, *(n.partition("[")[0] for n in names)}, "in focus"
+            )
+        expanded += matches
+    return list(dict.fromkeys(expanded))
+
+
+def statistic(text: str) -> Expression:
+    """A predictive check's statistic: a function's name, or an expression in the values `y`."""
+    expression = Expression(f"{text}(y)" if text.isidentifier() else text)
+    if jax.eval_shape(lambda y: expression({"y": y}), np.zeros(4)).shape:
+        raise StudyError(f"The statistic '{text}' must give one number, as 'mean(y > 0)' does.")
+    return expression

@@ -1,0 +1,89 @@
+import os
+import re
+import shutil
+import subprocess
+
+import pytest
+
+import sensitivity
+from sensitivity.cli import main
+from sensitivity.report import checklists, markup
+
+
+@pytest.fixture(scope="module")
+def page(schools_result, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("report")
+    schools_result.save(folder)
+    assert main(["report", str(folder)]) == 0
+    return folder / "report.html"
+
+
+def test_the_page_opens_with_the_answer_and_needs_no_network(page):
+    text = page.read_text("utf-8")
+    headings = re.findall("<h2>(.*?)</h2>", text)
+    assert headings[0] == "The answer" and [heading[0] for heading in headings[1:7]] == list(
+        "123456"
+    )
+    assert all(
+        link.startswith(("#", "data:")) for link in re.findall(r'(?:src|href)="(.{6})', text)
+    )
+    assert "<script" not in text and "&lt;script&gt;" in text
+    assert "def schools(" in text and "ess = 10000" in text
+
+
+def test_only_what_was_checked_is_ticked(schools_result):
+    marks = {
+        point.label.split(".")[0]: point.mark
+        for point in checklists.barg(schools_result) + checklists.wambs(schools_result)
+    }
+    assert [marks[label] for label in ("Preamble A", "Preamble B", "2B", "2C", "6C", "6", "9")] == [
+        "for the author", "met", "met", "not met", "for the author", "for the author", "not met",
+    ]  # fmt: skip
+
+
+def test_text_stays_text_in_markdown_and_latex():
+    assert markup.latex_text(r"\input{x} 5% a_b") == r"\textbackslash{}input\{x\} 5\% a\_b"
+    assert markup.markdown_text("a|b\n<i>[c](d)") == r"a\|b \<i\>\[c\](d)"
+
+
+def test_a_notebook_shows_the_answer(schools_result):
+    assert "benefit (P(mu &gt; 0) &gt; 0.95)" in schools_result._repr_html_()
+
+
+def test_a_users_own_file_is_not_replaced(schools_result, tmp_path):
+    (tmp_path / "report.html").write_text("mine")
+    with pytest.raises(sensitivity.StudyError, match="not written by this program"):
+        schools_result.report(tmp_path)
+    assert (tmp_path / "report.html").read_text() == "mine"
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="Chromium is not installed")
+@pytest.mark.parametrize("width", [375, 1280])
+def test_in_a_browser_images_load_and_nothing_overflows(page, tmp_path, width):
+    # The report allows no script, so a page around it does the measuring.
+    (tmp_path / "frame.html").write_text(
+        f"""<iframe src="{page.as_uri()}" width="{width}" onload="const d = this.contentDocument;
+        document.title = [d.documentElement.scrollWidth <= {width}, d.images.length > 10,
+        [...d.images].every(i => i.naturalWidth > 0)]"></iframe>"""
+    )
+    flags = [
+        "--headless",
+        "--disable-gpu",
+        "--disable-background-networking",
+        "--disable-component-update",
+        "--no-first-run",
+    ]
+    flags += [
+        "--allow-file-access-from-files",
+        f"--user-data-dir={tmp_path / 'profile'}",
+        "--dump-dom",
+    ]
+    flags += ["--no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0)
+    shown = subprocess.run(
+        ["chromium", *flags, (tmp_path / "frame.html").as_uri()],
+        capture_output=True,
+        text=True,
+        timeout=120,
+        check=True,
+    )
+    assert "<title>true,true,true</title>" in shown.stdout

@@ -1,0 +1,159 @@
+"""Compound priors, predictions, predictive checks, LOO and variational screening."""
+
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+import pytest
+from scipy import stats
+
+import sensitivity
+from sensitivity.study.plan import Plan
+from sensitivity.study.spec import make_study
+from tests import support
+from tests.support import assert_close, assert_matches
+
+
+def test_shrinkage_priors_against_integration():
+    scenarios = {
+        "spike": {"priors": {"mu": "SpikeAndSlab(0.3, 0.2, 3)"}},
+        "horseshoe": {"priors": {"mu": "RegularisedHorseshoe(0.5, slab_scale=2)"}},
+    }
+    result = sensitivity.sweep(
+        support.normal_mean, {"y": 2.0}, scenarios=scenarios, summary_only=True
+    )
+    joint = np.array([0.7, 0.3]) * np.exp(support.normal_evidence(2, 1, 0, np.array([0.2, 3])))
+    row = result.rows("mu_inclusion").loc[1]
+    assert_close(row["mean"], row["mcse"], joint[1] / joint.sum())
+
+    rng = np.random.default_rng(0)
+    spread = 0.5 * np.prod(rng.standard_cauchy((2, 10**6)), 0)
+    variance = 1 / (1 / spread**2 + rng.gamma(2, 1 / 8, 10**6))
+    exact = np.average(
+        2 * variance / (1 + variance), weights=stats.norm(0, np.sqrt(1 + variance)).pdf(2)
+    )
+    row = result.rows("mu").loc[2]
+    assert row["status"] == "ok"
+    assert_close(row["mean"], row["mcse"], exact, slack=0.002)
+
+
+def test_covariance_priors():
+    def model(y):
+        covariance = numpyro.sample("covariance", dist.InverseWishart(5, jnp.eye(2)))
+        numpyro.sample("y", dist.MultivariateNormal(jnp.zeros(2), covariance), obs=y)
+
+    y = np.random.default_rng(0).normal(size=(30, 2)) @ [[1, 0.5], [0, 1]]
+    result = sensitivity.sweep(
+        model,
+        {"y": y},
+        priors={"covariance": "InverseWishart(df, eye(2))"},
+        vary={"df": [4, 10]},
+        scenarios={"lkj": {"priors": {"covariance": "LKJCovariance(2, HalfNormal(2))"}}},
+        summary_only=True,
+    )
+    rows = result.rows("covariance[0, 1]")
+    assert_close(rows["mean"][:2], rows["mcse"][:2], (y.T @ y)[0, 1] / (rows["df"][:2] + 27))
+    assert (rows["status"] == "ok").all() and "covariance_sd[1]" in result.quantities
+
+
+def line(x, y=None, s=2.0):
+    slope = numpyro.sample("slope", dist.Normal(0, s))
+    with numpyro.plate("rows", len(x)):
+        numpyro.sample("y", dist.Normal(slope * x, 1), obs=y)
+
+
+LINE = {"x": np.linspace(0.1, 1, 12), "y": np.linspace(0.1, 1, 12) * 3 + np.tile([0.8, -0.8], 6)}
+
+
+@pytest.fixture(scope="module")
+def regression():
+    return sensitivity.sweep(
+        line,
+        LINE,
+        vary={"s": np.geomspace(2, 0.05, 20)},
+        predictions={
+            "at_two": {"data": {"x": [2.0]}},
+            "new": {"data": {"x": [2.0, 3.0]}, "noise": True},
+        },
+        scenarios={"same": {"model": lambda x, y: line(x, y, 0.5)}},
+    )
+
+
+def slope_posterior(s, keep=slice(None)):
+    x, y = LINE["x"][keep], LINE["y"][keep]
+    return support.normal_posterior(x @ y / (x @ x), (x @ x) ** -0.5, 0, s)
+
+
+def test_predictions_are_quantities(regression):
+    rows = regression.rows("at_two[0]")[:20]
+    slope = slope_posterior(rows["s"])
+    assert_matches(rows, stats.norm(2 * slope.mean(), 2 * slope.std()))
+    assert_matches(
+        regression.rows("new[1]")[:20], stats.norm(3 * slope.mean(), np.hypot(3 * slope.std(), 1))
+    )
+
+
+def test_a_model_that_centres_its_inputs_cannot_predict():
+    study = {
+        "model": lambda x, y: line(x - x.mean(), y),
+        "data": LINE,
+        "predictions": {"p": {"data": {"x": [1.0]}}},
+    }
+    with pytest.raises(sensitivity.StudyError, match="centres or scales"):
+        Plan(make_study(study))
+
+
+def test_tail_probabilities_for_any_setting(regression):
+    assert 7 not in set(regression.checks()["setting"])
+    for setting in (0, 7, 19):
+        rows = regression.checks(setting).query("statistic == 'mean'")
+        s, x = rows["s"].iloc[0], LINE["x"].mean()
+        exact = [
+            stats.norm(x * slope.mean(), np.hypot(x * slope.std(), 12**-0.5)).sf(LINE["y"].mean())
+            for slope in (stats.norm(0, s), slope_posterior(s))
+        ]
+        assert rows["check"].tolist() == ["prior", "posterior"]
+        assert_close(rows["tail_probability"], rows["mcse"], exact)
+    assert rows["finding"].tolist() == ["surprising"] * 2
+    assert regression.plot_predictive(7, "prior", statistic="sd").get_xlabel() == "sd of y"
+
+
+def test_loo_equals_refitting(regression):
+    rows = regression.loo()
+    exact = []
+    for s in (2, 0.5):
+        fits = [slope_posterior(s, np.arange(12) != i) for i in range(12)]
+        exact.append(
+            sum(
+                stats.norm(x * f.mean(), np.hypot(x * f.std(), 1)).logpdf(y)
+                for f, x, y in zip(fits, *LINE.values(), strict=True)
+            )
+        )
+    assert_close(rows["elpd"], rows["mcse"], exact)
+    assert rows["difference"].tolist() == pytest.approx([0, np.diff(rows["elpd"])[0]])
+
+
+def test_variational_rows_are_labelled_and_right():
+    result = sensitivity.sweep(
+        support.binomial, {"k": 12, "n": 40}, vary={"a": np.linspace(1, 20, 30)}, sampler="vi"
+    )
+    rows = result.summary().query("status == 'ok'")
+    assert (
+        len(rows) > 20
+        and set(rows["method"]) == {"variational"}
+        and "approximations" in str(result)
+    )
+    assert_matches(rows, stats.beta(rows["a"] + 12, 29))
+
+
+@pytest.mark.parametrize(
+    ("model", "study"),
+    [
+        (support.heavy_conflict, {"vary": {"m": [20, 40]}}),
+        (support.centred_schools, {"data": support.SCHOOLS, "vary": {}}),
+    ],
+)
+def test_a_failed_approximation_is_not_ok(model, study):
+    assert set(
+        sensitivity.sweep(model, sampler="vi", summary_only=True, **study).summary()["status"]
+    ) == {"unreliable"}

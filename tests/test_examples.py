@@ -1,0 +1,93 @@
+"""Each example runs as a new user would run it, and shows what it is meant to teach."""
+
+import re
+
+import numpy as np
+import pytest
+
+import sensitivity
+from sensitivity.cli import main
+from tests.support import ROOT, assert_close, public_data
+
+
+@pytest.fixture
+def example(tmp_path):
+    def run(name, *flags):
+        assert main(["init", str(tmp_path), "--example", name]) == 0
+        assert (
+            main(
+                [
+                    "run",
+                    str(tmp_path / "study.toml"),
+                    "--out",
+                    str(tmp_path / "out"),
+                    "--no-report",
+                    *map(str, flags),
+                ]
+            )
+            == 0
+        )
+        return sensitivity.load(tmp_path / "out")
+
+    return run
+
+
+def test_eight_schools(example):
+    ranks = (
+        example("eight_schools")
+        .importance()
+        .query("scenario == 'base'")
+        .set_index(["quantity", "name"])["total"]
+    )
+    assert ranks["tau", "tau_scale"] > 0.8 and ranks["mu", "mu_sd"] > 0.8
+
+
+def test_t_test(example):
+    result = example("t_test")
+    rows = result.bayes_factors().query("setting == 0")
+    assert_close(rows["log_bf"], rows["mcse"], np.log([17.25888, 34.41694]))
+    assert result.tipping_points()[["below", "above"]].to_numpy().tolist() == [
+        ["fails", "holds"],
+        ["holds", "fails"],
+    ]
+
+
+def test_trial(example):
+    result = example("trial")
+    [tip] = result.tipping_points().itertuples()
+    assert 0.1 < tip.lower < tip.value < tip.upper < 0.4
+    assert result.decisions().set_index("scenario")["verdict"][
+        ["sceptic", "enthusiast"]
+    ].tolist() == ["fails", "holds"]
+
+
+def test_films(example):
+    result = example("films", "--data", public_data("MoviesData.csv"))
+    factors = result.bayes_factors().drop_duplicates("scenario").set_index("scenario")["log_bf"]
+    # A broad prior pays for its width, and the representative one does not.
+    assert factors["subsample"] > factors["base"] + 1
+
+
+def test_sparse_regression(example):
+    result = example("sparse_regression")
+    idle = result.rows("slope[2]").set_index("scenario")["sd"]
+    assert (
+        idle["horseshoe"] < idle["base"]
+        and result.rows("slope_inclusion[0]")["mean"].iloc[0] > 0.99
+    )
+    assert len(result.loo().dropna(subset="difference")) == 5
+
+
+def test_phd_delays(example):
+    rows = (
+        example("phd_delays", "--data", public_data("phd-delays.csv"))
+        .checks()
+        .query("check == 'prior'")
+    )
+    assert set(rows.query("finding == 'surprising'")["scenario"]) == {"variance_as_precision"}
+
+
+def test_the_readme_example(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    exec(re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.S)[1], {})
+    assert "It tips at" in capsys.readouterr().out
