@@ -50,7 +50,8 @@ def write_study(folder, name, job, count, extra=""):
     """The study file and data for a workload on a square grid of `count` priors."""
     (folder / "data.json").write_text(json.dumps({k: v.tolist() for k, v in job.data.items()}))
     axes = "".join(
-        f"{axis} = {{ base = {base}, range = [{low}, {high}], log = true, n = {round(count**0.5)} }}\n"
+        f"{axis} = "
+        f"{{ base = {base}, range = [{low}, {high}], log = true, n = {round(count**0.5)} }}\n"
         for axis, (low, base, high) in job.ranges.items()
     )
     model = (ROOT / "benchmarks" / "models.py").as_posix()

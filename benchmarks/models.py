@@ -37,3 +37,13 @@ def horseshoe(x, y, global_scale, slab_scale):
     spread = tau * local
     slope = z * spread * jnp.sqrt(slab / (slab + spread**2))
     numpyro.sample("y", dist.Normal(x @ slope, sigma), obs=y)
+
+
+def survival(x, time, event, effect_sd, shape_sd):
+    """Weibull proportional hazards, with right censoring."""
+    shape = numpyro.sample("shape", dist.LogNormal(0, shape_sd))
+    level = numpyro.sample("level", dist.Normal(0, 5))
+    effect = numpyro.sample("effect", dist.Normal(0, effect_sd).expand([x.shape[1]]))
+    log_cumulative = level + x @ effect + shape * jnp.log(time)
+    log_hazard = log_cumulative + jnp.log(shape) - jnp.log(time)
+    numpyro.factor("time", jnp.sum(event * log_hazard - jnp.exp(log_cumulative)))

@@ -1,5 +1,6 @@
 """The same models in PyMC, for nutpie. The varied arguments arrive as `pm.Data`."""
 
+import numpy as np
 import pymc as pm
 
 
@@ -34,3 +35,12 @@ def horseshoe(x, y, global_scale, slab_scale):
     spread = tau * local
     slope = z * spread * pm.math.sqrt(slab / (slab + spread**2))
     pm.Normal("y", pm.math.dot(x, slope), sigma, observed=y)
+
+
+def survival(x, time, event, effect_sd, shape_sd):
+    shape = pm.LogNormal("shape", 0, shape_sd)
+    level = pm.Normal("level", 0, 5)
+    effect = pm.Normal("effect", 0, effect_sd, shape=x.shape[1])
+    log_cumulative = level + pm.math.dot(x, effect) + shape * np.log(time)
+    log_hazard = log_cumulative + pm.math.log(shape) - np.log(time)
+    pm.Potential("time", pm.math.sum(event * log_hazard - pm.math.exp(log_cumulative)))

@@ -60,11 +60,22 @@ def _horseshoe(rng, scale):
     return Workload({"x": x, "y": y}, ranges)
 
 
+def _survival(rng, scale):
+    """Chosen after the sampler was tuned."""
+    rows = 800 * scale
+    x = np.column_stack([rng.binomial(1, 0.4, (rows, 4)), rng.normal(size=(rows, 4))])
+    failure = (rng.exponential(size=rows) / np.exp(-3 + x @ rng.normal(0, 0.4, 8))) ** (1 / 1.4)
+    follow_up = rng.uniform(2, 15, rows)
+    data = {"x": x, "time": np.minimum(failure, follow_up), "event": 1.0 * (failure < follow_up)}
+    return Workload(data, {"effect_sd": (0.1, 1, 10), "shape_sd": (0.1, 0.5, 2)})
+
+
 BUILDERS = {
     "schools": _schools,
     "logistic": _logistic,
     "multilevel": _multilevel,
     "horseshoe": _horseshoe,
+    "survival": _survival,
 }
 
 

@@ -1,5 +1,6 @@
 """What a bound model does with its varied names and sites, found by tracing it once."""
 
+from collections.abc import Collection
 from typing import Any
 
 import jax.numpy as jnp
@@ -61,12 +62,15 @@ class Audit:
 
     def unnormalised_sites(self) -> frozenset[str]:
         """The prior's factors, with all the sites that must be integrated to normalise them."""
-        needed = set(self.prior_factors)
-        waiting = [*needed, *self.bounded] if needed else []
+        needed, restricted = self._ancestry(self.prior_factors), self._ancestry(self.bounded)
+        return frozenset(needed | restricted if needed & restricted else needed)
+
+    def _ancestry(self, sites: Collection[str]) -> set[str]:
+        found, waiting = set(), list(sites)
         while waiting:
-            needed.add(site := waiting.pop())
-            waiting += self.traced.sites["term", site] - needed
-        return frozenset(needed)
+            found.add(site := waiting.pop())
+            waiting += self.traced.sites["term", site] - found
+        return found
 
     def _of_kind(self, kind: str) -> dict[str, frozenset[str]]:
         return {key[1]: names for key, names in self.traced.reach.items() if key[0] == kind}

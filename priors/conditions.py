@@ -60,7 +60,8 @@ class Condition:
                     chosen = _latest(left, right, order) or _latest(left, right, None)
                     if chosen is None:
                         raise StudyError(
-                            f"The hypothesis '{self.text}' must fix a sample site, as in 'mu == 0'. "
+                            f"The hypothesis '{self.text}' must fix a sample site, as in 'mu == "
+                            "0'. "
                             "A derived quantity cannot be fixed: write a rival model for that."
                         )
                     fixed.append(Prior((chosen[0],), chosen[1], fixed=True))

@@ -103,7 +103,10 @@ class Constants:
         lower = (
             "0" if low[0] == 0 else self._add(f"{stem}_low", low[0], low[0] - width, low[0], False)
         )
-        return f"Uniform({lower}, {self._add(f'{stem}_high', high[0], high[0], high[0] + width, False)})"
+        return (
+            f"Uniform({lower}, "
+            f"{self._add(f'{stem}_high', high[0], high[0], high[0] + width, False)})"
+        )
 
     def _constant(self, stem: str, parameter: str, value: Any, step: Any) -> str:
         """One name for equal values, and one each for a short vector. `step` marks a location."""

@@ -148,7 +148,8 @@ def _from(trace: Trace) -> Filler:
         step, value = site["infer"].get("_scan_current_index"), trace[site["name"]]["value"]
         if step is not None or jnp.shape(value) != site_shape(site):
             raise StudyError(
-                f"The site '{site['name']}' follows the rows of the data, so the model cannot be run "
+                f"The site '{site['name']}' follows the rows of the data, so the model cannot be "
+                "run "
                 "on other data with the same latent values."
             )
         return value

@@ -32,7 +32,7 @@ class Axis:
     @classmethod
     def spanning(cls, base: float, low: float, high: float, count: int, log: bool) -> "Axis":
         """An axis of `count` evenly spaced points, on a log scale if asked."""
-        spaced = (np.geomspace if log else np.linspace)(low, high, count)
+        spaced = np.geomspace(low, high, count) if log else np.linspace(low, high, count)
         # Rounding makes 4.999999999999999 the 5 that was meant, so a base on the grid is found.
         digits = 13 - math.ceil(math.log10(max(abs(low), abs(high))))
         points = [float(f"{x:.13g}") if log else round(x, digits) + 0.0 for x in spaced.tolist()]

@@ -1,5 +1,6 @@
 """Draw from a model's priors, site by site."""
 
+from collections.abc import Collection
 from typing import Any
 
 import jax
@@ -19,9 +20,12 @@ from priors.supports import bounds, elementary
 REJECTION_TRIES = 32
 
 
-def prior_position(density: Density, key: Array, fallback: Array, hyper: Array) -> Array:
-    """A position from the prior. Sites that cannot be drawn take theirs from `fallback`."""
-    trace, _ = _run(density, key, fallback, hyper, restricted=True)
+def prior_position(
+    density: Density, key: Array, fallback: Array, hyper: Array, given: Collection[str] = ()
+) -> Array:
+    """A position from the prior. The `given` sites, and those that cannot be drawn, take theirs
+    from `fallback`."""
+    trace, _ = _run(density, key, fallback, hyper, restricted=True, given=given)
     sites = {name: trace[name] for name in density.latent_shapes}
     return flatten({name: biject_to(s["fn"].support).inv(s["value"]) for name, s in sites.items()})
 
@@ -67,11 +71,18 @@ def _log_mass(fn: Bounded) -> Array | None:
 
 
 def _run(
-    density: Density, key: Array, fallback: Array, hyper: Array, restricted: bool
+    density: Density,
+    key: Array,
+    fallback: Array,
+    hyper: Array,
+    restricted: bool,
+    given: Collection[str] = (),
 ) -> tuple[Trace, Replacer]:
     from_fallback = density.filler(fallback)
 
     def fill(site: Message) -> Any:
+        if site["name"] in given:
+            return from_fallback(site)
         site_key = jax.random.fold_in(key, list(density.latent_shapes).index(site["name"]))
         if (step := site["infer"].get("_scan_current_index")) is not None:
             site_key = jax.random.fold_in(site_key, step)

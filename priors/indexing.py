@@ -43,7 +43,9 @@ def refuse_out_of_range(audit: Audit, hyper: np.ndarray) -> None:
     ]
     if blamed:
         name = min(blamed, key=lambda name: abs(columns[name].max() - size))
-        advice = " It starts at 1, as R and Stan count; subtract 1." * (columns[name].min() == 1)
+        advice = " It starts at 1, as R and Stan count; subtract 1." * bool(
+            columns[name].min() == 1
+        )
         raise StudyError(
             f"'{name}' holds the index {index}, outside a vector of {size} counted from 0.{advice}"
         )
@@ -80,18 +82,31 @@ def find_labels(density: Density, hyper: np.ndarray, levels: Mapping[str, Sequen
         origin,
     )
     before, labels = evaluate(origin), Labels()
-    for site, axis, column in candidates:
-        level = len(levels[column]) - 1
+
+    def moved(site: str, axis: int, column: str, level: int) -> set[tuple[str, int]]:
+        """The axes along which only this level moves, if only its rows do."""
         step = {name: np.zeros(shape) for name, shape in density.latent_shapes.items()}
         np.moveaxis(step[site], axis, 0)[level] = 0.3
         after = evaluate(origin + np.concatenate([each.ravel() for each in step.values()]))
         likelihood, reported = jax.tree.map(np.not_equal, before, after)
-        rows = density.binding.constants[column] == level
-        if any(_moves_only(changed, 0, rows) for changed in likelihood.values()):
-            for name, changed in reported.items():
-                for own in range(changed.ndim):
-                    if _moves_only(changed, own, np.arange(level + 1) == level):
-                        labels.setdefault(name, {})[own] = levels[column]
+        rows, own = (
+            density.binding.constants[column] == level,
+            np.arange(len(levels[column])) == level,
+        )
+        if not any(_moves_only(changed, 0, rows) for changed in likelihood.values()):
+            return set()
+        return {
+            (name, i)
+            for name, changed in reported.items()
+            for i in range(changed.ndim)
+            if _moves_only(changed, i, own)
+        }
+
+    for site, axis, column in candidates:
+        for name, own in moved(site, axis, column, 0) & moved(
+            site, axis, column, len(levels[column]) - 1
+        ):
+            labels.setdefault(name, {})[own] = levels[column]
     return labels
 
 

@@ -202,6 +202,7 @@ def refuse_moving_predictions(density: Density, hyper: np.ndarray) -> None:
         among, alone = (np.atleast_1d(found[label])[:1] for label in pair)
         if not np.allclose(among, alone, rtol=1e-8):
             raise StudyError(
-                f"The prediction '{name}' would be wrong: what the model makes of one row depends on "
+                f"The prediction '{name}' would be wrong: what the model makes of one row depends "
+                "on "
                 "the others, as when it centres or scales its inputs. Do that to the data instead."
             )

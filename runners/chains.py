@@ -95,7 +95,7 @@ class _Run:
         length, thinning, unfinished = first_draws(self.ess), 1, []
         while rows.size:
             if kept.shape[2] + length > kept_draws(self.ess):
-                kept, thinning, length = kept[:, :, 1::2], 2 * thinning, _even_blocks(length / 2)
+                kept, thinning, length = _thinned(kept), 2 * thinning, _even_blocks(length / 2)
             pieces = [kept]
             for _ in range(thinning):
                 block = self._draw(rows, length, sampler)
@@ -165,6 +165,12 @@ class _Run:
                 outcome.fault = "the draws miss a second mode that a chain visited earlier"
                 needed[i] = np.inf
         return np.asarray(needed)
+
+
+def _thinned(draws: np.ndarray) -> np.ndarray:
+    """Every second draw, cut to a length that still divides evenly."""
+    halved = draws[:, :, 1::2]
+    return halved[:, :, halved.shape[2] % (2 * BLOCK) :]
 
 
 def _even_blocks(draws: float) -> int:

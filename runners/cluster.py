@@ -107,7 +107,14 @@ class Cluster:
 
 def versions() -> dict[str, str]:
     python = ".".join(platform.python_version_tuple()[:2])
-    return {"Python": python} | {name: importlib.metadata.version(name) for name in _PACKAGES}
+    return {"Python": python} | {name: _version(name) for name in _PACKAGES}
+
+
+def _version(package: str) -> str:
+    try:
+        return importlib.metadata.version(package)
+    except importlib.metadata.PackageNotFoundError:
+        return "(not installed)"  # a checkout can be run where it lies
 
 
 def _refuse_mismatch(ours: dict[str, str], theirs: dict[str, str], worker: str) -> None:

@@ -9,16 +9,16 @@ if TYPE_CHECKING:
     from priors.errors import StudyError
     from priors.wrapper import from_log_likelihood
     from sensitivity.api import run, sweep
-    from sensitivity.results.result import Result, load
+    from sensitivity.result import Result, load
 
 __all__ = ["Result", "StudyError", "from_log_likelihood", "load", "run", "sweep"]
 
 # JAX takes seconds to import, so each name is fetched when it is first used.
 _HOMES = {
-    "Result": "sensitivity.results.result",
+    "Result": "sensitivity.result",
     "StudyError": "priors.errors",
     "from_log_likelihood": "priors.wrapper",
-    "load": "sensitivity.results.result",
+    "load": "sensitivity.result",
     "run": "sensitivity.api",
     "sweep": "sensitivity.api",
 }
@@ -37,7 +37,8 @@ def _refuse_shadowing() -> None:
         spec = importlib.util.find_spec(name)
         if spec and spec.origin and Path(spec.origin).resolve() != home / name / "__init__.py":
             raise ImportError(
-                f"{spec.origin} hides the package '{name}' that prior-sensitivity needs. Rename it, "
+                f"{spec.origin} hides the package '{name}' that prior-sensitivity needs. Rename "
+                "it, "
                 "or run a study file with the `sensitivity` command, where both can live."
             )
 

@@ -10,8 +10,8 @@ from typing import Any
 from runners.cache import programs_on_disk
 from sensitivity.answers.analysis import Options, analyse
 from sensitivity.engine.journal import Journal
+from sensitivity.result import FILE_NAMES, Result
 from sensitivity.results.folder import Folder
-from sensitivity.results.result import FILE_NAMES, Result
 from sensitivity.study.plan import Plan
 from sensitivity.study.spec import RunOptions, Study, make_study, read_study
 

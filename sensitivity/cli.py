@@ -55,7 +55,9 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="sensitivity",
         description="Would the conclusion change under another reasonable prior?",
-        epilog="Exit status: 0 success, 1 stopped, 2 bad input, 3 some row is unreliable or failed.",
+        epilog=(
+            "Exit status: 0 success, 1 stopped, 2 bad input, 3 some row is unreliable or failed."
+        ),
     )
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     study, plots = (argparse.ArgumentParser(add_help=False) for _ in range(2))
@@ -147,8 +149,8 @@ def _check(options: argparse.Namespace) -> int:
 
 def _report(options: argparse.Namespace) -> int:
     from sensitivity.report.files import write_report
+    from sensitivity.result import load
     from sensitivity.results.folder import Folder
-    from sensitivity.results.result import load
 
     result = load(options.folder)
     with Folder(options.folder) as folder:

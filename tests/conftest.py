@@ -1,3 +1,5 @@
+import os
+
 import matplotlib
 import matplotlib.pyplot as plt
 import pytest
@@ -14,7 +16,12 @@ settings.load_profile("seeded")
 @pytest.fixture(autouse=True, scope="session")
 def private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("SENSITIVITY_CACHE", str(tmp_path_factory.mktemp("cache")))
+        # Parallel test processes share the folder above their own.
+        folder = tmp_path_factory.getbasetemp()
+        patch.setenv(
+            "SENSITIVITY_CACHE",
+            str(folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder),
+        )
         yield
 
 

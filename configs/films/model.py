@@ -5,8 +5,8 @@ import numpyro.distributions as dist
 from jax.scipy.special import ndtr
 
 
-def ordered_probit(counts, films):
-    counts = counts[np.asarray(films)]
+def ordered_probit(counts, id, films):
+    counts = counts[np.isin(id, films)]
     mean = numpyro.sample("mean", dist.Normal(jnp.full(2, 3.0), 5.0))
     sd = numpyro.sample("sd", dist.LogNormal(jnp.full(2, 0.5), 1.0))
     # The outer thresholds are pinned at 1.5 and 4.5, which sets the scale; gaps fill the rest.

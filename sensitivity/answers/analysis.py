@@ -22,7 +22,7 @@ from sensitivity.answers.tipping import tipping_table
 from sensitivity.engine.journal import Journal
 from sensitivity.engine.marginals import Marginals
 from sensitivity.engine.solver import Solver
-from sensitivity.results.result import Result
+from sensitivity.result import Result
 from sensitivity.study.plan import Plan
 from sensitivity.study.spec import FULL
 
@@ -58,7 +58,7 @@ def analyse(plan: Plan, options: Options) -> Result:
         if options.journal is not None:
             options.journal.insist_on(provenance.inputs(solver))
         checked = sorted({*plan.landmarks(CHECKED_SETTINGS), *plan.study.checks.settings})
-        solver.featured = {plan.settings[number].fits[FULL] for number in checked}
+        solver.featured = {key for number in checked for key in plan.settings[number].needs([FULL])}
         wanted = ([s.fits[FULL]] if options.summary_only else s.needs() for s in plan.settings)
         solver.solve(key for keys in wanted for key in keys)
         answers = {} if options.summary_only else _answers(solver)
@@ -127,6 +127,6 @@ def _add_checks(solver: Solver, result: Result, settings: list[int]) -> None:
 def _check_later(plan: Plan, result: Result, setting: int) -> None:
     """Check a setting that the run did not, on chains of its own."""
     with programs_on_disk(), solving(plan, Options(summary_only=True)) as solver:
-        solver.featured = {plan.settings[setting].fits[FULL]}
+        solver.featured = set(plan.settings[setting].needs([FULL]))
         solver.solve(solver.featured)
         _add_checks(solver, result, [setting])

@@ -1,6 +1,7 @@
 """Prior and posterior predictive checks for settings with their own chains."""
 
 import math
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -10,11 +11,12 @@ import pandas as pd
 
 from priors import observations
 from priors.dependence import for_checks
+from priors.drawing import prior_position
 from runners.devices import Program
+from runners.starts import draw_from_prior
 from sensitivity.columns import FAILED, OK, UNRELIABLE, WITHHELD, worst
 from sensitivity.engine.fit import Fit
 from sensitivity.engine.solver import Solver
-from sensitivity.stats import weighted
 from sensitivity.study.spec import FULL
 from sensitivity.study.structures import FitKey, Structure
 
@@ -24,7 +26,6 @@ REPLICATED_VALUES = 2_000_000
 CURVES, CURVE_POINTS = 39, 101
 # A tail probability this near 0 or 1 is called surprising.
 SURPRISE = 0.01
-_OVERSAMPLING, _LEAST_PRIOR_ESS = 16, 100
 COLUMNS = ["setting", "check", "site", "statistic", "observed", "lower", "median", "upper"]
 COLUMNS += ["tail_probability", "mcse", "finding", "status", "reason"]
 
@@ -101,25 +102,33 @@ class Checker:
         return self._programs[structure, function]
 
     def _prior_positions(self, key: FitKey, seed: int) -> np.ndarray:
-        """Draws from the prior. Its factors, if it has any, are applied by resampling."""
-        structure, evaluator = (
-            key.structure,
-            self.solver.dispatcher(key.structure).workshop.evaluator,
+        """Draws from the prior; NaN where it is improper. Sites under the prior's factors come
+        from the chains that normalised it."""
+        density, normaliser = key.structure.density, key.normaliser
+        evaluator = self.solver.dispatcher(key.structure).workshop.evaluator
+        bits = np.random.default_rng(seed).integers(2**32, size=(PRIOR_DRAWS, 2), dtype=np.uint32)
+        known, hyper = (
+            np.full((PRIOR_DRAWS, density.size), np.nan),
+            np.tile(key.hyper, (PRIOR_DRAWS, 1)),
         )
-        if not structure.audit.prior_factors:
-            return evaluator.prior_positions(key.hyper, PRIOR_DRAWS, seed)
-        if structure not in self._programs:
-            self._programs[structure] = evaluator.pointwise(
-                partial(structure.density.log_terms, structure.audit.prior_factors)
+        if normaliser is None:
+            return np.asarray(evaluator.sampler.draw_prior(bits, known, hyper))
+        given = normaliser.structure.density.latent_shapes
+        if given and trust(self.solver.fits[normaliser])[0] == OK:
+            chains = np.concatenate(self.solver.positions[normaliser])
+            columns = np.repeat(
+                [site in given for site in density.latent_shapes],
+                [math.prod(s) for s in density.latent_shapes.values()],
             )
-        positions = evaluator.prior_positions(key.hyper, _OVERSAMPLING * PRIOR_DRAWS, seed)
-        with np.errstate(all="ignore"):
-            weights = weighted.normalise(
-                np.fmax(self._programs[structure](positions[None], key.hyper[None]), -np.inf)
-            )[0]
-        if not 1 / np.sum(weights**2) > _LEAST_PRIOR_ESS:
-            return np.full_like(positions[:PRIOR_DRAWS], np.nan)
-        return np.asarray(positions[weighted.resample(weights, PRIOR_DRAWS)[0]])
+            known[:, columns] = chains[np.arange(PRIOR_DRAWS) * len(chains) // PRIOR_DRAWS]
+        if key.structure not in self._programs:
+            target = replace(
+                evaluator.target, draw_prior=partial(prior_position, density, given=given)
+            )
+            self._programs[key.structure] = for_checks(
+                jax.vmap(partial(draw_from_prior, target)), bits, known, hyper
+            )
+        return np.asarray(self._programs[key.structure](bits, known, hyper))
 
     def _replicate(
         self, key: FitKey, positions: np.ndarray, size: int, rng: np.random.Generator

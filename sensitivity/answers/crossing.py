@@ -13,7 +13,7 @@ from sensitivity.study.decisions import Assessment, Decision
 
 ZOOM_POINTS = 6
 MOST_ZOOMS = 4
-FITTED_POINTS = 8
+FITTED_POINTS = 12
 # Fresh chains at the flip may miss the threshold by this many errors.
 MOST_MISS = 4.0
 _INTERVAL_ERRORS = 1.96

@@ -35,10 +35,9 @@ def tipping_table(prober: Prober) -> pd.DataFrame:
         for name in continuous(plan, scenario)
     ]
     table = pd.DataFrame([row for rows in prober.run(searches) for row in rows], columns=COLUMNS)
-    table = table.astype(
+    return table.astype(
         dict.fromkeys(["value", "lower", "upper", "range_low", "range_high"], float)
     )
-    return table.fillna(dict.fromkeys(["below", "above", "reason"], ""))
 
 
 def _line(axis: Axis) -> dict[float, float]:
@@ -51,7 +50,10 @@ def _line(axis: Axis) -> dict[float, float]:
 
 
 def _search(plan: Plan, scenario: str, decision: str, name: str) -> Search[list[dict[str, Any]]]:
-    axis, labels = plan.axes[name], {"scenario": scenario, "decision": decision, "name": name}
+    axis, labels = (
+        plan.axes[name],
+        {"scenario": scenario, "decision": decision, "name": name, "below": "", "above": ""},
+    )
     known = _line(axis)
     shares, base = sorted(known), round(axis.fraction(float(axis.base)), 9)
     path = Path(
@@ -82,7 +84,10 @@ def _search(plan: Plan, scenario: str, decision: str, name: str) -> Search[list[
         high = min((flip.share for flip in flips if flip.share > base), default=agreeing[-1])
         labels |= {"range_low": path.at(low)[name], "range_high": path.at(high)[name]}
         extent = "throughout, " if len(agreeing) == len(shares) else ""
-        finding = f"{verdict} {extent}from {number(labels['range_low'])} to {number(labels['range_high'])}"
+        finding = (
+            f"{verdict} {extent}from {number(labels['range_low'])} to "
+            f"{number(labels['range_high'])}"
+        )
         finding += "; elsewhere undetermined" if not (flips or extent) else ""
     rows = [
         labels

@@ -1,5 +1,6 @@
 """Cut one structure's work into tasks, and see each through the journal, retries and failure."""
 
+import warnings
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from dataclasses import replace
@@ -139,7 +140,10 @@ class Dispatcher:
             chunk: list[int], keys: list[str], future: Future[list[Entry | None]]
         ) -> tuple[()]:
             results = outcome_of(future)
-            if not isinstance(results, Exception):
+            if isinstance(results, Exception):
+                problem = f"Reweighting failed with {first_line(results)}; sampling instead."
+                warnings.warn(problem, RuntimeWarning, stacklevel=1)
+            else:
                 entries = [result or Entry(Fit(), None) for result in results]
                 if journal:
                     journal.write(dict(zip(keys, entries, strict=True)))

@@ -83,12 +83,6 @@ class Evaluator:
         width = self._exact.width(lane_bytes, points, POINTS_PER_CALL)
         return Pointwise(function, self.target.example, width, self._exact)
 
-    def prior_positions(self, hyper: np.ndarray, count: int, seed: int) -> np.ndarray:
-        """Draws from one setting's prior. A site with no proper prior is NaN, as is all below it."""
-        bits = np.random.default_rng(seed).integers(2**32, size=(count, 2), dtype=np.uint32)
-        fallback = np.full((count, self.size), np.nan)
-        return np.asarray(self.sampler.draw_prior(bits, fallback, np.tile(hyper, (count, 1))))
-
 
 def _share_inside(
     density: Density, bits: jax.Array, hyper: jax.Array

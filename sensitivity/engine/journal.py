@@ -80,7 +80,8 @@ class Journal:
         causes = [name for name in changed if not name.startswith("the compiled")] or changed[:1]
         if causes and self._files:
             raise StudyError(
-                f"Since the run in {self._folder.path}, there is a change in {', '.join(causes)}, so "
+                f"Since the run in {self._folder.path}, there is a change in {', '.join(causes)}, "
+                "so "
                 "its draws cannot be reused. Start afresh with --fresh (fresh=True in Python), or "
                 "choose another folder."
             )

@@ -88,7 +88,8 @@ class Marginals:
                 evidence = _withheld(
                     f"the prior could not be normalised: {constant.reason}", evidence
                 )
-        elif structure.is_counted or structure.audit.bounded:
+        is_normalised = normaliser is not None and normaliser.structure.audit.bounded
+        if (structure.is_counted or structure.audit.bounded) and not is_normalised:
             evidence = _combined(evidence, self._prior_share(key), -1)
         if structure.undefined_evidence:
             evidence = _withheld(structure.undefined_evidence, evidence)

@@ -148,11 +148,11 @@ class Solver:
         self._record(key, fit)
         if (pooler := owners[row]) is not None:
             pooler.add_sampled(row, result)
-        if key not in self._shown or result.values is None or result.positions is None:
+        if key in self.featured and result.positions is not None:
+            self.positions[key] = result.positions
+        if key not in self._shown or result.values is None:
             return
         fit.slot = self.draws.add(result.values)
-        if key in self.featured:
-            self.positions[key] = result.positions
         if key == self.plan.settings[0].fits[FULL]:
             self._set_base(key, result.values)
         # Chunks that left before the base arrived are compared here.

@@ -54,7 +54,7 @@ def plot_predictive(
         label = f"{statistic} of {row['site']}"
         values = record.group(f"{kind} statistics", setting)[label]
         limits = _padded(min(row["lower"], row["observed"]), max(row["upper"], row["observed"]))
-        bars = ax.hist(values[np.isfinite(values)], 50, limits, color=style.COLOURS[5])[2]
+        bars = ax.hist(values[np.isfinite(values)], 50, range=limits, color=style.COLOURS[5])[2]
         line = ax.axvline(row["observed"], **style.BASE_LINE)
         entries = [
             (line, f"observed; tail probability {number(row['tail_probability'], 2)}"),

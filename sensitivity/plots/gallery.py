@@ -138,7 +138,10 @@ def _of_importance(record: Record, table: pd.DataFrame) -> Iterator[Plot]:
     ranked = table[(table["scenario"] == "base") & table["total"].notna()]
     for quantity in ranked["quantity"].unique() if ranked["name"].nunique() > 1 else ():
         if quantity in record.focus[:4] or quantity.startswith("log BF("):
-            caption = f"Which prior constants move {quantity}: total and first-order Sobol indices, with 95% error bars."
+            caption = (
+                f"Which prior constants move {quantity}: total and first-order Sobol indices, "
+                "with 95% error bars."
+            )
             yield Plot(
                 "importance",
                 quantity,
@@ -154,7 +157,10 @@ def _of_checks(record: Record, table: pd.DataFrame) -> Iterator[Plot]:
             caption = f"The observed {site} beside data sets simulated from the base {kind}."
             yield Plot(f"{kind}_check", site, caption, partial(draw, 0, kind, None, site))
         for row in rows[rows["finding"] == "surprising"].head(MOST_SURPRISES).itertuples():
-            caption = f"Under {record.label(row.setting, short=True)}, the {kind} finds the {row.statistic} of {row.site} surprising."
+            caption = (
+                f"Under {record.label(row.setting, short=True)}, the {kind} finds the "
+                f"{row.statistic} of {row.site} surprising."
+            )
             subject = f"{row.site} {row.statistic} {row.setting}"
             yield Plot(
                 f"{kind}_check",

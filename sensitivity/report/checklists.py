@@ -42,7 +42,8 @@ class _Evidence:
             return MET, f"The least ESS is {least:,.0f}."
         return (
             NOT_MET,
-            f"ESS is reported, but the least is {least:,.0f}; the BARG asks {HDI_ESS:,} for HDI limits.",
+            f"ESS is reported, but the least is {least:,.0f}; the BARG asks {HDI_ESS:,} for HDI "
+            "limits.",
         )
 
     def check(self, kind: str) -> tuple[str, str]:

@@ -19,22 +19,27 @@ def computation(record: Record) -> str:
     draws = f"{low:,}" if low == high else f"{low:,} to {high:,}"
     if (own["method"] == VARIATIONAL).any():
         sentences = [
-            f"Each posterior was approximated by a full-rank Gaussian and corrected by Pareto-smoothed importance sampling, with {draws} draws."
+            "Each posterior was approximated by a full-rank Gaussian and corrected by "
+            f"Pareto-smoothed importance sampling, with {draws} draws."
         ]
     else:
         nuts = (own["sampler"] == "nuts").sum()
         sentences = [
-            f"For {len(own):,} of the priors we ran four chains of Hamiltonian Monte Carlo{f' (NUTS for {nuts:,})' if nuts else ''}, "
-            f"with {draws} draws in all after warm-up; {own['divergences'].sum():,} of {own['draws'].sum():,} draws diverged."
+            f"For {len(own):,} of the priors we ran four chains of Hamiltonian Monte "
+            f"Carlo{f' (NUTS for {nuts:,})' if nuts else ''}, "
+            f"with {draws} draws in all after warm-up; {own['divergences'].sum():,} of "
+            f"{own['draws'].sum():,} draws diverged."
         ]
     if reweighted := (runs["method"] == REWEIGHTED).sum():
         sentences.append(
-            f"The other {reweighted:,} were obtained by reweighting those draws (multistate importance sampling), "
+            f"The other {reweighted:,} were obtained by reweighting those draws (multistate "
+            "importance sampling), "
             "each checked by its Pareto k and effective sample size."
         )
     if good["r_hat"].notna().any():
         sentences.append(
-            f"Among the results that passed, the largest rank-normalised split R-hat was {good['r_hat'].max():.3f} "
+            "Among the results that passed, the largest rank-normalised split R-hat was "
+            f"{good['r_hat'].max():.3f} "
             f"and the least effective sample size {good['ess'].min():,.0f}."
         )
     if bad := summary["status"].isin([UNRELIABLE, FAILED]).sum():
@@ -51,8 +56,10 @@ def paragraph(record: Record) -> str:
         scenarios
     )
     sentences = [
-        f"We fitted the model under {len(record.settings):,} prior specifications{''.join(f', {way}' for way in ways)}, using "
-        f"prior-sensitivity {versions['prior-sensitivity']}, NumPyro {versions['numpyro']} and BlackJAX {versions['blackjax']}.",
+        f"We fitted the model under {len(record.settings):,} prior "
+        f"specifications{''.join(f', {way}' for way in ways)}, using "
+        f"prior-sensitivity {versions['prior-sensitivity']}, NumPyro {versions['numpyro']} and "
+        f"BlackJAX {versions['blackjax']}.",
         computation(record),
         f"We report the {interval_name(record)}.",
     ]
@@ -60,7 +67,8 @@ def paragraph(record: Record) -> str:
         sentences.append("Marginal likelihoods were estimated by bridge sampling.")
     for row in answer.movers(record).head(1).itertuples():
         sentences.append(
-            f"The largest change was in {row.quantity}, by {abs(row.shift):.2f} posterior standard deviations."
+            f"The largest change was in {row.quantity}, by {abs(row.shift):.2f} posterior "
+            "standard deviations."
         )
     sentences += [finding.text for finding in answer.bayes_factors(record)]
     sentences += [f"The decision {finding.text}" for finding in answer.decisions(record)]

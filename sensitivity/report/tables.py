@@ -28,7 +28,10 @@ class Table:
 
 def interval_name(record: Record) -> str:
     run = record.about["run"]
-    return f"{100 * run['mass']:g}% {'highest-density' if run['interval'] == 'hdi' else 'equal-tailed'} interval"
+    return (
+        f"{100 * run['mass']:g}% "
+        f"{'highest-density' if run['interval'] == 'hdi' else 'equal-tailed'} interval"
+    )
 
 
 def fixed(value: float, scale: float) -> str:
@@ -123,9 +126,8 @@ def estimates(record: Record, most: int = MOST_ROWS) -> Table:
 def convergence(record: Record) -> Table:
     groups = record.tables["summary"].groupby("quantity", sort=False, observed=True)
     rows = groups.agg({"r_hat": "max", "ess": "min", "tail_ess": "min"})
-    rows = rows.join(
-        groups.head(1).set_index("quantity")[["r_hat", "ess"]], rsuffix="_base"
-    ).reset_index()
+    base = groups.head(1).set_index("quantity")
+    rows = rows.assign(r_hat_base=base["r_hat"], ess_base=base["ess"]).reset_index()
     cells = {
         "Quantity": lambda row: row["quantity"],
         "R-hat, base": lambda row: fixed(row["r_hat_base"], 0.01),
@@ -162,7 +164,10 @@ def by_prior(record: Record) -> Iterator[Table]:
                 else ""
             ),
         }
-        caption = f"{quantity} under each prior, with the {interval_name(record)}. The shift is in base SDs, ± Monte Carlo noise; the change is that of the mean."
+        caption = (
+            f"{quantity} under each prior, with the {interval_name(record)}. The shift is in base "
+            "SDs, ± Monte Carlo noise; the change is that of the mean."
+        )
         yield _table(caption, _selection(rows, "shift"), cells, "summary", len(rows))
 
 
@@ -190,7 +195,8 @@ def bayes_factors(record: Record, base_only: bool = False) -> Iterator[Table]:
                     row[f"min_prior_probability{suffix}"], 0.01
                 )
             caption = (
-                f"Bayes factor of {top} over {bottom}, the posterior probability of {top} from a given prior probability, "
+                f"Bayes factor of {top} over {bottom}, the posterior probability of {top} from a "
+                "given prior probability, "
                 f"and the prior probability that each side needs to reach {threshold:g}."
             )
         shown = rows.head(1) if base_only else _selection(rows, "log_bf")
@@ -218,7 +224,10 @@ def decisions(record: Record, base_only: bool = False) -> Iterator[Table]:
         changed = table[(table["decision"] == name) & (table["verdict"] != verdict)]
         if len(changed):
             cells = {"Prior": lambda row: record.label(row["setting"]), **outcome}
-            caption = f"Priors under which the verdict on {name} ({rules[name]}) is not the base's “{verdict}”."
+            caption = (
+                f"Priors under which the verdict on {name} ({rules[name]}) is not the base's "
+                f"“{verdict}”."
+            )
             yield _table(
                 caption, _selection(changed, "value"), cells, "decisions", len(changed), labels=2
             )
@@ -281,7 +290,10 @@ def checks(record: Record, kind: str) -> Iterator[Table]:
             "95% of simulations": _span,
             "Tail probability": lambda row: fixed(row["tail_probability"], 0.01),
         }
-        caption = f"{kind.capitalize()} predictive checks. A tail probability near 0 or 1 means that the {kind} does not expect such data."
+        caption = (
+            f"{kind.capitalize()} predictive checks. A tail probability near 0 or 1 means that "
+            f"the {kind} does not expect such data."
+        )
         yield _table(caption, rows.head(MOST_ROWS), cells, "checks", len(rows), labels=3)
 
 
@@ -292,8 +304,10 @@ def power_scaling(record: Record) -> Iterator[Table]:
     }
     scaled = ", ".join(record.about["groups"].get("log_prior", {}).get("0", {})) or "none"
     caption = (
-        f"Power-scaling at the base: sensitivity to the top-level priors ({scaled}) and to the likelihood. "
-        f"Above 0.05 counts as sensitive. Pareto k is {number(table['pareto_k'].iloc[0], 2) or 'undefined'}."
+        f"Power-scaling at the base: sensitivity to the top-level priors ({scaled}) and to the "
+        "likelihood. "
+        "Above 0.05 counts as sensitive. Pareto k is "
+        f"{number(table['pareto_k'].iloc[0], 2) or 'undefined'}."
     )
     yield _table(
         caption,
@@ -314,7 +328,10 @@ def loo(record: Record) -> Iterator[Table]:
         "Its SE": "difference_se",
     }.items():
         cells[heading] = lambda row, column=column: fixed(row[column], 1)
-    caption = "Leave-one-out predictive accuracy (PSIS-LOO) of each scenario. Higher is better; the difference is from the base."
+    caption = (
+        "Leave-one-out predictive accuracy (PSIS-LOO) of each scenario. Higher is better; the "
+        "difference is from the base."
+    )
     yield _table(caption, record.table("loo"), cells, "loo")
 
 
@@ -337,7 +354,10 @@ def priors(record: Record) -> Table:
                         stated[1] if stated[1] != stated[0] != "" else "",
                     ]
                 )
-    caption = "Every prior at its base values, and what each scenario changes. “…” stands for a value that depends on other parameters."
+    caption = (
+        "Every prior at its base values, and what each scenario changes. “…” stands for a value "
+        "that depends on other parameters."
+    )
     return Table(caption, ["Scenario", "Parameter", "Prior", "As varied"], rows, labels=4)
 
 

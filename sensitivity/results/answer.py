@@ -47,7 +47,10 @@ def decisions(record: Record) -> list[Finding]:
         )
         words = {HOLDS: "holds", FAILS: "fails", UNDETERMINED: "is undetermined"}
         if counts[at_base := verdicts.iloc[0]] == total:
-            tally = f"{words[at_base]} under {f'all {total:,} priors' if total > 1 else 'the base prior'}"
+            tally = (
+                f"{words[at_base]} under "
+                f"{f'all {total:,} priors' if total > 1 else 'the base prior'}"
+            )
         else:
             shares = ", ".join(
                 f"{words[verdict]} under {count:,}" for verdict, count in counts.items() if count
@@ -68,8 +71,10 @@ def _tipping(record: Record, decision: str) -> list[str]:
         else ()
     ):
         lines.append(
-            f"It tips at {row['name']} = {number(row['value'])} (95% Monte Carlo interval {number(row['lower'])} "
-            f"to {number(row['upper'])}){within(row)}: it {row['below']} below and {row['above']} above."
+            f"It tips at {row['name']} = {number(row['value'])} (95% Monte Carlo interval "
+            f"{number(row['lower'])} "
+            f"to {number(row['upper'])}){within(row)}: it {row['below']} below and {row['above']} "
+            "above."
         )
     for _, row in (
         nearest[(nearest["decision"] == decision) & nearest["distance"].notna()].head(1).iterrows()
@@ -170,7 +175,8 @@ def culprits(record: Record) -> list[Finding]:
         .itertuples()
     ):
         lines.append(
-            f"For {row.quantity}: {row.name}, which is involved in {row.total:.0%} of its variation."
+            f"For {row.quantity}: {row.name}, which is involved in {row.total:.0%} of its "
+            "variation."
         )
     return [Finding("The prior constant that matters most:", tuple(lines))] if lines else []
 
@@ -188,8 +194,10 @@ def conflicts(record: Record) -> list[Finding]:
         findings.append(Finding(f"Power-scaling the base suggests {diagnosis} for {names}."))
     if len(checks) and len(surprises := checks[checks["finding"] == "surprising"]):
         details = (
-            f"{row.check.capitalize()} check under {record.label(row.setting, short=True)}: the {row.statistic} of "
-            f"{row.site} is {number(row.observed)}, but simulations give {number(row.lower)} to {number(row.upper)}."
+            f"{row.check.capitalize()} check under {record.label(row.setting, short=True)}: the "
+            f"{row.statistic} of "
+            f"{row.site} is {number(row.observed)}, but simulations give {number(row.lower)} to "
+            f"{number(row.upper)}."
             for row in surprises.head(SHOWN).itertuples()
         )
         findings.append(

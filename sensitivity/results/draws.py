@@ -27,7 +27,8 @@ class Spool:
     """A vector in a temporary file, which grows at its end and is read by slices."""
 
     def __init__(self, dtype: type) -> None:
-        self.dtype, self.size = np.dtype(dtype), 0
+        self.dtype: np.dtype[Any] = np.dtype(dtype)
+        self.size = 0
         self._file = tempfile.TemporaryFile(prefix="sensitivity-")  # noqa: SIM115
         weakref.finalize(self, self._file.close)
 

@@ -148,10 +148,9 @@ def number(value: Any, digits: int = 3) -> str:
 
 def _plain(table: pd.DataFrame) -> pd.DataFrame:
     """Undo the categorical columns, which save memory but surprise in a groupby or a comparison."""
-    coded = table.select_dtypes("category")
-    return table.assign(
-        **{
-            str(name): pd.Series(np.asarray(c), table.index).infer_objects()
-            for name, c in coded.items()
-        }
-    )
+    text = {name: column for name, column in table.items() if column.dtype.kind not in "iufb"}
+    plain = {
+        name: pd.Series(np.asarray(column, object), table.index).infer_objects()
+        for name, column in text.items()
+    }
+    return table.assign(**plain)

@@ -130,4 +130,4 @@ def indices(
     # Reweighted points share their noise, which no residual shows.
     shared = relative_noise[:, None] ** 2 * estimates * (1 - estimates)
     errors = np.sqrt(np.var(replicates, 0, ddof=1) + shared + unexplained[:, None] ** 2)
-    return Indices(*estimates, *errors, unexplained)
+    return Indices(estimates[0], estimates[1], errors[0], errors[1], unexplained)

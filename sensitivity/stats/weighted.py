@@ -21,7 +21,7 @@ BIN = 40
 def in_batches(by_anchor: np.ndarray) -> np.ndarray:
     """Reorder the last two axes, (anchor, draw), into one that runs over (batch, anchor, draw)."""
     leading = by_anchor.shape[:-2]
-    cells = by_anchor.reshape(*by_anchor.shape[:-1], BATCHES, -1)
+    cells = by_anchor.reshape(*by_anchor.shape[:-1], BATCHES, by_anchor.shape[-1] // BATCHES)
     return cells.swapaxes(-2, -3).reshape(*leading, by_anchor.shape[-2] * by_anchor.shape[-1])
 
 
@@ -94,7 +94,7 @@ class PooledDraws:
             (
                 np.ones(values.size),
                 self._order.ravel(),
-                np.arange(0, values.size + 1, BIN, np.int32),
+                np.arange(0, values.size + 1, BIN, dtype=np.int32),
             ),
             shape=(values.size // BIN, length),
         )

@@ -33,14 +33,12 @@ class _Source:
     def get(self, name: str) -> Any:
         """A column; text as a categorical, in its own order if it has one and else sorted."""
         value = self._read(name)
+        is_categorical = isinstance(getattr(value, "dtype", None), pd.CategoricalDtype)
+        categories = value.cat.remove_unused_categories().cat.categories if is_categorical else None
         if hasattr(value, "to_numpy"):
-            categories = getattr(value.dtype, "categories", None)
-            categories = list(categories) if hasattr(categories, "__len__") else None
             value = value.to_numpy()
             if value.dtype.kind == "O" and not any(isinstance(cell, str) for cell in value):
                 value = pd.to_numeric(value, errors="coerce")
-        else:
-            categories = None
         if not isinstance(value, np.ndarray) or value.dtype.kind not in "OUT":
             return value
         for row in (row for row, cell in enumerate(value) if not isinstance(cell, str)):
@@ -154,7 +152,8 @@ class Data:
             for name, part in zip(wanted, parts, strict=True):
                 if isinstance(part, pd.Categorical) and len(part.categories) > 2:
                     raise StudyError(
-                        f"The column '{name}' is text with several levels, so it cannot join a matrix."
+                        f"The column '{name}' is text with several levels, so it cannot join a "
+                        "matrix."
                     )
             return np.column_stack([getattr(part, "codes", part) for part in parts])
         found = [

@@ -195,7 +195,8 @@ class Decision:
             raise unknown("ROPE outcome", outcome, ROPE_OUTCOMES, f"in '{self.text}'")
         if (name := ast.unparse(subject)) not in self._rope:
             raise StudyError(
-                f"'{self.text}' needs the limits of its region: add {name} = [low, high] under [rope]."
+                f"'{self.text}' needs the limits of its region: add {name} = [low, high] under "
+                "[rope]."
             )
         low, high = map(Estimate, self._rope[name])
         ends = [self._estimate(end, [subject]) for end in ("lower", "upper")]

@@ -26,5 +26,6 @@ def refuse_oversized(structures: list[Structure], ess: int) -> None:
     ) > MAX_VALUES_PER_SETTING:
         raise StudyError(
             f"One setting's draws would hold {values:,} numbers, and the limit is "
-            f"{MAX_VALUES_PER_SETTING:,}. Ask for a lower ess, or leave large sites out with exclude."
+            f"{MAX_VALUES_PER_SETTING:,}. Ask for a lower ess, or leave large sites out with "
+            "exclude."
         )

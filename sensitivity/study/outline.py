@@ -44,7 +44,8 @@ def outline(plan: Plan) -> str:
         len(counts) > 1
     )
     lines.append(
-        f"{len(plan.settings):,} settings{each}; model structures to compile: {len(plan.structures)}."
+        f"{len(plan.settings):,} settings{each}; model structures to compile: "
+        f"{len(plan.structures)}."
     )
     values = sum(
         values_per_setting(s.fits[FULL].structure, plan.study.run.ess) for s in plan.settings

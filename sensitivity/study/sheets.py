@@ -122,9 +122,9 @@ class Sheet:
         if not all(is_number):
             position = is_number.index(False)
             raise refuse(position, f"'{cells[position]}' is not a plain number")
-        if (position := self._ambiguous(cells)) is not None:
+        if (unclear := self._ambiguous(cells)) is not None:
             advice = "Save the file without thousands separators, and with one decimal mark"
-            raise refuse(position, f"the mark in '{cells[position]}' is ambiguous. {advice}")
+            raise refuse(unclear, f"the mark in '{cells[unclear]}' is ambiguous. {advice}")
         try:
             return np.array([int(cell) for cell in cells], np.int64)
         except (ValueError, OverflowError):

@@ -102,7 +102,7 @@ def test_labels_name_only_the_vector_that_they_index():
 
 
 def test_codes_that_start_at_1_are_refused():
-    with pytest.raises(StudyError, match="'town' holds the index 2.*subtract 1"):
+    with pytest.raises(StudyError, match=r"'town' holds the index 2.*subtract 1"):
         Plan(make_study({"model": grouped, "data": {"town": [1, 2, 2], "y": np.ones(3)}}))
 
 

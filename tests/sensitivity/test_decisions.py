@@ -62,9 +62,15 @@ def test_verdicts(rule, verdict):
 
 @pytest.mark.parametrize(
     ("rule", "message"),
-    [("Pr(mu > 0) > 0.9", "Did you mean 'P'"), ("P(mu > 0) > 95", "compared with 95"), ("BF(full, nul) > 3", "Did you mean 'null'"),
-     ("ROPE(mu) == accept", r"\[rope\]"), ("mu > 0", "Write it like"), ("P(mu) > 0.5", "needs an event")],
-)  # fmt: skip
+    [
+        ("Pr(mu > 0) > 0.9", "Did you mean 'P'"),
+        ("P(mu > 0) > 95", "compared with 95"),
+        ("BF(full, nul) > 3", "Did you mean 'null'"),
+        ("ROPE(mu) == accept", r"\[rope\]"),
+        ("mu > 0", "Write it like"),
+        ("P(mu) > 0.5", "needs an event"),
+    ],
+)
 def test_bad_rules(rule, message):
     with pytest.raises(sensitivity.StudyError, match=message):
         Decision(rule, {}, ["full", "null"])
@@ -149,7 +155,7 @@ def test_sobol_indices_match_quadrature(conjugate):
         "log BF(full, null)": MARGINS["evidence"](m, s),
     }
     for quantity, values in surfaces.items():
-        rows = conjugate.importance().query("quantity == @quantity")
+        rows = conjugate.importance().set_index("quantity").loc[quantity]
         first = np.array([values.mean(1).var(), values.mean(0).var()]) / values.var()
         assert rows["name"].tolist() == ["s", "m"] and (rows["total_mcse"] < 0.05).all()
         assert_close(rows["first_order"], rows["first_order_mcse"], first)

@@ -82,7 +82,8 @@ class Result(Record):
             self.quantities_of(setting)
             if self.check_more is None:
                 raise StudyError(
-                    f"Setting {setting} was not checked. Run again with settings = [{setting}] under [checks]."
+                    f"Setting {setting} was not checked. Run again with settings = [{setting}] "
+                    "under [checks]."
                 )
             self.check_more(setting)
         table = self.table("checks")
@@ -222,7 +223,8 @@ class Result(Record):
             ["quantity", "mean", "sd", "lower", "upper", "status"]
         ]
         table = shown.to_html(index=False, float_format=number)
-        return f'<div class="tex2jax_ignore mathjax_ignore"><pre>{html.escape(repr(self))}</pre>{table}</div>'
+        text = html.escape(repr(self))
+        return f'<div class="tex2jax_ignore mathjax_ignore"><pre>{text}</pre>{table}</div>'
 
 
 def load(folder: str | os.PathLike[str]) -> Result:

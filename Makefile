@@ -1,0 +1,36 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN = $(VENV)/bin
+
+.PHONY: demo test lint bench bench-product bench-peers-tuning accelerator
+
+demo: $(VENV)/dev
+	$(BIN)/sensitivity run configs/eight_schools/study.toml --out out/demo --fresh --format png --format pdf
+
+test: $(VENV)/dev
+	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist worksteal
+
+lint: $(VENV)/dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+
+bench: $(VENV)/bench
+	$(BIN)/python -m benchmarks.against_peers
+
+bench-product: $(VENV)/dev
+	$(BIN)/python -m benchmarks.product
+
+bench-peers-tuning: $(VENV)/bench
+	$(BIN)/python -m benchmarks.tune_peers
+
+# Installs nothing, so it needs no network: PYTHON must already have the project's libraries.
+accelerator:
+	$(PYTHON) -m benchmarks.accelerator
+
+# An extra's stamp says that it is installed.
+$(VENV)/dev $(VENV)/bench: pyproject.toml
+	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --editable '.[$(@F)]'
+	touch $@
