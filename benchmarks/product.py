@@ -122,7 +122,7 @@ def workers():
 
 
 def features():
-    sizes = [(5, 10, 100), (10_000, 10, 100), (5, 1000, 100), (5, 10, 100_000), (10_000, 1000, 100)]
+    sizes = [(5, 10, 100), (10_000, 10, 100), (5, 1000, 100), (5, 10, 100_000)]
     found = [json.loads(measure("-m", "benchmarks.features", *size).output) for size in sizes]
     header = [
         "Seconds, for settings, quantities, rows",

@@ -10,6 +10,7 @@ from blackjax.mcmc.hmc import HMCState
 from runners import kernels, metric, starts
 from runners.devices import Hardware, Program
 from runners.kernels import BLOCK, Block, Control, Metric, Noise
+from runners.randomness import EXAMPLE_BITS, random_bits
 from runners.target import CHAINS, Target
 
 CPU_SETTINGS_PER_CALL = 16
@@ -51,7 +52,7 @@ class Programs:
         self.nuts = Program(partial(block, kernels.nuts_transition), example, narrow, hardware)
         self.draw_prior = Program(
             partial(starts.draw_from_prior, target),
-            (np.zeros(2, np.uint32), position, hyper),
+            (EXAMPLE_BITS, position, hyper),
             self.width * starts.PRIOR_DRAWS,
             hardware,
             optimisation=0,
@@ -70,7 +71,7 @@ class Ensemble:
     def __init__(self, programs: Programs, hyper: np.ndarray, seeds: Sequence[int]) -> None:
         count, size = len(hyper), programs.target.size
         self.programs, self.hyper = programs, hyper
-        self.generators = [np.random.default_rng(seed) for seed in seeds]
+        self.generators: list[np.random.Generator] = [np.random.default_rng(seed) for seed in seeds]
         self.states = self._start()
         self.step_sizes = np.full((count, CHAINS), 0.1)
         self.metric = metric.identity(count, size)
@@ -134,9 +135,7 @@ class Ensemble:
     def _start(self) -> HMCState:
         count, size, draws = len(self.hyper), self.programs.target.size, starts.PRIOR_DRAWS
         uniform = np.stack([rng.uniform(-2, 2, (draws + 2, size)) for rng in self.generators])
-        bits = np.concatenate(
-            [rng.integers(2**32, size=(draws, 2), dtype=np.uint32) for rng in self.generators]
-        )
+        bits = np.concatenate([random_bits(rng, draws) for rng in self.generators])
         fallback = uniform[:, :draws].reshape(-1, size)
         drawn = self.programs.draw_prior(bits, fallback, self.hyper.repeat(draws, 0))
         # Draws from a very vague prior can underflow to the edge of the support.

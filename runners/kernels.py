@@ -14,6 +14,8 @@ import jax.numpy as jnp
 from blackjax.mcmc import hmc, integrators, metrics, nuts
 from jax import Array
 
+from runners.randomness import as_key
+
 BLOCK = 25
 MAX_TREE_DEPTH = 9
 
@@ -105,7 +107,7 @@ def nuts_transition(
     propose = nuts.iterative_nuts_proposal(
         integrator, metric.kinetic_energy, metric.check_turning, MAX_TREE_DEPTH
     )
-    return propose(jax.random.wrap_key_data(bits, impl="threefry2x32"), state, step_size)
+    return propose(as_key(bits), state, step_size)
 
 
 def run_block(

@@ -11,6 +11,7 @@ import optax
 from blackjax.mcmc.hmc import HMCState
 from jax import Array
 
+from runners.randomness import as_key
 from runners.target import Target
 
 PRIOR_DRAWS = 16
@@ -22,8 +23,7 @@ PRIOR_WEIGHTS = (0.02, 1e-9)
 
 def draw_from_prior(target: Target, bits: Array, fallback: Array, hyper: Array) -> Array:
     """One position from the prior, for two words of random bits."""
-    key = jax.random.wrap_key_data(bits, impl="threefry2x32")
-    return target.draw_prior(key, fallback, hyper)
+    return target.draw_prior(as_key(bits), fallback, hyper)
 
 
 def climb(

@@ -16,6 +16,7 @@ from runners.chains import Judge, Outcome, first_draws
 from runners.devices import Program
 from runners.ensemble import Ensemble, Programs
 from runners.kernels import Metric
+from runners.randomness import EXAMPLE_BITS, as_key, random_bits
 from runners.target import CHAINS, Target
 from runners.warmup import Warmup
 
@@ -47,7 +48,7 @@ def _approximate(
     def step(state: fullrank_vi.FRVIState, key: Array) -> tuple[fullrank_vi.FRVIState, None]:
         return fullrank_vi.step(key, state, log_density, optimiser, SAMPLES_PER_STEP)[0], None
 
-    keys = jax.random.split(jax.random.wrap_key_data(bits, impl="threefry2x32"), STEPS + 1)
+    keys = jax.random.split(as_key(bits), STEPS + 1)
     state = jax.lax.scan(step, fullrank_vi.init(jnp.zeros_like(centre), optimiser), keys[1:])[0]
     draws = fullrank_vi.sample(keys[0], state, count)
     proposal = fullrank_vi.generate_fullrank_logdensity(state.mu, state.chol_params)
@@ -61,9 +62,7 @@ def program(programs: Programs, ess: int) -> Program:
     position, hyper = programs.target.example
     shape = Metric(*(part[0] for part in metric.identity(1, len(position))))
     fit = partial(_approximate, programs.target, OVERSAMPLING * CHAINS * first_draws(ess))
-    return Program(
-        fit, (hyper, position, shape, np.zeros(2, np.uint32)), programs.width, programs.hardware
-    )
+    return Program(fit, (hyper, position, shape, EXAMPLE_BITS), programs.width, programs.hardware)
 
 
 def sample(
@@ -83,9 +82,7 @@ def sample(
         Warmup(chains).search(rows)
         ends, shape = chains.states.position[rows], Metric(*(part[rows] for part in chains.metric))
         is_split = (np.ptp(ends, axis=1) > _APART * np.sqrt(metric.variances(shape))).any(1)
-        bits = np.stack(
-            [chains.generators[row].integers(2**32, size=2, dtype=np.uint32) for row in rows]
-        )
+        bits = np.concatenate([random_bits(chains.generators[row], 1) for row in rows])
         draws, log_weights, ks, is_level = fit(hyper[rows], ends.mean(1), shape, bits)
         levels = (np.arange(draws.shape[1]) + 0.5) / draws.shape[1]
         for i, row in enumerate(rows):

@@ -9,11 +9,19 @@ import pandas as pd
 import pytest
 from scipy import stats
 
+import sensitivity
+
 ROOT = Path(__file__).parents[1]
 SCHOOLS = {
     "y": np.array([28.0, 8, -3, 7, -1, 1, 18, 12]),
     "sigma": np.array([15.0, 10, 16, 11, 9, 11, 10, 18]),
 }
+
+
+def quick_sweep(*arguments, **study):
+    """A sweep without the extras that a test does not look at."""
+    extras = dict.fromkeys(("importance", "power_scaling", "predictive_checks"), False)
+    return sensitivity.sweep(*arguments, **extras | study)
 
 
 def public_data(name):

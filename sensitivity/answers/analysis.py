@@ -73,8 +73,9 @@ def analyse(plan: Plan, options: Options) -> Result:
         result = Result(
             plan.table(), tables, provenance.about(solver), solver.draws, {"posterior": slots}
         )
-        if not options.summary_only:
+        if plan.study.run.power_scaling and not options.summary_only:
             _add_power_scaling(solver, result)
+        if plan.study.run.predictive_checks and not options.summary_only:
             _add_checks(solver, result, checked)
             result.check_more = partial(_check_later, plan, result)
     return result

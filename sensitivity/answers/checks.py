@@ -13,6 +13,7 @@ from priors import observations
 from priors.dependence import for_checks
 from priors.drawing import prior_position
 from runners.devices import Program
+from runners.randomness import EXAMPLE_BITS, random_bits
 from runners.starts import draw_from_prior
 from sensitivity.columns import FAILED, OK, UNRELIABLE, WITHHELD, worst
 from sensitivity.engine.fit import Fit
@@ -51,7 +52,7 @@ class Checker:
             self.solver.dispatcher(key.structure).workshop.evaluator,
             key.structure.seed(self.plan.study.run.seed, key.hyper, "checks"),
         )
-        rng, prior, rows = np.random.default_rng(seed), self._prior_positions(key, seed), []
+        rng, prior, rows = np.random.default_rng([seed, 1]), self._prior_positions(key, seed), []
         values, sizes = evaluator.quantities(prior[None], key.hyper[None])[0], key.structure.layout
         pieces = np.split(values, np.cumsum([math.prod(shape) for shape in sizes.values()]), axis=1)
         groups: Groups = {
@@ -106,7 +107,7 @@ class Checker:
         from the chains that normalised it."""
         density, normaliser = key.structure.density, key.normaliser
         evaluator = self.solver.dispatcher(key.structure).workshop.evaluator
-        bits = np.random.default_rng(seed).integers(2**32, size=(PRIOR_DRAWS, 2), dtype=np.uint32)
+        bits = random_bits(seed, PRIOR_DRAWS)
         known, hyper = (
             np.full((PRIOR_DRAWS, density.size), np.nan),
             np.tile(key.hyper, (PRIOR_DRAWS, 1)),
@@ -139,7 +140,7 @@ class Checker:
         )
         if (structure, "replicate") not in self._programs:
             like = self.solver.dispatcher(structure).workshop.evaluator.log_density
-            example = (*like.example, np.zeros(2, np.uint32))
+            example = (*like.example, EXAMPLE_BITS)
             width = min(like.program.width, REPLICATES[0] * len(like.program.hardware.devices))
             self._programs[structure, "replicate"] = Program(
                 partial(observations.replicate, structure.density),
@@ -147,7 +148,7 @@ class Checker:
                 width,
                 like.program.hardware,
             )
-        bits = rng.integers(2**32, size=(count, 2), dtype=np.uint32)
+        bits = random_bits(rng, count)
         chosen = positions[np.arange(count) * len(positions) // count]
         return self._programs[structure, "replicate"](chosen, np.tile(key.hyper, (count, 1)), bits)  # type: ignore[no-any-return]
 

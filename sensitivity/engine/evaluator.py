@@ -13,6 +13,7 @@ from priors.drawing import log_share_inside, prior_position
 from runners.chains import first_draws
 from runners.devices import Hardware, Program
 from runners.ensemble import Programs
+from runners.randomness import EXAMPLE_BITS, as_key
 from runners.target import CHAINS, Target
 
 # The draws of one chunk come back to the host, which must hold them.
@@ -55,9 +56,11 @@ class Evaluator:
         )
 
         share = partial(_share_inside, density)
-        bits = np.zeros(2, np.uint32)
         self.share_inside = Program(
-            share, (bits, self.target.example[1]), self.log_density.program.width, self._exact
+            share,
+            (EXAMPLE_BITS, self.target.example[1]),
+            self.log_density.program.width,
+            self._exact,
         )
 
     def log_priors(
@@ -87,7 +90,7 @@ class Evaluator:
 def _share_inside(
     density: Density, bits: jax.Array, hyper: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
-    return log_share_inside(density, jax.random.wrap_key_data(bits, impl="threefry2x32"), hyper)
+    return log_share_inside(density, as_key(bits), hyper)
 
 
 class Pointwise:

@@ -7,6 +7,7 @@ import numpy as np
 from scipy.special import logsumexp
 
 from priors.binding import COUNTED
+from runners.randomness import random_bits
 from sensitivity.columns import OK, UNRELIABLE, WITHHELD, worst
 from sensitivity.engine.fit import Evidence, Fit
 from sensitivity.engine.solver import Solver
@@ -135,9 +136,7 @@ class Marginals:
         self, structure: Structure, hyper: np.ndarray, count: int
     ) -> tuple[np.ndarray, bool]:
         program = self._solver.dispatcher(structure).workshop.evaluator.share_inside
-        bits = np.random.default_rng(self._solver.plan.study.run.seed).integers(
-            2**32, size=(count, 2), dtype=np.uint32
-        )
+        bits = random_bits(self._solver.plan.study.run.seed, count)
         logs, is_integrated = program(np.tile(bits, (len(hyper), 1)), hyper.repeat(count, 0))
         return logs.reshape(len(hyper), count), bool(is_integrated[0])
 

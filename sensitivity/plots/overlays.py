@@ -94,7 +94,9 @@ class _Overlay:
 
     def add_priors(self) -> None:
         if "prior" not in self.record.slots:
-            raise StudyError("This result holds no prior draws: it was run for the summary only.")
+            raise StudyError(
+                "This result holds no prior draws: it was run without predictive checks."
+            )
         found = False
         for setting in self.record.slots["prior"].keys() & self.colours.keys():
             ascending = np.sort(self.record.draws(self.quantity, setting, "prior"), axis=None)

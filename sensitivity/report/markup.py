@@ -2,7 +2,7 @@
 
 import re
 
-from sensitivity.report.tables import Table
+from sensitivity.report.cells import Table
 
 _LATEX = {
     "\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}",

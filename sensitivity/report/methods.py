@@ -1,7 +1,7 @@
 """A draft methods paragraph, with the run's own numbers."""
 
 from sensitivity.columns import FAILED, OK, REWEIGHTED, UNRELIABLE, VARIATIONAL
-from sensitivity.report.tables import interval_name
+from sensitivity.report.cells import interval_name
 from sensitivity.results import answer
 from sensitivity.results.record import Record
 

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 from sensitivity.plots.gallery import Plot, standard_plots
 from sensitivity.report import checklists, markup, methods, tables
-from sensitivity.report.tables import Table
+from sensitivity.report.cells import Table
 from sensitivity.results import answer
 from sensitivity.results.record import Record
 

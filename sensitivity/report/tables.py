@@ -1,90 +1,25 @@
-"""The report's tables, rounded for a reader and cut to a length that one can read."""
+"""The report's tables."""
 
-import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
-from sensitivity.columns import OK, SAMPLED, posterior_column
+from sensitivity.columns import OK, posterior_column
 from sensitivity.plots.gallery import MOST_QUANTITIES
+from sensitivity.report.cells import (
+    MOST_ROWS,
+    Table,
+    fixed,
+    interval_name,
+    make_table,
+    selection,
+    span_of,
+    words,
+)
 from sensitivity.results.record import Record, number
 
-MOST_ROWS = 60
 MOST_QUANTITY_ROWS = 1000
-
-
-@dataclass(frozen=True)
-class Table:
-    """Cells are plain text. The first `labels` columns hold words, and the others numbers."""
-
-    caption: str
-    header: list[str]
-    rows: list[list[str]]
-    labels: int = 1
-    note: str = ""
-
-
-def interval_name(record: Record) -> str:
-    run = record.about["run"]
-    return (
-        f"{100 * run['mass']:g}% "
-        f"{'highest-density' if run['interval'] == 'hdi' else 'equal-tailed'} interval"
-    )
-
-
-def fixed(value: float, scale: float) -> str:
-    """Round to the second digit of `scale`, so that a column's digits line up and mean something."""
-    if not (math.isfinite(value) and 1e-6 < scale < 1e7):
-        return number(value)
-    digits = max(0, 1 - math.floor(math.log10(scale)))
-    return f"{round(value, digits) + 0.0:,.{digits}f}"
-
-
-def _remark(row: pd.Series) -> str:
-    method = row.get("method", SAMPLED)
-    remarks = [method] * (method != SAMPLED) + [row["status"]] * (row["status"] != OK)
-    return ", ".join(remarks) + (f"{': ' * bool(remarks)}{row['reason']}" if row["reason"] else "")
-
-
-def _table(
-    caption: str,
-    rows: pd.DataFrame,
-    cells: dict,
-    file: str,
-    total: int | None = None,
-    labels: int = 1,
-) -> Table:
-    """`cells` maps each heading to a function of a row. Remarks get a column if there are any."""
-    records = [row for _, row in rows.iterrows()]
-    cells = cells | ({"Remark": _remark} if any(map(_remark, records)) else {})
-    note = (
-        f"{len(rows):,} of {total:,} rows are shown; {file}.csv has them all."
-        if (total or 0) > len(rows)
-        else ""
-    )
-    return Table(
-        caption,
-        list(cells),
-        [[str(cell(row)) for cell in cells.values()] for row in records],
-        labels,
-        note,
-    )
-
-
-def _selection(rows: pd.DataFrame, by: str) -> pd.DataFrame:
-    """The base, each scenario's first, some rows that are not ok, and an even spread of `by`."""
-    if len(rows) <= MOST_ROWS:
-        return rows
-    ordered = rows.dropna(subset=by).sort_values(by)
-    spread = ordered.iloc[
-        np.linspace(0, len(ordered) - 1, min(len(ordered), MOST_ROWS // 3)).round().astype(int)
-    ]
-    chosen = pd.concat(
-        [rows.drop_duplicates("scenario").head(10), rows[rows["status"] != OK].head(3), spread]
-    )
-    return rows[rows.index.isin(chosen.index)]
 
 
 def _estimate_cells(record: Record, scale: float | None = None) -> dict:
@@ -114,7 +49,7 @@ def estimates(record: Record, most: int = MOST_ROWS) -> Table:
         **_estimate_cells(record),
         "MC error": lambda row: number(row["mcse"], 2),
     }
-    return _table(
+    return make_table(
         f"Estimates under the base prior, with the {interval_name(record)}.",
         shown,
         cells,
@@ -137,7 +72,7 @@ def convergence(record: Record) -> Table:
         "Least tail ESS": lambda row: fixed(row["tail_ess"], 100),
     }
     shown = rows.head(MOST_QUANTITY_ROWS).assign(status=OK, reason="")
-    return _table(
+    return make_table(
         "Convergence of every quantity, at the base and over all priors.",
         shown,
         cells,
@@ -168,7 +103,7 @@ def by_prior(record: Record) -> Iterator[Table]:
             f"{quantity} under each prior, with the {interval_name(record)}. The shift is in base "
             "SDs, ± Monte Carlo noise; the change is that of the mean."
         )
-        yield _table(caption, _selection(rows, "shift"), cells, "summary", len(rows))
+        yield make_table(caption, selection(rows, "shift"), cells, "summary", len(rows))
 
 
 def bayes_factors(record: Record, base_only: bool = False) -> Iterator[Table]:
@@ -199,8 +134,8 @@ def bayes_factors(record: Record, base_only: bool = False) -> Iterator[Table]:
                 "given prior probability, "
                 f"and the prior probability that each side needs to reach {threshold:g}."
             )
-        shown = rows.head(1) if base_only else _selection(rows, "log_bf")
-        yield _table(caption, shown, cells, "bayes_factors", 0 if base_only else len(rows))
+        shown = rows.head(1) if base_only else selection(rows, "log_bf")
+        yield make_table(caption, shown, cells, "bayes_factors", 0 if base_only else len(rows))
 
 
 def decisions(record: Record, base_only: bool = False) -> Iterator[Table]:
@@ -217,7 +152,7 @@ def decisions(record: Record, base_only: bool = False) -> Iterator[Table]:
             "Rule": lambda row: rules[row["decision"]],
             **outcome,
         }
-        yield _table("Decisions under the base prior.", base, cells, "decisions", labels=3)
+        yield make_table("Decisions under the base prior.", base, cells, "decisions", labels=3)
     for name, verdict in (
         zip(base["decision"], base["verdict"], strict=True) if not base_only else ()
     ):
@@ -228,29 +163,21 @@ def decisions(record: Record, base_only: bool = False) -> Iterator[Table]:
                 f"Priors under which the verdict on {name} ({rules[name]}) is not the base's "
                 f"“{verdict}”."
             )
-            yield _table(
-                caption, _selection(changed, "value"), cells, "decisions", len(changed), labels=2
+            yield make_table(
+                caption, selection(changed, "value"), cells, "decisions", len(changed), labels=2
             )
-
-
-def _words(*columns: str) -> dict:
-    return {column.capitalize(): lambda row, column=column: row[column] for column in columns}
-
-
-def _span(row: pd.Series) -> str:
-    return f"{number(row['lower'])} to {number(row['upper'])}" if pd.notna(row["lower"]) else ""
 
 
 def tipping_points(record: Record) -> Iterator[Table]:
     table, nearest = record.table("tipping_points"), record.table("nearest_prior")
     keys = ["scenario"] * (table["scenario"].nunique() > 1) + ["decision"]
     if len(table):
-        cells = _words(*keys, "name", "finding") | {
+        cells = words(*keys, "name", "finding") | {
             "Tips at": lambda row: number(row["value"]),
-            "95% MC interval": _span,
+            "95% MC interval": span_of,
         }
         shown = table.sort_values("value", key=pd.isna, kind="stable").head(MOST_ROWS)
-        yield _table(
+        yield make_table(
             "Tipping points, moving one constant with the others at the base.",
             shown,
             cells,
@@ -267,14 +194,14 @@ def tipping_points(record: Record) -> Iterator[Table]:
             )
         }
         cells = (
-            _words(*keys)
+            words(*keys)
             | prior
-            | {"Distance": lambda row: number(row["distance"]), "95% MC interval": _span}
+            | {"Distance": lambda row: number(row["distance"]), "95% MC interval": span_of}
         )
         caption = (
             "The nearest prior that overturns each verdict. Each constant's range has length 1."
         )
-        yield _table(
+        yield make_table(
             caption, nearest.head(MOST_ROWS), cells, "nearest_prior", len(nearest), len(keys) + 1
         )
 
@@ -285,21 +212,21 @@ def checks(record: Record, kind: str) -> Iterator[Table]:
         cells = {
             "Prior": lambda row: record.label(row["setting"], short=True),
             "Statistic": lambda row: f"{row['statistic']} of {row['site']}",
-            **_words("finding"),
+            **words("finding"),
             "Observed": lambda row: number(row["observed"]),
-            "95% of simulations": _span,
+            "95% of simulations": span_of,
             "Tail probability": lambda row: fixed(row["tail_probability"], 0.01),
         }
         caption = (
             f"{kind.capitalize()} predictive checks. A tail probability near 0 or 1 means that "
             f"the {kind} does not expect such data."
         )
-        yield _table(caption, rows.head(MOST_ROWS), cells, "checks", len(rows), labels=3)
+        yield make_table(caption, rows.head(MOST_ROWS), cells, "checks", len(rows), labels=3)
 
 
 def power_scaling(record: Record) -> Iterator[Table]:
     table = record.table("power_scaling")
-    cells = _words("quantity", "diagnosis") | {
+    cells = words("quantity", "diagnosis") | {
         c.capitalize(): lambda row, c=c: fixed(row[c], 0.01) for c in ("prior", "likelihood")
     }
     scaled = ", ".join(record.about["groups"].get("log_prior", {}).get("0", {})) or "none"
@@ -309,7 +236,7 @@ def power_scaling(record: Record) -> Iterator[Table]:
         "Above 0.05 counts as sensitive. Pareto k is "
         f"{number(table['pareto_k'].iloc[0], 2) or 'undefined'}."
     )
-    yield _table(
+    yield make_table(
         caption,
         table.sort_values("prior", ascending=False).head(MOST_ROWS // 4),
         cells,
@@ -332,7 +259,7 @@ def loo(record: Record) -> Iterator[Table]:
         "Leave-one-out predictive accuracy (PSIS-LOO) of each scenario. Higher is better; the "
         "difference is from the base."
     )
-    yield _table(caption, record.table("loo"), cells, "loo")
+    yield make_table(caption, record.table("loo"), cells, "loo")
 
 
 def priors(record: Record) -> Table:

@@ -161,6 +161,8 @@ class RunOptions(Section):
     threshold: Annotated[float, Field(gt=0, lt=1)] = 0.95
     tipping_points: bool = True
     importance: bool = True
+    power_scaling: bool = True
+    predictive_checks: bool = True
 
 
 class Study(Section):

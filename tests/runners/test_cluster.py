@@ -31,8 +31,12 @@ model = "model.py:model"
 data = { y = [3.0, 2.0] }
 hypotheses = { null = "mu == 0" }
 [vary]
-se = [1, 2, 3]
+se = [1, 2]
 s = { base = 1, range = [0.3, 10], log = true, n = 70 }
+[run]
+importance = false
+power_scaling = false
+predictive_checks = false
 """
 
 

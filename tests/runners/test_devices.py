@@ -15,10 +15,10 @@ from runners.target import Target
 from tests import support
 
 ON_FOUR_DEVICES = """
-import sys, jax, sensitivity
+import sys, jax
 from tests import support
 assert jax.local_device_count() == 4
-result = sensitivity.sweep(support.normal_mean, {"y": 3.0}, vary={"s": [1, 2, 3, 4, 5, 6, 7]})
+result = support.quick_sweep(support.normal_mean, {"y": 3.0}, vary={"s": [1, 2, 3, 4, 5, 6, 7]})
 result.save(sys.argv[1])
 """
 
@@ -32,7 +32,7 @@ def test_four_devices_agree_with_one(tmp_path):
         check=True,
     )
     four = pd.read_csv(tmp_path / "summary.csv")
-    one = sensitivity.sweep(support.normal_mean, {"y": 3.0}, vary={"s": four["s"]}).summary()
+    one = support.quick_sweep(support.normal_mean, {"y": 3.0}, vary={"s": four["s"]}).summary()
     support.assert_close(four["mean"], np.hypot(four["mcse"], one["mcse"]), one["mean"])
     support.assert_matches(four, support.normal_posterior(3, 1, 0, four["s"]))
 
@@ -73,7 +73,7 @@ def test_compilations_do_not_grow_with_the_settings(caplog):
         with caplog.at_level("DEBUG", "jax._src.dispatch"):
             vary = {"s": np.linspace(1, 2, count)}
             scenarios = {"shifted": {"values": {"m": 1.0}}}
-            sensitivity.sweep(
+            support.quick_sweep(
                 support.normal_mean,
                 {"y": 1.0},
                 vary=vary | {"m": [0]},

@@ -5,13 +5,12 @@ import numpyro
 import numpyro.distributions as dist
 from scipy import stats
 
-import sensitivity
 from tests import support
-from tests.support import assert_close
+from tests.support import assert_close, quick_sweep
 
 
 def test_other_data_and_unshared_flat_priors_get_no_bayes_factor():
-    result = sensitivity.sweep(
+    result = quick_sweep(
         support.normal_mean,
         {"y": 1.0},
         scenarios={"new_data": {"data": {"y": 2.0}}, "flat": {"priors": {"mu": "Flat()"}}},
@@ -33,7 +32,7 @@ def test_a_null_on_one_element_and_a_rival_on_other_values():
 
     y = np.array([1.0, 3.0])
     hypotheses = {"second_is_zero": "b[1] == 0", "logs": lambda y: model(np.log(y))}
-    factors = sensitivity.sweep(model, {"y": y}, hypotheses=hypotheses, vary={}).bayes_factors()
+    factors = quick_sweep(model, {"y": y}, hypotheses=hypotheses, vary={}).bayes_factors()
     exact = stats.norm(0, 5**0.5).logpdf(3) - stats.norm.logpdf(3)
     assert factors["numerator"].tolist()[:2] == ["full", "logs"]
     assert_close(factors["log_bf"][0], factors["mcse"][0], exact)

@@ -6,17 +6,14 @@ import numpyro.distributions as dist
 import pytest
 from scipy import optimize, stats
 
-import sensitivity
 from tests import support
-from tests.support import assert_calibrated, assert_close, assert_matches
+from tests.support import assert_calibrated, assert_close, assert_matches, quick_sweep
 
 
 @pytest.fixture(scope="module")
 def normal_sweep():
     vary = {"m": np.linspace(-5, 5, 15), "s": np.geomspace(0.05, 50, 20)}
-    return sensitivity.sweep(
-        support.normal_mean, {"y": 3.0}, vary=vary, method="sample", importance=False
-    )
+    return quick_sweep(support.normal_mean, {"y": 3.0}, vary=vary, method="sample")
 
 
 def test_normal_errors_are_calibrated(normal_sweep):
@@ -41,7 +38,7 @@ def test_without_hypotheses_each_prior_meets_the_base(normal_sweep):
 
 def test_beta_binomial():
     shapes = [1, *np.geomspace(0.3, 40, 11)]
-    result = sensitivity.sweep(
+    result = quick_sweep(
         support.binomial, {"k": 2, "n": 10}, vary={"a": shapes, "b": shapes}, method="sample"
     )
     rows, evidence = result.summary(), result.evidence()
@@ -54,7 +51,7 @@ def test_beta_binomial():
 def test_point_null_bayes_factors():
     """Box 3 of van de Schoot et al. (2021), and its closed form over five decades."""
     se = 20**-0.5
-    result = sensitivity.sweep(
+    result = quick_sweep(
         support.normal_mean,
         {"y": 5.8, "se": se, "m": 5.0},
         vary={"s": {"base": 1, "range": [0.01, 1000], "log": True, "n": 16}},
@@ -85,7 +82,7 @@ def test_mode_and_hdi_at_another_mass():
         numpyro.sample("k", dist.Poisson(rate), obs=2)
 
     vary = {"shape": np.linspace(1, 6, 60)}
-    rows = sensitivity.sweep(
+    rows = quick_sweep(
         counts, vary=vary, interval="hdi", mass=0.8, method="sample", summary_only=True
     ).summary()
 
@@ -102,7 +99,7 @@ def test_mode_and_hdi_at_another_mass():
 
 def test_noise_does_not_read_as_sensitivity():
     vary = {"s": 1 + 1e-9 * np.arange(100)}
-    result = sensitivity.sweep(
+    result = quick_sweep(
         support.normal_mean, {"y": 1.0}, vary=vary, method="sample", summary_only=True
     )
     rows = result.summary()[1:]
@@ -113,7 +110,7 @@ def test_noise_does_not_read_as_sensitivity():
 
 
 def test_float32_on_request():
-    rows = sensitivity.sweep(
+    rows = quick_sweep(
         support.normal_mean, {"y": 3.0}, vary={"s": [1, 10]}, precision="float32"
     ).summary()
     assert_matches(rows, support.normal_posterior(3, 1, 0, rows["s"]))

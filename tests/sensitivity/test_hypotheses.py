@@ -9,10 +9,9 @@ import pytest
 from jax.scipy.special import log_ndtr
 from scipy import special, stats
 
-import sensitivity
 from sensitivity.answers.evidence import probabilities
 from tests import support
-from tests.support import assert_close, public_data
+from tests.support import assert_close, public_data, quick_sweep
 
 
 def assert_factors(result, exact):
@@ -32,7 +31,7 @@ def test_sleep():
 
     extra = pd.read_csv(public_data("sleep.csv")).pivot(index="ID", columns="group", values="extra")
     hypotheses = {"null": "delta == 0", "positive": "delta > 0"}
-    result = sensitivity.sweep(
+    result = quick_sweep(
         t_test,
         {"d": extra[2] - extra[1]},
         vary={},
@@ -53,7 +52,7 @@ def test_turtles():
             score += jnp.sqrt(share / (1 - share)) * z[clutch - 1]
         numpyro.sample("y", dist.Bernoulli(logits=log_ndtr(score) - log_ndtr(-score)), obs=y)
 
-    result = sensitivity.sweep(
+    result = quick_sweep(
         lambda x, y: survival(x, y),
         public_data("turtles.csv"),
         vary={},
@@ -64,7 +63,7 @@ def test_turtles():
 
 def test_regions_stay_accurate_when_the_data_point_away():
     regions = {"negative": (-np.inf, 0), "small": (-0.1, 0.1), "squared": (7, 9)}
-    result = sensitivity.sweep(
+    result = quick_sweep(
         support.normal_mean,
         {"y": 8.0, "m": 2.0},
         vary={"s": [3, 6]},
@@ -98,7 +97,7 @@ def test_order_and_equality():
 
     y, centres = np.array([2.0, -2.0, 1.0]), np.array([0.5, 0, -1])
     hypotheses = {"equal": "b[0] == a", "order": "a < b[0]", "chain": "b[0] < b[1] < a"}
-    result = sensitivity.sweep(groups, {"y": y}, vary={}, hypotheses=hypotheses)
+    result = quick_sweep(groups, {"y": y}, vary={}, hypotheses=hypotheses)
     each, posterior = (
         support.normal_evidence(y, 1, centres, 2),
         support.normal_posterior(y, 1, centres, 2),
@@ -133,7 +132,7 @@ def test_the_bargs_figures_and_swapping_sides():
 def test_swapping_two_hypotheses_inverts_their_bayes_factor():
     claims = {"low": "mu == 0", "high": "mu == 2"}
     first, second = (
-        sensitivity.sweep(support.normal_mean, {"y": 1.7}, vary={}, hypotheses=dict(order))
+        quick_sweep(support.normal_mean, {"y": 1.7}, vary={}, hypotheses=dict(order))
         .bayes_factors()
         .iloc[1]
         for order in (claims.items(), reversed(claims.items()))
@@ -165,7 +164,9 @@ def borrowing(k, n, a0):
     ids=["scaled site", "PowerPrior", "earlier data"],
 )
 def test_borrowing_at_a_varied_power(study):
-    result = sensitivity.sweep(data={"k": 9, "n": 15}, vary={"a0": [0, 0.1, 0.5, 1]}, **study)
+    result = quick_sweep(
+        data={"k": 9, "n": 15}, vary={"a0": [0, 0.1, 0.5, 1]}, predictive_checks=True, **study
+    )
     rows = result.evidence()
     a, b = 1 + 12 * rows["a0"], 1 + 28 * rows["a0"]
     assert (rows["status"] == "ok").all()
@@ -176,7 +177,7 @@ def test_borrowing_at_a_varied_power(study):
 
 
 def test_an_unclassified_power_is_asked_about():
-    result = sensitivity.sweep(borrowing, {"k": 9, "n": 15}, vary={"a0": [0.5, 1]})
+    result = quick_sweep(borrowing, {"k": 9, "n": 15}, vary={"a0": [0.5, 1]})
     for table in (result.evidence(), result.bayes_factors()):
         assert (
             set(table["status"]) == {"withheld"}
@@ -192,7 +193,7 @@ def test_with_no_data_the_evidence_is_1():
         numpyro.sample("cuts", dist.ImproperUniform(dist.constraints.ordered_vector, (), (3,)))
 
     hypotheses = {"upper": "bounded > 1.5"}
-    rows = sensitivity.sweep(
+    rows = quick_sweep(
         priors_only, vary={}, priors={"cuts": "Ordered(Normal(0, 2), 3)"}, hypotheses=hypotheses
     ).evidence()
     assert (rows["status"] == "ok").all()
@@ -205,7 +206,7 @@ def test_200_dimensions():
         numpyro.sample("y", dist.Normal(x + x.mean(), 1), obs=y)
 
     y, mixing = special.ndtri(np.linspace(0.01, 0.99, 200)), np.eye(200) + 1 / 200
-    [row] = sensitivity.sweep(model, {"y": y}, vary={}).evidence().itertuples()
+    [row] = quick_sweep(model, {"y": y}, vary={}).evidence().itertuples()
     assert row.status in ("ok", "unreliable")
     if row.status == "ok":
         assert_close(

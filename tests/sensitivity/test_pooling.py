@@ -7,13 +7,12 @@ import numpyro.distributions as dist
 import pytest
 from scipy import stats
 
-import sensitivity
 from sensitivity.engine import geometry
 from sensitivity.stats import distance, weighted
 from sensitivity.stats.mixture import mixtures
 from sensitivity.stats.quality import Rule
 from tests import support
-from tests.support import assert_calibrated, assert_close, assert_matches
+from tests.support import assert_calibrated, assert_close, assert_matches, quick_sweep
 
 
 def share_reweighted(result):
@@ -62,7 +61,7 @@ def test_errors_are_calibrated_over_independent_pools():
 
 def test_a_prior_that_widens_a_hundredfold():
     vary = {"s": {"base": 0.1, "range": [0.1, 10], "log": True, "n": 400}}
-    result = sensitivity.sweep(
+    result = quick_sweep(
         support.normal_mean,
         {"y": 3.0},
         vary=vary,
@@ -85,7 +84,7 @@ def test_a_prior_that_widens_a_hundredfold():
 
 def test_two_groups_that_do_not_overlap():
     vary = {"m": [*np.linspace(0, 1, 60), *np.linspace(200, 201, 60)], "s": [0.5]}
-    result = sensitivity.sweep(support.normal_mean, {"y": 3.0}, vary=vary)
+    result = quick_sweep(support.normal_mean, {"y": 3.0}, vary=vary)
     assert share_reweighted(result) > 0.6
     assert_normal_rows(result)
 
@@ -96,7 +95,7 @@ def test_one_scale_shared_by_many_coefficients():
         numpyro.sample("y", dist.Normal(b, 1), obs=y)
 
     y = np.linspace(-3, 3, 25)
-    result = sensitivity.sweep(model, {"y": y}, vary={"s": np.geomspace(0.3, 10, 200)})
+    result = quick_sweep(model, {"y": y}, vary={"s": np.geomspace(0.3, 10, 200)})
     rows, evidence = result.summary(), result.evidence()
     assert share_reweighted(result) > 0.5
     assert_matches(rows, support.normal_posterior(np.tile(y, 200), 1, 0, rows["s"]))
@@ -105,7 +104,7 @@ def test_one_scale_shared_by_many_coefficients():
 
 
 def test_a_support_that_widens():
-    result = sensitivity.sweep(
+    result = quick_sweep(
         support.normal_mean,
         {"y": 3.0},
         priors={"mu": "Uniform(0, top)"},
@@ -123,7 +122,7 @@ def test_names_that_reach_the_likelihood_or_a_quantity():
         numpyro.sample("y", dist.Normal(mu, se), obs=3.0)
 
     vary = {"se": [1, 2], "unit": [1, 3], "s": np.geomspace(1, 10, 70)}
-    result = sensitivity.sweep(model, vary=vary, summary_only=True)
+    result = quick_sweep(model, vary=vary, summary_only=True)
     rows = result.rows("scaled")
     exact = support.normal_posterior(3, rows["se"], 0, rows["s"])
     assert share_reweighted(result) > 0.5
@@ -131,7 +130,7 @@ def test_names_that_reach_the_likelihood_or_a_quantity():
 
 
 def test_mixture_weights_of_exactly_0_and_1():
-    result = sensitivity.sweep(
+    result = quick_sweep(
         support.normal_mean,
         {"y": 3.0},
         priors={"mu": "RobustMixture(Normal(0, 0.5), Normal(0, 5), w)"},
@@ -157,9 +156,7 @@ def test_anchors_that_fail_send_their_neighbours_to_their_own_chains():
         numpyro.sample("y", dist.Normal(mu, 1), obs=3.0)
 
     vary = {"s": np.linspace(1, 10, 120)}
-    rows = sensitivity.sweep(
-        model, vary=vary, factors={"wall": "prior"}, summary_only=True
-    ).summary()
+    rows = quick_sweep(model, vary=vary, factors={"wall": "prior"}, summary_only=True).summary()
     good = rows[rows["s"] <= 8]
     assert set(rows.drop(good.index)["status"]) == {"failed"}
     assert good["method"].iloc[-1] == "sampled" and (good["method"] == "reweighted").any()

@@ -6,9 +6,8 @@ import numpyro
 import numpyro.distributions as dist
 import pandas as pd
 
-import sensitivity
 from tests import support
-from tests.support import assert_close, public_data
+from tests.support import assert_close, public_data, quick_sweep
 
 
 def check(result, quantity, setting, mean, sd=None, *, reference_ess=10_000, slack=0.0):
@@ -39,7 +38,7 @@ def test_phd_delays():
         (20, 31.6, 20, 31.6): (2.656, 0.596, 14.04),
     }
     wambs = {"b0": "Normal(-35, 4.47)", "b1": "Normal(0.8, 2.24)", "b2": "Normal(0, 3.16)"}
-    result = sensitivity.sweep(
+    result = quick_sweep(
         delays,
         public_data("phd-delays.csv"),
         columns={"y": "B3_difference_extra", "age": "E22_Age", "age2": "E22_Age_Squared"},
@@ -62,7 +61,7 @@ def test_phd_delays():
 
 
 def test_posteriordb_eight_schools():
-    result = sensitivity.sweep(
+    result = quick_sweep(
         support.schools, public_data("posteriordb/eight_schools.json"), vary={"mu_sd": [5]}
     )
     check(result, "mu", 0, 4.411, 3.309)
@@ -75,9 +74,7 @@ def test_posteriordb_kidiq():
         sigma = numpyro.sample("sigma", dist.HalfCauchy(scale))
         numpyro.sample("y", dist.Normal(b[0] + b[1] * mom_iq, sigma), obs=kid_score)
 
-    result = sensitivity.sweep(
-        kidiq, public_data("posteriordb/kidiq.json"), vary={"scale": [2.5, 10]}
-    )
+    result = quick_sweep(kidiq, public_data("posteriordb/kidiq.json"), vary={"scale": [2.5, 10]})
     check(result, "b[0]", 0, 25.92, 5.97)
     check(result, "b[1]", 0, 0.6086, 0.0590)
     check(result, "sigma", 0, 18.276, 0.624)
@@ -98,7 +95,7 @@ def test_posteriordb_sblrc():
         sigma = numpyro.sample("sigma", dist.HalfNormal(10))
         numpyro.sample("y", dist.Normal(X @ b, sigma), obs=y)
 
-    result = sensitivity.sweep(sblrc, public_data("posteriordb/sblrc.json"), vary={"scale": [10]})
+    result = quick_sweep(sblrc, public_data("posteriordb/sblrc.json"), vary={"scale": [10]})
     check(result, "b[0]", 0, 0.999647, 0.000983)
     check(result, "sigma", 0, 1.0423, 0.0767)
 
@@ -110,7 +107,7 @@ def test_radiata_pine():
         beta = numpyro.sample("beta", dist.Normal(185, (6 * tau) ** -0.5))
         numpyro.sample("y", dist.Normal(alpha + beta * (x - x.mean()), tau**-0.5), obs=y)
 
-    result = sensitivity.sweep(
+    result = quick_sweep(
         strength,
         public_data("radiata_pine.csv"),
         vary={"shape": [3]},
@@ -129,7 +126,7 @@ def test_pima():
         numpyro.sample("y", dist.Bernoulli(logits=b[0] + jnp.dot(x, b[1:])), obs=y)
 
     four = ["npreg", "glu", "bmi", "ped"]
-    rows = sensitivity.sweep(
+    rows = quick_sweep(
         diabetes,
         public_data("pima.csv"),
         columns={"x": four, "wider": [*four, "age"], "y": "type"},

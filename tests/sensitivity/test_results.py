@@ -87,7 +87,7 @@ def test_trends_show_the_tables_values(schools_result):
 
 
 def test_many_settings_get_a_colour_bar_and_a_band():
-    result = sensitivity.sweep(
+    result = support.quick_sweep(
         support.normal_mean,
         {"y": 3.0},
         vary={

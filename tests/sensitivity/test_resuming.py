@@ -15,13 +15,13 @@ from sensitivity import StudyError
 from sensitivity.engine.journal import Journal
 from sensitivity.results.folder import Folder
 from tests import support
-from tests.support import assert_same_tables
+from tests.support import assert_same_tables, quick_sweep
 
 STUDY = {"data": {"y": 3.0}, "vary": {"s": np.geomspace(0.3, 10, 100).tolist()}}
 
 
 def sweep(out, model=support.normal_mean, **changes):
-    return sensitivity.sweep(model, out=out, **STUDY | changes)
+    return quick_sweep(model, out=out, **STUDY | changes)
 
 
 @pytest.fixture(scope="module")
