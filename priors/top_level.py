@@ -56,7 +56,7 @@ class TopLevel:
 
     def _parameters(self, position: Any, hyper: Any) -> dict[Any, Any]:
         trace, replacer = self.density.run(position, hyper)
-        outputs = {}
+        outputs: dict[Any, Any] = {}
         for name, fn in self._priors(trace, replacer).items():
             leaves, self._trees[name] = jax.tree.flatten(fn)
             outputs |= {(name, i): leaf for i, leaf in enumerate(leaves)}

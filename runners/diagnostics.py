@@ -66,7 +66,8 @@ def ess(draws: np.ndarray) -> np.ndarray:
 
 
 def _autocovariance(padded: np.ndarray, lags: int) -> np.ndarray:
-    count, chains, length = *padded.shape[:2], padded.shape[2] - _DIRECT_LAGS[-1]
+    count, chains, length = padded.shape
+    length -= _DIRECT_LAGS[-1]
     if lags < length:
         flat = padded.reshape(count, -1)
         shifted = np.lib.stride_tricks.sliding_window_view(flat, flat.shape[1] - lags, axis=1)

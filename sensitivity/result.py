@@ -19,8 +19,10 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from xarray import DataTree
 
-_TABLES = ("summary", "evidence", "bayes_factors", "decisions", "tipping_points", "nearest_prior")
-_TABLES += ("importance", "power_scaling", "checks", "loo", "diagnostics")
+_TABLES = (
+    *("summary", "evidence", "bayes_factors", "decisions", "tipping_points", "nearest_prior"),
+    *("importance", "power_scaling", "checks", "loo", "diagnostics"),
+)
 FILE_NAMES = (
     *(f"{name}.csv" for name in _TABLES),
     storage.FILE_NAME,

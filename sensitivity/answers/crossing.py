@@ -72,6 +72,7 @@ def locate(path: Path, low: float, high: float, before: str, after: str) -> Sear
     def bracketed(status: str = OK, reason: str = "") -> Flip:
         return Flip((low + high) / 2, low, high, before, after, status, reason)
 
+    first_low, first_high = low, high
     for _ in range(MOST_ZOOMS):
         shares = np.linspace(low, high, ZOOM_POINTS + 2)
         found = yield path.probe(shares[1:-1])
@@ -83,18 +84,21 @@ def locate(path: Path, low: float, high: float, before: str, after: str) -> Sear
         low, high = shares[first], shares[last]
         if last - first > 2:
             break
-    shares = np.linspace(low, high, FITTED_POINTS)
+    # Reweighted points have small errors, and leave a bracket too narrow to show a slope in.
+    shares = np.linspace(
+        max(first_low, 1.5 * low - 0.5 * high),
+        min(first_high, 1.5 * high - 0.5 * low),
+        FITTED_POINTS,
+    )
     found = yield path.probe(shares, "fit")
     if reason := untrusted(found):
         return bracketed(UNRELIABLE, reason)
-    if {found[0].verdict, found[-1].verdict} - {UNDETERMINED} and (
-        found[0].verdict == after or found[-1].verdict == before
-    ):
+    if found[0].verdict == after or found[-1].verdict == before:
         return bracketed(UNRELIABLE, "fresh chains contradict the verdicts on either side")
     root = _root(*np.array([each.margin[:2] for each in found]).T)
     if root is None:
         return bracketed()
-    (share, lower, upper), error = low + (high - low) * root[0], root[1]
+    (share, lower, upper), error = shares[0] + np.ptp(shares) * root[0], root[1]
     [check] = yield path.probe([share], "confirm")
     is_confirmed = check.margin.status == OK and abs(check.margin.value) <= MOST_MISS * np.hypot(
         check.margin.error, error
@@ -114,7 +118,7 @@ def _root(margins: np.ndarray, errors: np.ndarray) -> tuple[np.ndarray, float] |
         return None
     curve, spread = grid @ solve @ margins, np.linalg.norm(grid @ solve * errors, axis=1)
     possible = grid[np.abs(curve) <= _INTERVAL_ERRORS * spread, 1]
-    if not possible.size:
+    if not possible.size or curve[0] * curve[-1] > 0:
         return None
     best = np.abs(curve).argmin()
     return np.array([grid[best, 1], possible[0], possible[-1]]), float(spread[best])

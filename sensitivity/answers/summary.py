@@ -51,11 +51,10 @@ def summary_table(plan: Plan, fits: Fits) -> pd.DataFrame:
     reasons = {"": 0, NO_BASE: 1}
     reason[np.isnan(table["cjs"])] = 1
     for start, count, fit in zip(np.cumsum(counts) - counts, counts, own, strict=True):
-        for i, (word, why) in filter(lambda flag, count=count: flag[0] < count, fit.flags.items()):
-            status[start + i], reason[start + i] = (
-                STATUSES.index(word),
-                reasons.setdefault(why, len(reasons)),
-            )
+        for i in (i for i in fit.flags if i < count):
+            word, why = fit.flags[i]
+            status[start + i] = STATUSES.index(word)
+            reason[start + i] = reasons.setdefault(why, len(reasons))
     table["method"] = _categorical(
         np.repeat([METHODS.index(fit.method) for fit in own], counts), METHODS
     )

@@ -50,6 +50,7 @@ def _line(axis: Axis) -> dict[float, float]:
 
 
 def _search(plan: Plan, scenario: str, decision: str, name: str) -> Search[list[dict[str, Any]]]:
+    labels: dict[str, Any]
     axis, labels = (
         plan.axes[name],
         {"scenario": scenario, "decision": decision, "name": name, "below": "", "above": ""},

@@ -58,11 +58,11 @@ class Journal:
         files = sorted(path for path in self._chunks.iterdir() if _CHUNK_NAME.fullmatch(path.name))
         for path in (*files, self._path) if fresh else ():
             path.unlink(missing_ok=True)
-        self._manifest = {
+        self._manifest = read_json(self._path) or {
             "format_version": FORMAT_VERSION,
             "inputs": {},
             "anchors": {},
-        } | read_json(self._path)
+        }
         refuse_newer(folder.path, self._manifest["format_version"])
         self._files: dict[str, Path] = {}
         for path in files if not fresh else ():
@@ -101,7 +101,7 @@ class Journal:
 
     def read(self, keys: list[str]) -> dict[str, Entry]:
         """Those of the entries that are there and whole; the archive's checksums tell."""
-        entries = {}
+        entries: dict[str, Entry] = {}
         for path in {self._files[key] for key in keys if key in self._files}:
             try:
                 with np.load(path) as archive:
@@ -114,7 +114,8 @@ class Journal:
         return entries
 
     def write(self, entries: Mapping[str, Entry]) -> None:
-        fits, arrays = {}, {}
+        fits: dict[str, dict[str, Any]] = {}
+        arrays = {}
         for key, entry in entries.items():
             fit = entry.fit
             fits[key] = {"method": fit.method, "report": entry.report, "columns": list(fit.columns)}

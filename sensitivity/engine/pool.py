@@ -4,7 +4,7 @@ import threading
 import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import logsumexp
@@ -79,11 +79,12 @@ class Pool:
         order = np.argsort(-shares, axis=1, kind="stable")
         ranked = np.nan_to_num(np.take_along_axis(shares, order, 1))
         members = np.unique(order[ranked.cumsum(1) - ranked < LOCAL_SHARE])
-        pool, latest = getattr(_LATEST, "made", (None, None))
+        made: Any = getattr(_LATEST, "made", (None, None))
+        pool, latest = made
         if pool is None or pool() is not self or not np.array_equal(latest.members, members):
             latest = self._neighbourhood(members)
             _LATEST.made = weakref.ref(self), latest
-        return latest  # type: ignore[no-any-return]
+        return latest
 
     def _neighbourhood(self, members: np.ndarray) -> Neighbourhood:
         mixture, length = self.mixture, self.positions.shape[1]

@@ -1,5 +1,7 @@
 """Plots of predictive checks and of the chains."""
 
+from typing import Any
+
 import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
@@ -54,12 +56,14 @@ def plot_predictive(
         label = f"{statistic} of {row['site']}"
         values = record.group(f"{kind} statistics", setting)[label]
         limits = _padded(min(row["lower"], row["observed"]), max(row["upper"], row["observed"]))
-        bars = ax.hist(values[np.isfinite(values)], 50, range=limits, color=style.COLOURS[5])[2]
+        bars: Any = ax.hist(values[np.isfinite(values)], 50, range=limits, color=style.COLOURS[5])[
+            2
+        ]
         line = ax.axvline(row["observed"], **style.BASE_LINE)
         entries = [
             (line, f"observed; tail probability {number(row['tail_probability'], 2)}"),
             (bars[0], simulated),
-        ]  # type: ignore[index]
+        ]
         ax.set(xlim=limits, xlabel=style.literal(label), ylabel="Simulated data sets")
     style.legend(ax, entries)
     return ax

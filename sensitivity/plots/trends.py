@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -128,7 +129,8 @@ def _forest(
 def _curves(
     record: Record, measure: _Measure, rows: pd.DataFrame, names: list[str], ax: Axes
 ) -> Entries:
-    [name], entries = names, []
+    [name] = names
+    entries: Entries = []
     sliced = choosing.others_at_base(record, rows, names)
     is_scattered = sliced[name].nunique() < 2 < rows[name].nunique()
     groups = list((rows if is_scattered else sliced).groupby("scenario", sort=False))
@@ -165,7 +167,8 @@ def _curves(
                 )
                 entries += [(band, measure.interval)] if index == 0 else []
             else:
-                ax.plot(own[name], own[["lower", "upper"]], **look | {"linewidth": 0.6})
+                look["linewidth"] = 0.6
+                ax.plot(own[name], own[["lower", "upper"]], **look)
         entries += (
             [(line, "as written" if scenario == "base" else str(scenario))]
             if len(groups) > 1
@@ -206,7 +209,10 @@ def _surface(
     logs = [style.is_log(record, name) for name in names]
     ax.set(xscale="log" if logs[0] else "linear", yscale="log" if logs[1] else "linear")
     straddles = measure.is_log_ratio and own["value"].min() < 0 < own["value"].max()
-    look = {"cmap": "PuOr", "norm": CenteredNorm()} if straddles else {"cmap": "viridis"}
+    image: Any
+    look: dict[str, Any] = (
+        {"cmap": "PuOr", "norm": CenteredNorm()} if straddles else {"cmap": "viridis"}
+    )
     # A base off the grid would add a row and a column that are empty but for itself.
     on_grid = own[
         np.logical_and(*(own.groupby(name)["value"].transform("size") > 1 for name in names))

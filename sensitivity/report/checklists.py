@@ -49,9 +49,9 @@ class _Evidence:
     def check(self, kind: str) -> tuple[str, str]:
         table = self.record.tables.get("checks")
         rows = (
-            table[(table["check"] == kind) & (table["setting"] == 0)] if table is not None else ()
+            table[(table["check"] == kind) & (table["setting"] == 0)] if table is not None else None
         )
-        if not len(rows) or (rows["status"] != OK).any():
+        if rows is None or rows.empty or (rows["status"] != OK).any():
             return NOT_MET, f"No {kind} predictive check could be made at the base."
         if (rows["finding"] == "surprising").any():
             return AUTHOR, "The check was made, and finds the data surprising: discuss why."

@@ -23,9 +23,10 @@ def computation(record: Record) -> str:
             f"Pareto-smoothed importance sampling, with {draws} draws."
         ]
     else:
+        which = "each prior" if len(own) == len(runs) else f"{len(own):,} of the priors"
         nuts = (own["sampler"] == "nuts").sum()
         sentences = [
-            f"For {len(own):,} of the priors we ran four chains of Hamiltonian Monte "
+            f"For {which} we ran four chains of Hamiltonian Monte "
             f"Carlo{f' (NUTS for {nuts:,})' if nuts else ''}, "
             f"with {draws} draws in all after warm-up; {own['divergences'].sum():,} of "
             f"{own['draws'].sum():,} draws diverged."

@@ -1,6 +1,7 @@
 """The report's tables."""
 
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -44,7 +45,7 @@ def estimates(record: Record, most: int = MOST_ROWS) -> Table:
     shown = base[base["quantity"].isin(record.focus) | (np.arange(len(base)) < most)].head(
         2 * MOST_ROWS
     )
-    cells = {
+    cells: dict[str, Any] = {
         "Quantity": lambda row: row["quantity"],
         **_estimate_cells(record),
         "MC error": lambda row: number(row["mcse"], 2),
@@ -63,7 +64,7 @@ def convergence(record: Record) -> Table:
     rows = groups.agg({"r_hat": "max", "ess": "min", "tail_ess": "min"})
     base = groups.head(1).set_index("quantity")
     rows = rows.assign(r_hat_base=base["r_hat"], ess_base=base["ess"]).reset_index()
-    cells = {
+    cells: dict[str, Any] = {
         "Quantity": lambda row: row["quantity"],
         "R-hat, base": lambda row: fixed(row["r_hat_base"], 0.01),
         "ESS, base": lambda row: fixed(row["ess_base"], 100),
@@ -85,7 +86,7 @@ def by_prior(record: Record) -> Iterator[Table]:
     for quantity in record.focus[:MOST_QUANTITIES]:
         rows = record.rows(quantity)
         base = rows.iloc[0]
-        cells = {
+        cells: dict[str, Any] = {
             "Prior": lambda row: record.label(row["setting"]),
             **_estimate_cells(record, (base["upper"] - base["lower"]) / 10),
             "Shift": lambda row: (
@@ -94,7 +95,7 @@ def by_prior(record: Record) -> Iterator[Table]:
                 else ""
             ),
             "Change": lambda row, base=base: (
-                f"{100 * (row['mean'] / base['mean'] - 1):+.0f}%"
+                f"{round(100 * (row['mean'] / base['mean'] - 1)):+d}%"
                 if row["setting"] and abs(base["mean"]) > 5 * base["mcse"] and pd.notna(row["mean"])
                 else ""
             ),
@@ -109,7 +110,7 @@ def by_prior(record: Record) -> Iterator[Table]:
 def bayes_factors(record: Record, base_only: bool = False) -> Iterator[Table]:
     table, threshold = record.table("bayes_factors"), record.about["run"]["threshold"]
     for (top, bottom), rows in table.groupby(["numerator", "denominator"], sort=False):
-        cells = {
+        cells: dict[str, Any] = {
             "Prior": lambda row: record.label(row["setting"]),
             "Bayes factor": lambda row: (
                 number(row["bf"])
@@ -147,7 +148,7 @@ def decisions(record: Record, base_only: bool = False) -> Iterator[Table]:
     }
     base = table[table["setting"] == 0]
     if base_only and rules:
-        cells = {
+        cells: dict[str, Any] = {
             "Decision": lambda row: row["decision"],
             "Rule": lambda row: rules[row["decision"]],
             **outcome,
@@ -209,7 +210,7 @@ def tipping_points(record: Record) -> Iterator[Table]:
 def checks(record: Record, kind: str) -> Iterator[Table]:
     table = record.table("checks")
     if len(rows := table[table["check"] == kind]):
-        cells = {
+        cells: dict[str, Any] = {
             "Prior": lambda row: record.label(row["setting"], short=True),
             "Statistic": lambda row: f"{row['statistic']} of {row['site']}",
             **words("finding"),
@@ -247,7 +248,7 @@ def power_scaling(record: Record) -> Iterator[Table]:
 
 
 def loo(record: Record) -> Iterator[Table]:
-    cells = {"Scenario": lambda row: row["scenario"]}
+    cells: dict[str, Any] = {"Scenario": lambda row: row["scenario"]}
     for heading, column in {
         "ELPD": "elpd",
         "SE": "se",

@@ -1,5 +1,6 @@
 """Find the value of each name that a model or an expression asks of the data."""
 
+import contextlib
 import difflib
 import json
 from collections.abc import Callable, Collection, Mapping
@@ -45,6 +46,15 @@ class _Source:
             raise StudyError(
                 f"{self.label}, column '{name}', row {row + 1}: the value is missing or not text."
             )
+        spellings: dict[str, str] = {}
+        for label in dict.fromkeys(value):
+            if (first := spellings.setdefault(plain(label).rstrip("."), label)) != label and len(
+                label
+            ) > 1:
+                raise StudyError(
+                    f"{self.label}, column '{name}', row {list(value).index(label) + 1} of the data: "
+                    f"'{label}' and '{first}' would be two groups. Spell them alike, or clearly apart."
+                )
         return pd.Categorical(value, categories)
 
 
@@ -225,6 +235,9 @@ def _numeric(value: Any) -> Any:
 
 
 def _from_json(value: Any, label: str) -> Any:
+    if isinstance(value, str):
+        with contextlib.suppress(ValueError):
+            return json.loads(value)
     if not isinstance(value, list) or isinstance(value := _numeric(value), np.ndarray):
         return value
     if all(isinstance(cell, str) and cell[:1].isalpha() for cell in value) and value:

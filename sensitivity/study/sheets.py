@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import unicodedata
 from collections.abc import Collection
 from pathlib import Path
 
@@ -22,8 +23,8 @@ Row = tuple[int, list[str]]
 
 
 def plain(name: str) -> str:
-    """A column name without the differences that typing brings."""
-    return " ".join(name.split()).casefold()
+    """A name without the differences that typing brings."""
+    return " ".join(unicodedata.normalize("NFKC", name).split()).casefold()
 
 
 def read_text(path: Path) -> str:
@@ -80,6 +81,11 @@ class Sheet:
         self._body = [row for row in self._rows(text, self._delimiter) if row[0] > header_line]
         if not self._body:
             raise StudyError(f"{path} has no rows under its header.")
+        line, last = self._body[-1]
+        if plain(next(filter(None, last))).rstrip(":") in ("total", "totals", "sum", "grand total"):
+            raise StudyError(
+                f"{path}, row {line}, looks like a row of totals. Remove or rename it."
+            )
         for line, cells in self._body:
             if any(cells[len(self.names) :]):
                 raise StudyError(

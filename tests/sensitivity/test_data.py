@@ -69,6 +69,8 @@ def test_workbooks_parquet_and_frames(tmp_path):
         (b"y;n\n1.234;2\n5,5;3\n", "column 'y', row 2.*ambiguous"),
         (b"y,n\n1,5,2\n", "row 2, has 3 cells"),
         (b"y,n,place\n1,2,Z\xfcrich\n", "not UTF-8.*line 2"),
+        (b"y,n\nLeeds,1\nleeds,2\n", "'leeds' and 'Leeds'"),
+        (b"town,y,n\nYork,1,2\nTotal,1,2\n", "row 3.*totals"),
         (b"y,y,n\n1,2,3\n", "two columns"),
     ],
 )
