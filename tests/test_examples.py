@@ -63,9 +63,10 @@ def test_trial(example):
 
 def test_films(example):
     result = example("films", "--data", public_data("MoviesData.csv"))
-    factors = result.bayes_factors().drop_duplicates("scenario").set_index("scenario")["log_bf"]
-    # A broad prior pays for its width, and the representative one does not.
-    assert factors["subsample"] > factors["base"] + 1
+    means = result.rows("mean[0]").drop_duplicates("scenario").set_index("scenario")["mean"]
+    # This film lies far above the usual, so both informed priors pull it down.
+    assert 4 < means["informed"] < means["base"] and means["subsample"] < means["base"]
+    assert result.importance().dropna(subset="total")["name"].nunique() == 11
 
 
 def test_sparse_regression(example):

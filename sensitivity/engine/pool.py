@@ -50,8 +50,9 @@ class Pool:
         self.positions = np.stack([anchor.positions for anchor in anchors])
         self.values = np.stack([anchor.values for anchor in anchors], 1)
         self.kinds = Kinds.of(self.values.reshape(len(self.values), mixture.log_density.size))
-        self.r_hat = np.stack(
-            [anchor.fit.columns["r_hat"][: len(self.values)] for anchor in anchors]
+        self.r_hat, self.tail_k = (
+            np.stack([anchor.fit.columns[name][: len(self.values)] for anchor in anchors])
+            for name in ("r_hat", "tail_k")
         )
 
         # The mixture gives evidence up to one term. The anchors' bridge estimates supply it.

@@ -92,7 +92,7 @@ class Reweigher:
         suspects = (
             reach[..., :2].max(-1) > _HEAVY_RATIO * reach[..., 2:].max(-1)
         ) & ~kinds.discrete
-        columns["tail_k"] = np.full(suspects.shape, np.nan)
+        suspects &= np.isnan(columns["tail_k"])
         for i in np.flatnonzero(suspects.any(1)):
             columns["tail_k"][i, suspects[i]] = summaries.heavy_tail(resampled(i, suspects[i]))
         if self.rule.interval == "hdi":
@@ -113,12 +113,15 @@ class Reweigher:
         return columns
 
     def _diagnostics(self, weights: np.ndarray, columns: Columns) -> Columns:
-        """The ESS where it applies, and the worst R-hat among the anchors that count."""
+        """The ESS where it applies, and the worst R-hat and tail among the anchors that count."""
         members = self.local.members
         shares = weights.reshape(len(weights), BATCHES, len(members), -1).sum((1, 3))
-        r_hat = np.fmax.reduce(
-            np.where(shares[..., None] > 0.01, self.pool.r_hat[members], np.nan), axis=1
-        )
+
+        def worst(values: np.ndarray, least_share: float) -> np.ndarray:
+            counted = np.where(shares[..., None] > least_share, values[members], np.nan)
+            return np.asarray(np.fmax.reduce(counted, axis=1))
+
+        inherited = {"r_hat": worst(self.pool.r_hat, 0.01), "tail_k": worst(self.pool.tail_k, 0.1)}
         # An event that a setting never shows has no variance to take an ESS from.
         skipped = self.pool.kinds.constant | (columns["sd"] == 0)
-        return {"r_hat": r_hat, "ess": np.where(skipped, np.nan, columns["ess"])}
+        return inherited | {"ess": np.where(skipped, np.nan, columns["ess"])}

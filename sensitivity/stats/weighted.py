@@ -186,24 +186,18 @@ class PooledDraws:
         self, ranks: Ranks, base: np.ndarray, span: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """`distance.cjs` from the base's sorted draws. `span` has each setting's extreme values."""
-        quantities, length = self.sorted.shape
-        own = np.broadcast_to(
-            np.r_[distance.KNOTS[::2], np.linspace(0.05, 0.95, 16)], (quantities, 49)
-        )
-        levels = np.concatenate([own, distance.cdf(self.sorted, distance.knots(base)[:, ::2])], 1)
-        bins = np.sort(np.round(levels * length / BIN).astype(int), axis=1)
-        edges = np.take_along_axis(self.sorted, np.maximum(BIN * bins - 1, 0), 1)
-        edges[:, 0], edges[:, -1] = (
-            np.minimum(edges[:, 0], base[:, 0]),
-            np.maximum(edges[:, -1], base[:, -1]),
-        )
-        cdfs = (
-            np.take_along_axis(ranks.cumulative, bins[None], 2).clip(0, 1),
-            distance.cdf(base, edges),
+        length = self.sorted.shape[1]
+        levels = np.r_[distance.KNOTS[::2], np.linspace(0.05, 0.95, 16)]
+        own = self.sorted[:, np.round(levels * (length - 1)).astype(int)]
+        edges = np.sort(np.concatenate([own, distance.knots(base)[:, ::2]], axis=1), axis=1)
+        middles = (edges[:, 1:] + edges[:, :-1]) / 2
+        bins, within = np.divmod(distance.cdf(self.sorted, middles) * (length - 1e-6) / BIN, 1)
+        below, above = (
+            np.take_along_axis(ranks.cumulative, bins.astype(int)[None] + i, 2) for i in (0, 1)
         )
         low, high = np.minimum(span[..., :1], base[:, :1]), np.maximum(span[..., 1:], base[:, -1:])
-        first, second = ((cdf[..., 1:] + cdf[..., :-1]) / 2 for cdf in cdfs)
-        return distance.cjs(first, second, np.diff(np.clip(edges, low, high)))
+        cdf = np.clip(below + within * (above - below), 0, 1)
+        return distance.cjs(cdf, distance.cdf(base, middles), np.diff(np.clip(edges, low, high)))
 
     def _cdf_variance(self, weights: np.ndarray, points: np.ndarray) -> np.ndarray:
         """The variance of one setting's CDF at `points`, which has axes (quantity, level)."""

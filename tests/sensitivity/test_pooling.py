@@ -78,7 +78,11 @@ def test_a_prior_that_widens_a_hundredfold():
     row = result.summary().query("method == 'reweighted'").iloc[-20]
     draws = result.to_arviz(int(row["setting"]))["posterior"]["mu"].to_numpy()
     assert_close(draws.mean(), row["sd"] / np.sqrt(draws.size), row["mean"])
-    both = (np.sort(each, axis=None)[None] for each in (draws, result.draws("mu")))
+    # The distance depends on the draws' range, which for a reweighted row is the expected one.
+    ideal = support.normal_posterior(3, 1, 0, row["s"]).ppf(
+        (np.arange(draws.size) + 0.5) / draws.size
+    )
+    both = ideal[None], np.sort(result.draws("mu"), axis=None)[None]
     assert row["cjs"] == pytest.approx(distance.cjs_of_draws(*both)[0][0], rel=0.05)
 
 
