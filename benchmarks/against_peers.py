@@ -3,7 +3,6 @@
 import argparse
 import importlib.util
 import json
-import sys
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -110,7 +109,6 @@ def main():
             peer_runs(peer, name, tuned[name][peer] | wide.get(peer, {})) for peer in installed
         ]
         ours[name] = product_runs(name, options.jobs)
-        print(f"  {ours[name]}\n  {theirs[name]}", file=sys.stderr)
         if "1k" in options.jobs and not options.no_full_run:
             full[name] = time_product(name, 1024).seconds
 
