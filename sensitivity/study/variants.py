@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
+import numpy as np
 
 from priors.binding import COUNTED, Binding, takes_any_keyword
 from priors.conditions import Condition
@@ -112,8 +113,8 @@ class Variant:
         return structure
 
     def _bind(self, values: Values) -> tuple[Binding, Sites]:
-        recipe, constants = self.recipe, self._constants | values
         sites, strict = self._sites(values), self.is_main and values == self._base
+        recipe, constants = self.recipe, self._constants | values
         priors = override(tuple(p for p in recipe.inherited if strict or sites.has(p)), recipe.own)
         binding = Binding(
             recipe.model, constants, (), priors, sites.shapes, factors=self.shared.factors
@@ -172,6 +173,15 @@ class Variant:
         try:
             return Sites(self.recipe.model, self._constants, values)
         except StudyError as error:
+            arrays = {
+                k: v
+                for k, v in self._constants.items()
+                if isinstance(v, np.ndarray) and v.dtype.kind in "biuf"
+            }
+            if arrays and isinstance(error.__cause__, jax.errors.TracerArrayConversionError):
+                # A NumPy array cannot take a traced index, as inside a scan. A JAX array can.
+                self._constants |= {k: jax.numpy.asarray(v) for k, v in arrays.items()}
+                return self._sites(values)
             # Data that never arrived turns an observed count into a discrete latent site.
             if "discrete latent" not in str(error) or self.recipe.data.is_empty:
                 raise

@@ -4,8 +4,10 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 import pytest
+from numpyro.contrib.control_flow import scan
 from scipy import optimize, stats
 
+import sensitivity
 from tests import support
 from tests.support import assert_calibrated, assert_close, assert_matches, quick_sweep
 
@@ -114,3 +116,23 @@ def test_float32_on_request():
         support.normal_mean, {"y": 3.0}, vary={"s": [1, 10]}, precision="float32"
     ).summary()
     assert_matches(rows, support.normal_posterior(3, 1, 0, rows["s"]))
+
+
+def test_a_time_series_that_scans_over_numpy_data():
+    def autoregression(y, s):
+        slope = numpyro.sample("slope", dist.Normal(0, s))
+
+        def step(previous, _):
+            return numpyro.sample("y", dist.Normal(slope * previous, 1)), None
+
+        with numpyro.handlers.condition(data={"y": y[1:]}):
+            scan(step, y[0], None, length=len(y) - 1)
+
+    y = np.sin(np.arange(30.0))
+    result = sensitivity.sweep(autoregression, {"y": y}, vary={"s": [1, 0.1]})
+    rows, information = result.summary(), y[:-1] @ y[:-1]
+    assert_matches(
+        rows,
+        support.normal_posterior(y[1:] @ y[:-1] / information, information**-0.5, 0, rows["s"]),
+    )
+    assert set(result.checks()["status"]) == {"ok"}
