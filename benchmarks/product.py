@@ -107,7 +107,7 @@ def workers():
                 times.append(
                     run_workload(
                         "logistic",
-                        324,
+                        196,
                         "--method",
                         "sample",
                         "--scheduler",
@@ -116,7 +116,7 @@ def workers():
                 )
     markdown(
         ["Comparison", "Two workers", "One worker", "Ratio"],
-        [pair("logistic, 325 sampled priors", *times[::-1])],
+        [pair("logistic, 197 sampled priors", *times[::-1])],
     )
     print(measure("-m", "benchmarks.client_load").output)
 

@@ -10,7 +10,7 @@ from sensitivity.study.spec import FULL, Study, Vary
 from sensitivity.study.structures import FitKey
 
 SETTINGS_PER_NAME = 32
-SETTINGS = (64, 1024)
+SETTINGS = (64, 512)
 
 
 def design_size(names: int) -> int:
