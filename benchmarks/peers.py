@@ -15,7 +15,7 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.measuring import CORES
 from benchmarks.workloads import workload
-from runners.diagnostics import MAX_R_HAT, MIN_TAIL_ESS, Ranked
+from runners.diagnostics import MAX_R_HAT, MIN_TAIL_ESS, TILE_VALUES, Ranked
 
 CHAINS = 4
 # Wider is slower on a CPU, and 8 priors of the multilevel model exhaust 24 GB.
@@ -154,7 +154,7 @@ def table(draws, divergent):
     """Mean, sd, median, interval, ESS and R-hat for each quantity, and whether its row passes."""
     rows = []
     for tile in np.array_split(
-        np.ascontiguousarray(draws), max(1, min(len(draws), draws.size // 50_000))
+        np.ascontiguousarray(draws), max(1, min(len(draws), round(draws.size / TILE_VALUES)))
     ):
         ranked = Ranked(tile)
         found, quantiles = ranked.convergence(), ranked.quantiles(np.array([0.5, 0.025, 0.975]))

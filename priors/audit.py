@@ -44,7 +44,12 @@ class Audit:
         self.used = (reach["prior",] | beyond_prior) - {POSITION}
         self.prior_only = self.used - beyond_prior
         """The names that reach prior densities alone: no likelihood, support or quantity."""
-        self.varied_priors = {site for site, names in terms.items() if names & self.prior_only}
+        self.varied_priors = {
+            site: names & self.prior_only
+            for site, names in terms.items()
+            if names & self.prior_only
+        }
+        """For each site whose term some of those names reach, which do."""
         self.random_sites = {site for site, names in quantities.items() if POSITION in names}
 
     @property

@@ -4,7 +4,7 @@ A position is one flat vector with the unconstrained values of all latent sites.
 """
 
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -57,10 +57,13 @@ class Density:
                 log_likelihood += log_term(site)
         return log_prior, log_likelihood
 
-    def log_terms(self, sites: Collection[str], position: Array, hyper: Array) -> Array:
-        """The sum of some sites' terms, without Jacobians."""
+    def log_terms(self, groups: Iterable[Collection[str]], position: Array, hyper: Array) -> Array:
+        """For each group of sites, the sum of their terms, without Jacobians."""
         trace, _ = self.run(position, hyper)
-        return sum((log_term(site) for name, site in trace.items() if name in sites), jnp.zeros(()))
+        terms = (
+            [log_term(site) for name, site in trace.items() if name in sites] for sites in groups
+        )
+        return jnp.stack([sum(each, jnp.zeros(())) for each in terms])
 
     def quantities(self, position: Array, hyper: Array) -> Array:
         """Every reported value, flattened in the order of `reported_shapes`."""

@@ -6,8 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from runners import diagnostics
+from runners.diagnostics import MAX_R_HAT, r_hat_ratio
 from runners.ensemble import Ensemble, Programs
 from runners.kernels import BLOCK, Block
+from runners.modes import Span
 from runners.target import CHAINS
 from runners.warmup import Tuning, Warmup
 
@@ -15,7 +17,8 @@ MAX_DIVERGENT_SHARE = 1e-3
 # Above this, in any coordinate, no quantity of the setting can be trusted.
 GROSS_R_HAT = 1.05
 GROWTH = 1.5
-CLEARLY_SHORT = 0.9
+CLEARLY_SHORT = 0.97
+UNSTARTED = "the density or its gradient is not finite at any starting point"
 
 Judge = Callable[[np.ndarray, np.ndarray], np.ndarray]
 """(rows, positions with axes (row, chain, draw, coordinate)) -> how many times as many draws each
@@ -32,7 +35,7 @@ class Attempt:
 
 
 ATTEMPTS = (
-    Attempt(Tuning("hmc", 0.88, (50,)), max_draws=32, max_gradients=300),
+    Attempt(Tuning("hmc", 0.94, (50,)), max_draws=32, max_gradients=300),
     Attempt(Tuning("hmc", 0.975, (50, 150), cautious=True), max_draws=64, max_gradients=1500),
     Attempt(Tuning("hmc", 0.995, (100,), cautious=True), max_draws=64, max_gradients=2000),
     Attempt(Tuning("nuts", 0.99, (100, 200), cautious=True), max_draws=32, max_gradients=1500),
@@ -80,8 +83,7 @@ def sample(
 class _Run:
     def __init__(self, warmup: Warmup, ess: int, judge: Judge) -> None:
         self.warmup, self.chains, self.ess, self.judge = warmup, warmup.chains, ess, judge
-        unstarted = "the density or its gradient is not finite at any starting point"
-        self.outcomes = [Outcome(fault=unstarted) for _ in self.chains.hyper]
+        self.outcomes = [Outcome(fault=UNSTARTED) for _ in self.chains.hyper]
         self._unjudged = np.ones(len(self.outcomes), bool)
 
     def attempt(self, rows: np.ndarray, attempt: Attempt) -> np.ndarray:
@@ -138,17 +140,17 @@ class _Run:
     ) -> np.ndarray:
         """Record each row's fault, and return the multiple of its draws that it needs."""
         log_mass = self.warmup.observe(rows, latest).log_mass.max(1)
-        r_hat, needed = np.empty((2, len(rows)))
-        for i, draws in enumerate(kept):
-            series = np.ascontiguousarray(np.moveaxis(draws, -1, 0))
-            r_hat[i] = np.nan_to_num(diagnostics.split_r_hat(series).max(), nan=np.inf)
-            # The plain ESS costs a tenth of a full judgement, and spares most early ones.
-            needed[i] = CLEARLY_SHORT * self.ess / diagnostics.ess(series).min() if is_early else 0
+        plain = diagnostics.in_tiles(_screen, np.moveaxis(kept, -1, 1).copy())
+        r_hat = np.nan_to_num(plain["r_hat"].max(1), nan=np.inf)
+        # These cost a tenth of a full judgement, and spare most of those that would fail.
+        needed = (CLEARLY_SHORT * is_early) * np.maximum(
+            self.ess / plain["ess"].min(1), np.minimum(r_hat_ratio(r_hat, MAX_R_HAT), GROWTH)
+        )
         due = ~(needed > 1)
         self._unjudged[rows] = ~due
         if due.any():
-            needed[due] = self.judge(rows[due], kept[due])
-        needed = np.maximum(needed, (r_hat**2 - 1) / (GROSS_R_HAT**2 - 1))
+            needed[due] = self.judge(rows[due], kept if due.all() else kept[due])
+        needed = np.maximum(needed, r_hat_ratio(r_hat, GROSS_R_HAT))
         for i, row in enumerate(rows):
             outcome = self.outcomes[row]
             allowed, outcome.fault = MAX_DIVERGENT_SHARE * outcome.draws, ""
@@ -161,10 +163,20 @@ class _Run:
                     f"the chains disagree (split R-hat {r_hat[i]:.3g}): the posterior may have "
                     "several modes, or be improper"
                 )
-            if not outcome.fault and self.warmup.has_lost_a_mode(row, kept[i], log_mass[i]):
+            span = Span(plain["low"][i], plain["high"][i])
+            if not outcome.fault and self.warmup.has_lost_a_mode(row, span, log_mass[i]):
                 outcome.fault = "the draws miss a second mode that a chain visited earlier"
                 needed[i] = np.inf
         return np.asarray(needed)
+
+
+def _screen(series: np.ndarray) -> dict[str, np.ndarray]:
+    return {
+        "r_hat": diagnostics.split_r_hat(series),
+        "ess": diagnostics.ess(series),
+        "low": series.min((1, 2)),
+        "high": series.max((1, 2)),
+    }
 
 
 def _thinned(draws: np.ndarray) -> np.ndarray:

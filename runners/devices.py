@@ -15,7 +15,7 @@ from jax.extend.core import Jaxpr, jaxprs_in_params
 from jax.sharding import Mesh, PartitionSpec
 
 # A CPU gains from width only until a call's arrays leave its cache.
-CPU_CACHE_BYTES = 2**20
+CPU_CACHE_BYTES = 2**18
 # The share of an accelerator's memory for one call; several threads may each have one in flight.
 ACCELERATOR_SHARE = 0.1
 
@@ -97,7 +97,12 @@ class Program:
         optimisation: int = 1,
     ) -> None:
         self.width, self.hardware, self._shared = width, hardware, shared
-        self._options = {"xla_backend_optimization_level": optimisation} if hardware.is_cpu else {}
+        self._options: dict[str, Any] = {}
+        if hardware.is_cpu:
+            self._options["xla_backend_optimization_level"] = optimisation
+            if hardware.precision == "float64":
+                # Summing in a tree takes a third longer, for digits that float64 can spare.
+                self._options["xla_disable_hlo_passes"] = "tree_reduction_rewriter"
         is_mapped = [index >= shared for index in range(len(example))]
         mapped = jax.vmap(function, [0 if each else None for each in is_mapped])
         if len(hardware.devices) > 1:

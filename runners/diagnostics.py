@@ -4,22 +4,44 @@ Arrays have axes (..., chain, draw). The definitions are those of Vehtari, Gelma
 Carpenter and Bürkner (2021), "Rank-normalization, folding, and localization".
 """
 
+import math
+from collections.abc import Callable
 from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import ndtri
 
+from runners.ordering import ordered
+
 MAX_R_HAT = 1.01
 MIN_TAIL_ESS = 400
+# Smaller arrays waste time on calls to NumPy, and larger ones leave the cache.
+TILE_VALUES = 300_000
 # Most series need only their first few autocorrelations, which dot products give fastest.
-_DIRECT_LAGS = (10, 32)
+_DIRECT_LAGS = (6, 14, 32)
 
 
 class Convergence(NamedTuple):
     r_hat: np.ndarray
     bulk_ess: np.ndarray
     tail_ess: np.ndarray
+
+
+def in_tiles(
+    function: Callable[..., dict[str, np.ndarray]], *arrays: np.ndarray
+) -> dict[str, np.ndarray]:
+    """Apply a function of many series to arrays with axes (setting, series, ...), tile by tile."""
+    leading = arrays[0].shape[:2]
+    flat = [array.reshape(math.prod(leading), *array.shape[2:]) for array in arrays]
+    count = max(1, min(len(flat[0]), round(flat[0].size / TILE_VALUES)))
+    tiles = zip(*(np.array_split(array, count) for array in flat), strict=True)
+    found = [function(*tile) for tile in tiles]
+    joined = {
+        name: np.concatenate([each[name] for each in found]) if count > 1 else first
+        for name, first in found[0].items()
+    }
+    return {name: each.reshape(*leading, *each.shape[1:]) for name, each in joined.items()}
 
 
 def split(draws: np.ndarray) -> np.ndarray:
@@ -39,43 +61,56 @@ def split_r_hat(draws: np.ndarray) -> np.ndarray:
     return np.asarray(np.sqrt(means.var(-1, ddof=1) / within + (length - 1) / length))
 
 
+def r_hat_ratio(r_hat: np.ndarray, limit: float) -> np.ndarray:
+    """How many times as many draws would bring R-hat down to `limit`."""
+    return np.asarray((r_hat**2 - 1) / (limit**2 - 1))
+
+
 def ess(draws: np.ndarray) -> np.ndarray:
     """The effective sample size for the mean, by Geyer's initial monotone sequence."""
     halves = split(draws)
     chains, length = halves.shape[-2:]
     halves = halves.reshape(-1, chains, length)
-    means = halves.mean(-1)
-    between = means.var(-1, ddof=1)
     # With zeros between the chains, one dot product per lag covers them all.
-    centred = np.zeros((len(halves), chains, length + _DIRECT_LAGS[-1]))
-    np.subtract(halves, means[..., None], out=centred[..., :length])
+    centred = np.empty((len(halves), chains, length + _DIRECT_LAGS[-1]))
+    centred[..., :length] = halves
+    centred[..., length:] = 0
+    means = np.einsum("scn->sc", centred) / length
+    centred -= means[..., None]
+    centred[..., length:] = 0
+    between = means.var(-1, ddof=1)
     time, rows = np.ones(len(halves)), np.arange(len(halves))
+    covariance = np.empty((len(halves), 0))
     for lags in (*(lags for lags in _DIRECT_LAGS if lags < length - 2), length):
-        covariance = _autocovariance(centred, lags)
+        further = _autocovariance(centred, covariance.shape[1], lags)
+        covariance = np.concatenate([covariance, further], axis=1)
         variance = covariance[:, :1] + between[:, None]
         with np.errstate(invalid="ignore", divide="ignore"):
             correlation = 1 - (covariance[:, :1] * length / (length - 1) - covariance) / variance
         correlation[:, 0] = 1
         estimate, ended = _geyer(correlation[:, : min(lags, (length - 1) // 2 * 2)])
         time[rows] = np.where(variance[:, 0] == 0, 1, estimate)
-        rows, centred, between = rows[~ended], centred[~ended], between[~ended]
-        if not rows.size:
+        if ended.all():
             break
+        rows, centred, between, covariance = (
+            each[~ended] for each in (rows, centred, between, covariance)
+        )
     total = chains * length
     return np.asarray(total / np.maximum(time, 1 / np.log10(total))).reshape(draws.shape[:-2])
 
 
-def _autocovariance(padded: np.ndarray, lags: int) -> np.ndarray:
+def _autocovariance(padded: np.ndarray, first: int, end: int) -> np.ndarray:
+    """At the lags from `first` up to `end`, averaged over the chains."""
     count, chains, length = padded.shape
     length -= _DIRECT_LAGS[-1]
-    if lags < length:
+    if end < length:
         flat = padded.reshape(count, -1)
-        shifted = np.lib.stride_tricks.sliding_window_view(flat, flat.shape[1] - lags, axis=1)
-        sums = np.vecdot(shifted[:, :1], shifted[:, :lags])
+        shifted = np.lib.stride_tricks.sliding_window_view(flat, flat.shape[1] - end, axis=1)
+        sums = np.vecdot(shifted[:, :1], shifted[:, first:end])
     else:
         size = 1 << (2 * length - 1).bit_length()
         spectrum = np.fft.rfft(padded, size)
-        sums = np.fft.irfft((spectrum.real**2 + spectrum.imag**2).sum(1), size)[:, :length]
+        sums = np.fft.irfft((spectrum.real**2 + spectrum.imag**2).sum(1), size)[:, first:length]
     return np.asarray(sums / (chains * length))
 
 
@@ -95,10 +130,11 @@ def _geyer(correlation: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 class Ranked:
     """Series with axes (series, chain, draw), sorted once for all that needs their order."""
 
-    def __init__(self, draws: np.ndarray) -> None:
+    def __init__(self, draws: np.ndarray, ascending: np.ndarray | None = None) -> None:
+        """Draws that come with their `ascending` values are not sorted, and give no convergence."""
         self.draws = draws
         self.flat = draws.reshape(len(draws), -1)
-        self.sorted = np.sort(self.flat, axis=1)
+        self.sorted, self._order = ordered(self.flat) if ascending is None else (ascending, None)
 
     def quantiles(self, probabilities: np.ndarray) -> np.ndarray:
         """Linear-interpolation quantiles. `probabilities` is one list, or a row per series."""
@@ -117,12 +153,8 @@ class Ranked:
     def convergence(self) -> Convergence:
         """Rank-normalised split R-hat, and the bulk and tail ESS."""
         low, median, high = self.quantiles(np.array([0.05, 0.5, 0.95])).T
-        order = _flat_order(self.flat, "quicksort")
-        bulk = self._normalised(self.sorted, order)
-        distance = np.abs(self.sorted - median[:, None])
-        # Sorted values fold into two runs, which a merge sort joins in linear time.
-        refolded = _flat_order(distance, "stable")
-        folded = self._normalised(distance.ravel()[refolded], order.ravel()[refolded])
+        bulk = self._normalised(self.sorted, self._order)
+        folded = self._normalised(*ordered(np.abs(self.flat - median[:, None])))
         return Convergence(
             np.fmax(split_r_hat(bulk), split_r_hat(folded)),
             ess(bulk),
@@ -132,19 +164,17 @@ class Ranked:
     def _normalised(self, ascending: np.ndarray, order: np.ndarray) -> np.ndarray:
         """Replace values by the normal scores of their ranks; ties share their mean rank."""
         length = ascending.shape[1]
-        is_first = np.ones(ascending.shape, bool)
-        np.not_equal(ascending[:, 1:], ascending[:, :-1], out=is_first[:, 1:])
-        firsts = np.flatnonzero(is_first)
-        ties = np.diff(firsts, append=ascending.size)
-        ranks = np.broadcast_to(np.arange(0, 2 * length, 2), ascending.shape)[is_first] + ties - 1
-        scores = np.empty(ascending.size)
-        scores[order.ravel()] = _normal_scores(length).take(ranks).repeat(ties)
+        table, scores = _normal_scores(length), np.empty(ascending.size)
+        scores[order] = table[::2]
+        equals_next = np.zeros(ascending.shape, bool)
+        np.equal(ascending[:, 1:], ascending[:, :-1], out=equals_next[:, :-1])
+        tied = np.flatnonzero(equals_next)
+        starts = np.flatnonzero(np.diff(tied, prepend=-2) > 1)
+        firsts, others = tied[starts], np.diff(starts, append=len(tied))
+        shared = table[2 * (firsts % length) + others]
+        scores[order.take(firsts)] = shared
+        scores[order.take(tied + 1)] = shared.repeat(others)
         return scores.reshape(self.draws.shape)
-
-
-def _flat_order(rows: np.ndarray, kind: str) -> np.ndarray:
-    order = np.argsort(rows, axis=1, kind=kind)  # type: ignore[call-overload]
-    return np.asarray(order + rows.shape[1] * np.arange(len(rows))[:, None])
 
 
 @lru_cache(maxsize=32)

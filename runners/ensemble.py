@@ -37,7 +37,7 @@ class Programs:
             HMCState(positions, per_chain, positions),
             per_chain,
             Metric(*(part[0] for part in metric.identity(1, target.size))),
-            Control(0.0, 0.0, 0.0, 0.0),
+            Control(0.0, 0.0, 0.0, False),
             Noise(
                 np.zeros((BLOCK, CHAINS, target.size)),
                 np.zeros((BLOCK, CHAINS, 2), np.uint32),
@@ -87,11 +87,11 @@ class Ensemble:
         *,
         target: float = 0.0,
         max_steps: int = MAX_STEPS,
-        shared: bool = True,
+        is_fitted: bool = True,
     ) -> Block:
         """Run one transition for each of `gains`. The result's axes are (row, chain, draw, ...)."""
         program, blocks = getattr(self.programs, sampler), []
-        fixed = (np.full(len(rows), float(value)) for value in (max_steps, target, shared))
+        fixed = (np.full(len(rows), value) for value in (max_steps, target, is_fitted))
         control = Control(self.length[rows], *fixed)
         hyper, geometry = self.hyper[rows], Metric(*(part[rows] for part in self.metric))
         states, sizes = HMCState(*(part[rows] for part in self.states)), self.step_sizes[rows]

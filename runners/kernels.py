@@ -18,6 +18,8 @@ from runners.randomness import as_key
 
 BLOCK = 25
 MAX_TREE_DEPTH = 9
+# A quarter turn makes a Gaussian's next draw independent of the last. More would mirror it.
+LARGEST_ANGLE = 1.6
 
 LogDensity = Callable[[Array], Array]
 
@@ -36,8 +38,16 @@ class Control(NamedTuple):
     length: Any
     max_steps: Any
     target: Any
-    shared: Any
-    """1 if the chains pool their acceptance rates, 0 if each tunes its own step size."""
+    is_fitted: Any
+    """Whether the metric fits the posterior. Until it does, each chain tunes its own step size."""
+
+
+class Path(NamedTuple):
+    """How one transition moves."""
+
+    step_size: Any
+    steps: Any
+    is_fitted: Any
 
 
 class Noise(NamedTuple):
@@ -90,24 +100,35 @@ def _metropolis(uniform: Array, log_ratio: Array, current: Any, proposed: Any) -
 
 
 def hmc_transition(
-    integrator: Any, metric: metrics.Metric, state: Any, bits: Array, step_size: Array, steps: Array
+    log_density: LogDensity, metric: metrics.Metric, state: Any, bits: Array, path: Path
 ) -> tuple[Any, Any]:
-    """Hamiltonian Monte Carlo with a set number of steps, of slightly random size."""
-    jittered = step_size * (0.7 + 0.5 * _uniform(bits[1]))
+    """Hamiltonian Monte Carlo with a set number of steps, of slightly random size.
+
+    Kicks of tan(a / 2) around a drift of sin(a) turn a standard normal's phase plane by exactly
+    the angle a. Under a fitted metric, only a posterior's departure from normality then limits
+    the step. The three shears keep volume and are reversible, as the Metropolis test requires.
+    """
+    angle = path.step_size * (0.7 + 0.5 * _uniform(bits[1]))
+    kick = jnp.where(path.is_fitted, 2 * jnp.tan(angle / 2), angle)
+    drift = jnp.where(path.is_fitted, jnp.sin(angle), angle)
+    integrator = integrators.velocity_verlet(
+        log_density, lambda momentum: drift / kick * metric.kinetic_energy(momentum)
+    )
     propose = hmc.hmc_proposal(
-        integrator, metric.kinetic_energy, jittered, steps, sample_proposal=_metropolis
+        integrator, metric.kinetic_energy, kick, path.steps, sample_proposal=_metropolis
     )
     return propose(_uniform(bits[0]), state)[:2]
 
 
 def nuts_transition(
-    integrator: Any, metric: metrics.Metric, state: Any, bits: Array, step_size: Array, steps: Array
+    log_density: LogDensity, metric: metrics.Metric, state: Any, bits: Array, path: Path
 ) -> tuple[Any, Any]:
     """The No-U-Turn sampler, which chooses its own number of steps."""
+    integrator = integrators.velocity_verlet(log_density, metric.kinetic_energy)
     propose = nuts.iterative_nuts_proposal(
         integrator, metric.kinetic_energy, metric.check_turning, MAX_TREE_DEPTH
     )
-    return propose(as_key(bits), state, step_size)
+    return propose(as_key(bits), state, path.step_size)
 
 
 def run_block(
@@ -122,14 +143,12 @@ def run_block(
 ) -> tuple[Array, Block]:
     """Advance every chain by `BLOCK` transitions; return the tuned step sizes and the draws."""
     geometry = _geometry(metric)
-    integrator = integrators.velocity_verlet(
-        lambda position: log_density(position, hyper), geometry.kinetic_energy
-    )
 
     def move(state: hmc.HMCState, normal: Array, bits: Array, size: Array, steps: Array) -> Block:
         momentum = geometry.scale(state.position, normal, inv=False, trans=False)
         start = integrators.IntegratorState(state.position, momentum, *state[1:])
-        end, info = transition(integrator, geometry, start, bits, size, steps)
+        path = Path(size, steps, control.is_fitted)
+        end, info = transition(lambda x: log_density(x, hyper), geometry, start, bits, path)
         return Block(
             *(end.position, end.logdensity, end.logdensity_grad),
             *(info.is_divergent, info.acceptance_rate, info.num_integration_steps),
@@ -137,13 +156,12 @@ def run_block(
 
     def step(carry: tuple[hmc.HMCState, Array], now: Noise) -> tuple[Any, Block]:
         states, sizes = carry
-        wanted = jnp.ceil(now.length_factor * control.length / sizes.mean())
+        wanted = jnp.round(now.length_factor * control.length / sizes.mean())
         steps = jnp.clip(wanted, 1, now.length_factor * control.max_steps).astype(jnp.int32)
         moved = jax.vmap(move, (0, 0, 0, 0, None))(states, now.momentum, now.bits, sizes, steps)
-        acceptance = moved.acceptance + control.shared * (
-            moved.acceptance.mean() - moved.acceptance
-        )
+        acceptance = jnp.where(control.is_fitted, moved.acceptance.mean(), moved.acceptance)
         sizes *= jnp.exp(now.gain * (acceptance - control.target))
+        sizes = jnp.where(control.is_fitted, jnp.minimum(sizes, LARGEST_ANGLE), sizes)
         return (hmc.HMCState(*moved[:3]), sizes), moved
 
     (_, step_sizes), block = jax.lax.scan(step, (states, step_sizes), noise)

@@ -11,6 +11,7 @@ from runners.metric import fisher_scale
 NEGLIGIBLE = 7.0
 # A place seen earlier must be among the draws if it looked at most this much lighter than them.
 COMPARABLE = 5.0
+LOCATING_DRAWS = 100
 
 
 class Places(NamedTuple):
@@ -23,11 +24,14 @@ class Places(NamedTuple):
 
 def locate(block: Block, usual_scale: np.ndarray) -> Places:
     """Estimate the posterior mass around each chain: its typical density times its volume."""
+    block = Block(*(part[:, :, -LOCATING_DRAWS:] for part in block))
     centre = block.position.mean(2)
+    position = block.position - centre[:, :, None]
     gradient = block.gradient - block.gradient.mean(2, keepdims=True)
-    scale = fisher_scale(block.position - centre[:, :, None], gradient, usual_scale[:, None])
+    scale = fisher_scale(position, gradient, usual_scale[:, None])
     # On a straight slope the gradient does not vary, which would suggest an endless volume.
-    scale = np.minimum(scale, np.maximum(2 * block.position.std(2), usual_scale[:, None]))
+    spread = np.sqrt(np.einsum("scnd,scnd->scd", position, position) / position.shape[2])
+    scale = np.minimum(scale, np.maximum(2 * spread, usual_scale[:, None]))
     return Places(centre, scale, block.log_density.mean(2) + np.log(scale).sum(-1))
 
 
@@ -41,10 +45,16 @@ def negligible(places: Places) -> np.ndarray:
     return np.asarray(log_mass - places.log_mass > NEGLIGIBLE + leverage + margin)
 
 
-def outside(positions: np.ndarray, draws: np.ndarray) -> np.ndarray:
-    """Which positions lie beyond the draws by more than half their range, in some coordinate."""
-    low, high = draws.min((0, 1)), draws.max((0, 1))
-    return np.asarray((np.abs(positions - (low + high) / 2) > high - low).any(-1))
+class Span(NamedTuple):
+    """The least and the greatest of a setting's draws, in each coordinate."""
+
+    low: np.ndarray
+    high: np.ndarray
+
+    def excludes(self, positions: np.ndarray) -> np.ndarray:
+        """Which positions lie beyond the draws by more than half their range, in some coordinate."""
+        middle = (self.low + self.high) / 2
+        return np.asarray((np.abs(positions - middle) > self.high - self.low).any(-1))
 
 
 class Landmarks:
@@ -54,15 +64,15 @@ class Landmarks:
         self._visits: list[list[np.ndarray]] = []
 
     def remember(self, places: Places, block: Block, row: int) -> None:
-        middle = block.position.shape[2] // 2
+        middle = -min(block.position.shape[2], LOCATING_DRAWS) // 2
         state = (part[row, :, middle].copy() for part in block[:3])
         self._visits.append([places.log_mass[row].copy(), *state])
 
-    def take_missed(self, draws: np.ndarray, log_mass: float) -> list[np.ndarray] | None:
+    def take_missed(self, span: Span, log_mass: float) -> list[np.ndarray] | None:
         """Remove and return the state at the heaviest place that matters and that the draws miss."""
         self._visits = [list(map(np.concatenate, zip(*self._visits, strict=True)))]
         mass, *state = self._visits[0]
-        candidates = np.flatnonzero(outside(state[0], draws) & (mass > log_mass - COMPARABLE))
+        candidates = np.flatnonzero(span.excludes(state[0]) & (mass > log_mass - COMPARABLE))
         if not candidates.size:
             return None
         heaviest = candidates[mass[candidates].argmax()]

@@ -12,7 +12,7 @@ from blackjax.vi import fullrank_vi
 from jax import Array
 
 from runners import metric
-from runners.chains import Judge, Outcome, first_draws
+from runners.chains import UNSTARTED, Judge, Outcome, first_draws
 from runners.devices import Program
 from runners.ensemble import Ensemble, Programs
 from runners.kernels import Metric
@@ -69,10 +69,7 @@ def sample(
     programs: Programs, fit: Program, hyper: np.ndarray, seeds: Sequence[int], judge: Judge
 ) -> list[Outcome]:
     """Like `chains.sample`. Resampling keeps repeats side by side, so the usual ESS counts them."""
-    outcomes = [
-        Outcome(fault="the density or its gradient is not finite at any starting point")
-        for _ in hyper
-    ]
+    outcomes = [Outcome(fault=UNSTARTED) for _ in hyper]
     with np.errstate(all="ignore"):
         chains = Ensemble(programs, hyper, seeds)
         rows = np.flatnonzero(np.isfinite(chains.states.logdensity).all(1))

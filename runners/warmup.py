@@ -9,8 +9,9 @@ from runners.ensemble import Ensemble
 from runners.kernels import BLOCK, Block
 
 MAX_SEARCH_WINDOWS = 16
+MOST_SEARCH_STEPS = 64
 # The longest path, in standard deviations of the widest direction.
-PATH_LENGTH = 2.3
+PATH_LENGTH = 2.8
 # Paths grow while the slowest coordinate's lag-one autocorrelation is above this.
 SLOW_MIXING = 0.2
 
@@ -39,8 +40,7 @@ class Warmup:
         heights, size = chains.states.logdensity.copy(), chains.programs.target.size
         noise = 3 + 2 * np.sqrt(size)
         for window in range(MAX_SEARCH_WINDOWS):
-            gains, max_steps = np.geomspace(2.0, 0.7, BLOCK), min(8 << window // 2, 64)
-            block = chains.advance(rows, gains, target=0.7, max_steps=max_steps, shared=False)
+            block = self._explore(rows, BLOCK, min(8 << window // 2, MOST_SEARCH_STEPS))
             block = Block(*(part[:, :, BLOCK // 3 :] for part in block))
             places = self.observe(rows, block)
             lagging, before = modes.negligible(places), chains.metric.scale[rows]
@@ -92,24 +92,32 @@ class Warmup:
             self.landmarks[row].remember(places, block, i)
         return places
 
-    def has_lost_a_mode(self, row: int, draws: np.ndarray, log_mass: float) -> bool:
+    def has_lost_a_mode(self, row: int, span: modes.Span, log_mass: float) -> bool:
         """Whether a place seen earlier is a mode that the draws miss. If so, a chain is left there.
 
         Chains are sent back to each such place. If all slide off it at once, it was only on the
         way: by detailed balance, the draws would have gone there too.
         """
         chains, landmarks = self.chains, self.landmarks[row]
-        while (state := landmarks.take_missed(draws, log_mass)) is not None:
+        while (state := landmarks.take_missed(span, log_mass)) is not None:
             current = [part[row].copy() for part in chains.states]
+            step_sizes = chains.step_sizes[row].copy()
             chains.place((row,), state)
-            block = chains.advance(np.array([row]), np.zeros(2 * BLOCK))
-            stayed = modes.outside(block.position[0, :, -1], draws).any()
+            # With the usual step size, chains would stick to any steep slope.
+            block = self._explore(np.array([row]), 2 * BLOCK, MOST_SEARCH_STEPS)
+            chains.step_sizes[row] = step_sizes
+            stayed = span.excludes(block.position[0, :, -1]).any()
             chains.place((row,), current)
             if stayed:
                 self.observe(np.array([row]), block)
                 chains.place((row, 0), state)
                 return True
         return False
+
+    def _explore(self, rows: np.ndarray, length: int, max_steps: int) -> Block:
+        """Move each chain with a step size that adapts quickly to wherever it is."""
+        gains = np.geomspace(2.0, 0.7, length)
+        return self.chains.advance(rows, gains, target=0.7, max_steps=max_steps, is_fitted=False)
 
     def _recall(self, rows: np.ndarray, lagging: np.ndarray, log_mass: np.ndarray) -> None:
         """Move the lagging chains to the best one."""

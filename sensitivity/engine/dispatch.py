@@ -18,6 +18,7 @@ from sensitivity.columns import DISTANCES
 from sensitivity.engine.fit import Fit
 from sensitivity.engine.journal import Entry, Journal, digest
 from sensitivity.engine.pool import Pool
+from sensitivity.engine.pooling import NEIGHBOURS
 from sensitivity.engine.sampling import Sampled
 from sensitivity.engine.workshop import Blueprint, Workshop
 from sensitivity.stats.distance import Reference
@@ -27,7 +28,7 @@ from sensitivity.study.structures import Structure
 # Several calls' worth of settings share a chunk, but a large design still makes this many chunks.
 LEAST_CHUNKS = 16
 MOST_CALLS_PER_CHUNK = 2
-MOST_TILES_PER_CHUNK = 16
+MOST_RUNS_PER_CHUNK = 16
 # The errors of quantiles are measured in full for about this many reweighted settings.
 MEASURED_SETTINGS = 64
 RETRIES = 2
@@ -107,7 +108,7 @@ class Dispatcher:
                     return
                 fault = f"its task kept failing with {first_line(results)}"
                 results = [Sampled(Fit(outcome=Outcome(fault=fault)))]
-                self.workshop.sampler.conclude(results[0])
+                self.workshop.sampler.conclude(results)
             elif journal and any(
                 key not in earlier or earlier[key].report != report for key in keys
             ):
@@ -132,8 +133,8 @@ class Dispatcher:
         self, pool: Pool, rows: list[int], receive: Callable[[int, Entry], None]
     ) -> Iterator[Task]:
         """A row that fails its checks, or whose task fails, is not received."""
-        journal, width = self.journal, self.workshop.evaluator.varied_prior.width
-        size = width * int(np.clip(len(rows) // LEAST_CHUNKS // width, 1, MOST_TILES_PER_CHUNK))
+        journal, runs = self.journal, round(len(rows) / LEAST_CHUNKS / NEIGHBOURS)
+        size = NEIGHBOURS << int(np.log2(np.clip(runs, 1, MOST_RUNS_PER_CHUNK)))
         alike, shared = max(1, len(rows) // MEASURED_SETTINGS), None
 
         def finish(

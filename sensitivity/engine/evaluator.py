@@ -1,7 +1,7 @@
 """The compiled programs of one model structure."""
 
 import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
@@ -15,11 +15,11 @@ from runners.devices import Hardware, Program
 from runners.ensemble import Programs
 from runners.randomness import EXAMPLE_BITS, as_key
 from runners.target import CHAINS, Target
+from sensitivity.engine.varied_prior import VariedPrior
 
 # The draws of one chunk come back to the host, which must hold them.
 HOST_BYTES_PER_CHUNK = 2**29
 POINTS_PER_CALL = 2048
-WEIGHTS_PER_CALL = 16
 
 
 class Evaluator:
@@ -28,7 +28,7 @@ class Evaluator:
     def __init__(
         self,
         density: Density,
-        varied_priors: Collection[str],
+        varied_priors: Mapping[str, frozenset[str]],
         count: int,
         ess: int,
         hardware: Hardware,
@@ -49,12 +49,7 @@ class Evaluator:
         self.log_density = self.pointwise(self.target.log_density)
         self.quantities = self.pointwise(density.quantities)
         self.pooled_draws = CHAINS * first_draws(ess)
-        log_prior = jax.vmap(partial(density.log_terms, varied_priors), (0, None))
-        example = (np.zeros((self.pooled_draws, self.size)), self.target.example[1])
-        self.varied_prior = Program(
-            log_prior, example, WEIGHTS_PER_CALL * len(self._exact.devices), self._exact, shared=1
-        )
-
+        self.varied_prior = VariedPrior(density, varied_priors, self.pooled_draws, self._exact)
         share = partial(_share_inside, density)
         self.share_inside = Program(
             share,
@@ -62,13 +57,6 @@ class Evaluator:
             self.log_density.program.width,
             self._exact,
         )
-
-    def log_priors(
-        self, hyper: np.ndarray, positions: Sequence[np.ndarray] | np.ndarray
-    ) -> np.ndarray:
-        """The prior terms that vary, with axes (setting, anchor, draw)."""
-        logs = np.stack([self.varied_prior(own, hyper) for own in positions], 1)
-        return np.asarray(np.fmax(logs, -np.inf))
 
     def programs(self, with_evidence: bool) -> list[Program]:
         """What every run needs compiled, slowest first."""
@@ -82,7 +70,7 @@ class Evaluator:
         """Prepare a function of (position, hyper) for many points, in float64."""
         points = POINTS_PER_CALL * (1 if self._exact.is_cpu else self.sampler.width)
         # Forward evaluation fuses well, and needs far less than the sum of its intermediates.
-        lane_bytes = self.target.evaluation_bytes / (32 if self._exact.is_cpu else 1)
+        lane_bytes = self.target.evaluation_bytes / (128 if self._exact.is_cpu else 1)
         width = self._exact.width(lane_bytes, points, POINTS_PER_CALL)
         return Pointwise(function, self.target.example, width, self._exact)
 

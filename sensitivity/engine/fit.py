@@ -7,7 +7,6 @@ import numpy as np
 from runners.chains import Outcome
 from sensitivity.columns import OK, SAMPLED
 from sensitivity.results.draws import Slot
-from sensitivity.stats.distance import Reference, cjs_of_draws, compare
 from sensitivity.stats.summaries import Columns
 
 
@@ -33,11 +32,3 @@ class Fit:
     method: str = SAMPLED
     slot: Slot | None = None
     """Where the draws of the quantities are stored."""
-
-    def compare(self, values: np.ndarray, base: Reference) -> None:
-        """Add the distances from the base, given this fit's draws."""
-        ascending = np.sort(values.reshape(len(values), -1), axis=1)
-        with np.errstate(all="ignore"):
-            self.columns |= compare(
-                self.columns, base.columns, cjs_of_draws(ascending, base.ascending)
-            )

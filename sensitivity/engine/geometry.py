@@ -69,9 +69,9 @@ def exposed(points: np.ndarray, obstacles: np.ndarray, shields: np.ndarray) -> n
 
 
 def in_neighbourhoods(points: np.ndarray, size: int) -> np.ndarray:
-    """An order in which each run of `size` points lies close together."""
+    """An order in which each run of `size` points, or of 2, 4, 8… times as many, lies together."""
     if len(points) <= size or not points.shape[1]:
         return np.arange(len(points))
     order = np.argsort(points[:, np.ptp(points, axis=0).argmax()], kind="stable")
-    halves = np.split(order, [size * ((len(points) + size) // (2 * size))])
+    halves = np.split(order, [size << ((len(points) - 1) // size).bit_length() - 1])
     return np.concatenate([half[in_neighbourhoods(points[half], size)] for half in halves])

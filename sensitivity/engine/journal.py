@@ -5,10 +5,11 @@ A chunk is a NumPy archive of fits. Each fit has a key that names everything it 
 
 import hashlib
 import json
+import math
 import re
 import zipfile
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -106,29 +107,30 @@ class Journal:
             try:
                 with np.load(path) as archive:
                     fits = json.loads(archive["fits"].tobytes())
-                    entries |= {
-                        key: _decode(fits[key], key, archive) for key in keys if key in fits
-                    }
+                    columns, draws = archive["columns"], archive["draws"]
+                entries |= {key: _decode(fits[key], columns, draws) for key in keys if key in fits}
             except _DAMAGE:
                 path.unlink(missing_ok=True)
         return entries
 
     def write(self, entries: Mapping[str, Entry]) -> None:
-        fits: dict[str, dict[str, Any]] = {}
-        arrays = {}
+        fits, columns, draws = {}, _Packer(), _Packer()
         for key, entry in entries.items():
             fit = entry.fit
-            fits[key] = {"method": fit.method, "report": entry.report, "columns": list(fit.columns)}
-            fits[key] |= {
+            fits[key] = {
+                "method": fit.method,
+                "report": entry.report,
                 "flags": list(fit.flags.items()),
-                "evidence": asdict(fit.evidence),
-                "outcome": asdict(fit.outcome),
+                "evidence": vars(fit.evidence),
+                "outcome": vars(fit.outcome),
+                "names": list(fit.columns),
+                "columns": columns.add(np.array(list(fit.columns.values()))),
+                "draws": None if entry.draws is None else draws.add(entry.draws),
             }
-            arrays[f"{key} columns"] = np.array(list(fit.columns.values()))
-            arrays |= {} if entry.draws is None else {f"{key} draws": entry.draws}
+        text = np.frombuffer(json.dumps(fits).encode(), np.uint8)
         path = self._chunks / f"{digest(*entries)}.npz"
         with self._folder.replacing(path) as partial:
-            np.savez(partial, fits=np.frombuffer(json.dumps(fits).encode(), np.uint8), **arrays)  # type: ignore[arg-type]
+            np.savez(partial, fits=text, columns=columns.joined(), draws=draws.joined())
         self._files |= dict.fromkeys(entries, path)
 
     def _update(self, section: str, values: Mapping[str, Any]) -> None:
@@ -136,14 +138,33 @@ class Journal:
         self._folder.write_json(self._path, self._manifest)
 
 
-def _decode(record: dict[str, Any], key: str, archive: Any) -> Entry:
-    columns = dict(zip(record["columns"], archive[f"{key} columns"], strict=True))
-    flags = {place: tuple(flag) for place, flag in record["flags"]}
+class _Packer:
+    """Joins many arrays into one vector, since each member of an archive costs time."""
+
+    def __init__(self) -> None:
+        self._parts: list[np.ndarray] = []
+        self._size = 0
+
+    def add(self, array: np.ndarray) -> list[int]:
+        """The array's start in the vector, followed by its shape."""
+        self._parts.append(array.ravel())
+        self._size += array.size
+        return [self._size - array.size, *array.shape]
+
+    def joined(self) -> np.ndarray:
+        return np.concatenate(self._parts or [[]])
+
+
+def _unpacked(vector: np.ndarray, start: int, *shape: int) -> np.ndarray:
+    return vector[start : start + math.prod(shape)].reshape(shape)
+
+
+def _decode(record: dict[str, Any], columns: np.ndarray, draws: np.ndarray) -> Entry:
     fit = Fit(
-        columns,
-        flags,
+        dict(zip(record["names"], _unpacked(columns, *record["columns"]), strict=True)),
+        {place: tuple(flag) for place, flag in record["flags"]},
         Evidence(**record["evidence"]),
         Outcome(**record["outcome"]),
         record["method"],
     )
-    return Entry(fit, archive.get(f"{key} draws"), record["report"])
+    return Entry(fit, record["draws"] and _unpacked(draws, *record["draws"]), record["report"])

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import logsumexp
 
 from sensitivity.columns import OK
 from sensitivity.engine.fit import Fit
@@ -19,6 +18,8 @@ from sensitivity.stats.summaries import Kinds
 MOST_DISCORD = 6.0
 # A setting is weighed on the anchors that hold this share of its weight.
 LOCAL_SHARE = 0.95
+# Draws may be thinned by these factors; a plan is always made on the thinnest.
+STRIDES = (4, 2, 1)
 
 
 @dataclass(frozen=True)
@@ -32,14 +33,26 @@ class Anchor:
     """The least ESS of the thinned draws, per draw."""
 
 
+def forecast_ess(weights: np.ndarray, efficiency: np.ndarray, stride: int = 1) -> np.ndarray:
+    """The ESS that anchors of this efficiency promise, if their draws are thinned by `stride`.
+
+    `weights` is for the thinnest draws, with axes (setting, anchor, draw).
+    """
+    # Thinning divides the part of the autocorrelation time that is above 1, at least.
+    time = 1 / efficiency if stride == 1 else 1 + np.maximum(1 / efficiency - 1, 0) / stride
+    return np.asarray(STRIDES[0] / stride / (np.vecdot(weights, weights) @ time))
+
+
 class Neighbourhood(NamedTuple):
-    """Some of a pool's anchors, as a mixture of their own."""
+    """Some of a pool's anchors, as a mixture of their own. Draws are in the order of batches."""
 
     members: np.ndarray
+    stride: int
     log_density: np.ndarray
     draws: weighted.PooledDraws
     origins: np.ndarray
     """For each draw, its place in the whole pool."""
+    positions: np.ndarray
 
 
 class Pool:
@@ -50,6 +63,7 @@ class Pool:
         self.positions = np.stack([anchor.positions for anchor in anchors])
         self.values = np.stack([anchor.values for anchor in anchors], 1)
         self.kinds = Kinds.of(self.values.reshape(len(self.values), mixture.log_density.size))
+        self.efficiency = np.array([anchor.efficiency for anchor in anchors])
         self.r_hat, self.tail_k = (
             np.stack([anchor.fit.columns[name][: len(self.values)] for anchor in anchors])
             for name in ("r_hat", "tail_k")
@@ -70,36 +84,43 @@ class Pool:
         allowed = MOST_DISCORD * np.sqrt(errors**2 + self.offset_error**2 + drift) + 1e-9
         self.is_discordant = bool((usable & (np.abs(offsets - self.offset) > allowed)).any())
 
-    def near(self, log_priors: np.ndarray) -> Neighbourhood:
-        """The anchors that matter to some settings, given their log priors at all the draws.
+    def near(self, log_priors: np.ndarray, enough_ess: float) -> tuple[np.ndarray, int]:
+        """The anchors that matter to some settings, and how far their draws may be thinned.
 
-        Any subset of the anchors is a valid mixture, and a small one is weighed much faster.
+        `log_priors` is at the thinnest draws. Any subset of the anchors is a valid mixture, and a
+        small one is weighed much faster.
         """
-        log_weights = (log_priors - self.mixture.log_density).reshape(len(log_priors), -1)
-        shares = weighted.normalise(log_weights)[0].reshape(log_priors.shape).sum(2)
+        weights = weighted.by_anchor(log_priors - self.mixture.log_density[:, :: STRIDES[0]])
+        shares = weights.sum(2)
         order = np.argsort(-shares, axis=1, kind="stable")
         ranked = np.nan_to_num(np.take_along_axis(shares, order, 1))
         members = np.unique(order[ranked.cumsum(1) - ranked < LOCAL_SHARE])
+        fitting = (
+            s for s in STRIDES if (forecast_ess(weights, self.efficiency, s) >= enough_ess).all()
+        )
+        return members, next(fitting, 1)
+
+    def neighbourhood(self, members: np.ndarray, stride: int) -> Neighbourhood:
         made: Any = getattr(_LATEST, "made", (None, None))
         pool, latest = made
-        if pool is None or pool() is not self or not np.array_equal(latest.members, members):
-            latest = self._neighbourhood(members)
+        is_same = pool is not None and pool() is self and latest.stride == stride
+        if not (is_same and np.array_equal(latest.members, members)):
+            latest = self._arrange(members, stride)
             _LATEST.made = weakref.ref(self), latest
         return latest
 
-    def _neighbourhood(self, members: np.ndarray) -> Neighbourhood:
-        mixture, length = self.mixture, self.positions.shape[1]
-        terms = (
-            mixture.log_priors[np.ix_(members, members)]
-            - mixture.log_constants[members, None, None]
-        )
-        draws = weighted.PooledDraws(
-            weighted.in_batches(self.values[:, members]), mixture.influence[members]
-        )
-        origins = weighted.in_batches(length * members[:, None] + np.arange(length)).astype(
-            np.int32
-        )
-        return Neighbourhood(members, logsumexp(terms, 0) + np.log(length), draws, origins)
+    def _arrange(self, members: np.ndarray, stride: int) -> Neighbourhood:
+        mixture, (_, length, size) = self.mixture, self.positions.shape
+        kept = np.arange(0, length, stride)
+        terms = mixture.log_priors[..., ::stride][np.ix_(members, members)]
+        terms -= mixture.log_constants[members, None, None]
+        log_totals = weighted.normalise(terms.reshape(len(members), -1).T)[1] + np.log(len(kept))
+        log_density = weighted.in_batches(log_totals.reshape(len(members), -1))
+        origins = weighted.in_batches(length * members[:, None] + kept).astype(np.int32)
+        values = self.values.reshape(len(self.values), mixture.log_density.size).take(origins, 1)
+        draws = weighted.PooledDraws(values, mixture.influence[members])
+        positions = self.positions.reshape(-1, size).take(origins, 0)
+        return Neighbourhood(members, stride, log_density, draws, origins, positions)
 
 
 # Successive chunks often need the same anchors, so each thread keeps its last arrangement.

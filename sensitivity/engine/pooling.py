@@ -12,7 +12,7 @@ import numpy as np
 from sensitivity.columns import FAILED, UNRELIABLE
 from sensitivity.engine import geometry
 from sensitivity.engine.fit import Fit
-from sensitivity.engine.pool import Anchor, Pool
+from sensitivity.engine.pool import STRIDES, Anchor, Pool, forecast_ess
 from sensitivity.engine.sampling import Sampled, Sampler
 from sensitivity.stats import weighted
 from sensitivity.stats.mixture import Mixture, mixtures
@@ -26,6 +26,8 @@ SCREENED = 96
 # A forecast ESS must pass by this factor, since the least of many noisy ESS estimates must pass.
 SCREENING_MARGIN = 1.5
 SPOT_CHECKS = 3
+# Rows are put in an order in which each run of this many lies close together.
+NEIGHBOURS = 16
 # Fewer settings than this are quicker to sample than to plan another round for.
 FEW = 8
 
@@ -89,7 +91,7 @@ class Pooler:
 
         failed: list[int] = []
         for remaining in reversed(range(MOST_ROUNDS)):
-            groups = self._groups()
+            groups = self._groups(STRIDES[0])
             pending = self._pending()
             if len(pending) <= FEW and (failed or not self._is_checked):
                 break
@@ -110,7 +112,7 @@ class Pooler:
                     continue
             if failed or not covered:
                 break
-            pools = self._pools(groups)
+            pools = self._pools(self._groups(1))
             if not self._is_checked:
                 yield from self._spot_check(pools)
                 continue
@@ -149,12 +151,12 @@ class Pooler:
     def _trusted(self) -> list[int]:
         return sorted(self._anchors.keys() - self._suspect)
 
-    def _groups(self) -> list[tuple[Mixture, list[int]]]:
+    def _groups(self, stride: int) -> list[tuple[Mixture, list[int]]]:
         """Each mixture, with the pending rows that lie among its anchors and next to no other."""
         anchors, pending, groups = np.array(self._trusted(), int), self._pending(), []
         if not (anchors.size and pending):
             return []
-        log_priors = self._log_priors(anchors.tolist(), anchors)
+        log_priors = self._log_priors(anchors.tolist(), anchors, stride)
         nearest = anchors[
             geometry.squared_distances(self._points[pending], self._points[anchors]).argmin(1)
         ]
@@ -162,17 +164,15 @@ class Pooler:
             members = anchors[mixture.members]
             rows = np.array(pending)[np.isin(nearest, members)]
             rows = rows[~self._exposed(rows.tolist(), np.setdiff1d(anchors, members).tolist())]
-            order = geometry.in_neighbourhoods(
-                self._points[rows], self.sampler.evaluator.varied_prior.width
-            )
+            order = geometry.in_neighbourhoods(self._points[rows], NEIGHBOURS)
             groups += (
                 [(mixture._replace(members=members), rows[order].tolist())] if rows.size else []
             )
         return groups
 
-    def _log_priors(self, rows: list[int], anchors: np.ndarray) -> np.ndarray:
-        positions = [self._anchors[anchor].positions for anchor in anchors]
-        return self.sampler.evaluator.log_priors(self._hyper[rows], positions)
+    def _log_priors(self, rows: list[int], anchors: np.ndarray, stride: int) -> np.ndarray:
+        positions = np.stack([self._anchors[anchor].positions[::stride] for anchor in anchors])
+        return self.sampler.evaluator.varied_prior(self._hyper[rows], positions)
 
     def _choose(
         self,
@@ -206,12 +206,10 @@ class Pooler:
 
     def _forecast(self, mixture: Mixture, rows: list[int]) -> tuple[np.ndarray, np.ndarray]:
         """The weights of some rows, and the ESS that their anchors' efficiency promises."""
-        log_weights = self._log_priors(rows, mixture.members) - mixture.log_density
-        with np.errstate(invalid="ignore"):
-            weights = weighted.normalise(log_weights.reshape(len(rows), -1))[0]
-        by_anchor = weights.reshape(log_weights.shape)
-        cost = [1 / self._anchors[anchor].efficiency for anchor in mixture.members]
-        return weights, 1 / (np.vecdot(by_anchor, by_anchor) @ cost)
+        log_priors = self._log_priors(rows, mixture.members, STRIDES[0])
+        weights = weighted.by_anchor(log_priors - mixture.log_density)
+        efficiency = np.array([self._anchors[anchor].efficiency for anchor in mixture.members])
+        return weights.reshape(len(rows), -1), forecast_ess(weights, efficiency)
 
     def _pools(self, groups: list[tuple[Mixture, list[int]]]) -> list[tuple[Pool, list[int]]]:
         pools = []

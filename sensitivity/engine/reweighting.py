@@ -1,18 +1,29 @@
 """The task for a chunk of pooled settings: weigh the anchors' draws, and check each row."""
 
+import math
+from collections.abc import Iterator
+
 import numpy as np
 
-from runners.diagnostics import Convergence
 from sensitivity.columns import REWEIGHTED, UNRELIABLE
 from sensitivity.engine.fit import Evidence, Fit
 from sensitivity.engine.journal import Entry
-from sensitivity.engine.pool import Pool
+from sensitivity.engine.pool import STRIDES, Pool
 from sensitivity.engine.sampling import Sampler, remarks
 from sensitivity.stats import bridge, distance, summaries, weighted
 from sensitivity.stats.distance import Reference
 from sensitivity.stats.mixture import BATCHES
+from sensitivity.stats.quality import convergence_in
 from sensitivity.stats.summaries import Columns
 
+PROBES = 16
+# A large chunk first tries thinned draws, if they promise this multiple of the ESS asked for.
+AMPLE = 2.0
+LEAST_THINNED = 32
+# Settings are weighed in slabs that suit the cache; a quantity takes the room of many draws.
+SLAB_VALUES = 3_000_000
+SLAB_SETTINGS = (32, 128)
+DRAWS_PER_QUANTITY = 400
 # The most extreme draw lies this much further out than the 2.5% point when k is about 0.4.
 _HEAVY_RATIO = 4.0
 
@@ -31,35 +42,45 @@ class Reweigher:
 
     def __call__(self, hyper: np.ndarray) -> list[Entry | None]:
         """None marks a setting that needs its own chains."""
-        evaluator, positions, results = self.sampler.evaluator, self.pool.positions, []
-        width = evaluator.varied_prior.width
+        log_prior, pool = self.sampler.evaluator.varied_prior, self.pool
+        results: list[Entry | None] = [None] * len(hyper)
         with np.errstate(all="ignore"):
-            probes = hyper[np.linspace(0, len(hyper) - 1, width).astype(int)]
-            self.local = self.pool.near(evaluator.log_priors(probes, positions))
-            for start in range(0, len(hyper), width):
-                tile = hyper[start : start + width]
-                results += self._tile(
-                    evaluator.log_priors(tile, [positions[a] for a in self.local.members])
-                )
+            probes = hyper[np.unique(np.linspace(0, len(hyper) - 1, PROBES).astype(int))]
+            members, stride = pool.near(
+                log_prior(probes, pool.positions[:, :: STRIDES[0]]), AMPLE * self.rule.effort
+            )
+            for each in dict.fromkeys([stride if len(hyper) >= LEAST_THINNED else 1, 1]):
+                left = np.flatnonzero([result is None for result in results])
+                if not (left.size and members.size):
+                    break
+                self.local = pool.neighbourhood(members, each)
+                cost = len(self.local.origins) + DRAWS_PER_QUANTITY * len(pool.values)
+                slabs = math.ceil(len(left) / np.clip(SLAB_VALUES / cost, *SLAB_SETTINGS))
+                for rows in np.array_split(left, slabs):
+                    for i, entry in self._slab(log_prior(hyper[rows], self.local.positions)):
+                        results[rows[i]] = entry
         return results
 
-    def _tile(self, log_priors: np.ndarray) -> list[Entry | None]:
+    def _slab(self, log_weights: np.ndarray) -> Iterator[tuple[int, Entry]]:
+        """The settings that pass, given their log priors."""
         pool, local = self.pool, self.local
-        weights, log_total = weighted.normalise(weighted.in_batches(log_priors - local.log_density))
+        log_weights -= local.log_density
+        weights, log_total = weighted.normalise(log_weights)
+        kish = 1 / np.vecdot(weights, weights)
+        rows = np.flatnonzero(weighted.is_stable(weights) & (kish >= self.rule.ess))
+        if not rows.size:
+            return
+        if len(rows) < len(weights):
+            weights, log_total, kish = weights[rows], log_total[rows], kish[rows]
         columns, influence = local.draws.moments(weights)
         variance = weighted.batch_variance(influence - pool.offset_influence[:, None])
         errors = np.sqrt(variance + pool.offset_error**2)
-        kish = 1 / np.vecdot(weights, weights)
-        passes = (
-            weighted.is_stable(weights) & (kish >= self.rule.ess) & ~(errors > bridge.MAX_ERROR)
-        )
+        passes = ~(errors > bridge.MAX_ERROR)
         picks = weighted.resample(weights, pool.positions.shape[1])
         if len(pool.values):
             columns = self._summarise(weights, picks, columns, kish)
-            found = Convergence(columns["r_hat"], columns["ess"], columns["tail_ess"])
-            passes &= self.rule.shortfall(found).max(1) <= 1
+            passes &= self.rule.shortfall(convergence_in(columns)).max(1) <= 1
 
-        results: list[Entry | None] = [None] * len(weights)
         for i in np.flatnonzero(passes):
             fit = Fit(method=REWEIGHTED, evidence=Evidence(log_total[i] + pool.offset, errors[i]))
             if np.isnan(pool.offset):
@@ -69,8 +90,7 @@ class Reweigher:
             if len(pool.values):
                 fit.columns = {name: values[i] for name, values in columns.items()}
                 fit.flags = remarks(fit.columns, pool.kinds)
-            results[i] = Entry(fit, local.origins[picks[i]])
-        return results
+            yield rows[i], Entry(fit, local.origins[picks[i]])
 
     def _summarise(
         self, weights: np.ndarray, picks: np.ndarray, columns: Columns, kish: np.ndarray
@@ -82,17 +102,17 @@ class Reweigher:
             weights, columns
         )
         columns["tail_ess"] = np.where(kinds.constant | kinds.discrete, np.nan, columns["tail_ess"])
-        marks = draws.quantiles(ranks, np.array([rarest, 1 - rarest, 0.025, 0.975, 0.25, 0.75]))[0]
-        columns["robust_sd"] = (marks[..., 5] - marks[..., 4]) / 1.349
+        span = draws.quantiles(ranks, np.array([rarest, 1 - rarest]))[0]
+        marks = draws.rough_quantiles(ranks, np.array([0.025, 0.975, 0.25, 0.75]))
+        columns["robust_sd"] = (marks[..., 3] - marks[..., 2]) / 1.349
 
         def resampled(setting: int, quantities: np.ndarray) -> np.ndarray:
             return np.sort(draws.values[np.ix_(quantities, picks[setting])], axis=1)
 
-        reach = np.abs(marks[..., :4] - columns["median"][..., None])
-        suspects = (
-            reach[..., :2].max(-1) > _HEAVY_RATIO * reach[..., 2:].max(-1)
-        ) & ~kinds.discrete
-        suspects &= np.isnan(columns["tail_k"])
+        farthest, usual = (
+            np.abs(ends - columns["median"][..., None]).max(-1) for ends in (span, marks[..., :2])
+        )
+        suspects = (farthest > _HEAVY_RATIO * usual) & ~kinds.discrete & np.isnan(columns["tail_k"])
         for i in np.flatnonzero(suspects.any(1)):
             columns["tail_k"][i, suspects[i]] = summaries.heavy_tail(resampled(i, suspects[i]))
         if self.rule.interval == "hdi":
@@ -101,7 +121,7 @@ class Reweigher:
         least_ess = np.fmin(np.fmin.reduce(columns["ess"], axis=1), kish)
         columns = summaries.finish(columns, kinds, self.sampler.events(kinds), least_ess[:, None])
         if self.base is not None:
-            cjs, noise = draws.cjs(ranks, self.base.ascending, marks[..., :2])
+            cjs, noise = draws.cjs(ranks, self.base.ascending, span)
             # A step function is lost between the edges of rank bins.
             for i in (
                 range(len(weights)) if (steps := kinds.discrete & ~kinds.constant).any() else ()

@@ -8,16 +8,14 @@ import numpy as np
 
 from priors.density import Density
 from runners import chains, variational
-from runners.diagnostics import Convergence, Ranked
+from runners.diagnostics import TILE_VALUES, Ranked, in_tiles
 from sensitivity.columns import FAILED, OK, SAMPLED, UNRELIABLE, VARIATIONAL, WITHHELD
 from sensitivity.engine.evaluator import Evaluator
 from sensitivity.engine.fit import Evidence, Fit
 from sensitivity.stats import bridge, summaries
-from sensitivity.stats.quality import Rule
+from sensitivity.stats.distance import Reference
+from sensitivity.stats.quality import Rule, convergence_in
 from sensitivity.stats.summaries import Columns, Kinds
-
-# Diagnostics run fastest on as many values as a core's cache holds.
-TILE_VALUES = 50_000
 
 
 @dataclass
@@ -27,12 +25,8 @@ class Sampled:
     fit: Fit
     positions: np.ndarray | None = None
     values: np.ndarray | None = None
-    convergence: Convergence | None = None
-
-
-def tiles(values: np.ndarray) -> list[np.ndarray]:
-    """Cut an array into groups of quantities."""
-    return np.array_split(values, max(1, min(len(values), values.size // TILE_VALUES)))
+    ascending: np.ndarray | None = None
+    """Each quantity's sorted draws, until the task is done with them."""
 
 
 class Sampler:
@@ -75,10 +69,9 @@ class Sampler:
             outcomes = variational.sample(
                 self.evaluator.sampler, self._approximation, hyper, seeds, judge
             )
-        with np.errstate(all="ignore"):
-            for result, outcome in zip(results, outcomes, strict=True):
-                result.fit.outcome = outcome
-                self.conclude(result)
+        for result, outcome in zip(results, outcomes, strict=True):
+            result.fit.outcome = outcome
+        self.conclude(results)
         return results
 
     def reuse(
@@ -92,32 +85,32 @@ class Sampler:
             return Sampled(fit) if is_current else None
         if is_current:
             values = self.evaluator.quantities(positions[None], hyper[None])[0]
-            return Sampled(fit, positions, np.moveaxis(values, -1, 0).copy())
+            values = np.moveaxis(values, -1, 0).copy()
+            return Sampled(fit, positions, values, np.sort(values.reshape(len(values), -1)))
         result = Sampled(Fit(outcome=fit.outcome))
         with np.errstate(all="ignore"):
             [needed] = self._judge([result], positions[None], hyper[None], [seed])
-            self.conclude(result)
+        self.conclude([result])
         was_short = any(status == UNRELIABLE for status, _ in fit.flags.values())
         return result if needed <= 1 or was_short else None
 
     def _judge(
         self, results: list[Sampled], positions: np.ndarray, hyper: np.ndarray, seeds: list[int]
     ) -> np.ndarray:
-        values = self.evaluator.quantities(positions, hyper)
-        needed = np.empty(len(results))
+        values = np.moveaxis(self.evaluator.quantities(positions, hyper), -1, 1).copy()
+        found = in_tiles(_convergence, values)
+        ascending = found.pop("ascending")
+        needed = self.rule.shortfall(convergence_in(found)).max(1, initial=0)
         for i, result in enumerate(results):
-            result.positions, result.values = (
-                positions[i].copy(),
-                np.moveaxis(values[i], -1, 0).copy(),
+            result.positions, result.values, result.ascending = (
+                each[i].copy() if len(results) > 1 else each[i]
+                for each in (positions, values, ascending)
             )
-            found = [
-                summaries.convergence(r, Kinds.of(r.flat))
-                for r in map(Ranked, tiles(result.values))
-            ]
-            result.convergence = Convergence(*map(np.concatenate, zip(*found, strict=True)))
+            result.fit.columns = {name: each[i] for name, each in found.items()}
             result.fit.evidence = Evidence()
-            needed[i] = self.rule.shortfall(result.convergence).max(initial=0)
-        ready = np.flatnonzero((needed <= 1) & (positions.std(2) > 0).all((1, 2)))
+        ready = np.flatnonzero(needed <= 1)
+        if self.with_evidence:
+            ready = ready[(np.ptp(positions[ready], axis=2) > 0).all((1, 2))]
         if self.with_evidence and ready.size:
             logs, errors = self._bridge(positions[ready], hyper[ready], [seeds[i] for i in ready])
             for i, log, error in zip(ready, logs, errors, strict=True):
@@ -142,24 +135,30 @@ class Sampler:
             [r and site.all() for r, site in zip(self._is_random, sites, strict=False)], self._sizes
         ).astype(bool)
 
-    def conclude(self, result: Sampled) -> None:
-        """Fill in a fit's estimates and statuses from its last judgement."""
-        fit, fault, count = result.fit, result.fit.outcome.fault, self.quantity_count
-        fit.method = SAMPLED if self._approximation is None else VARIATIONAL
-        if result.values is None or result.convergence is None:
-            fit.flags = dict.fromkeys(range(count), (FAILED, fault))
-            fit.evidence = Evidence(status=FAILED, reason=fault)
-            return
-        found = result.convergence
-        pieces = [
-            summaries.estimate(r, Kinds.of(r.flat), self.rule)
-            for r in map(Ranked, tiles(result.values))
-        ]
-        columns = {name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]}
-        columns |= {"ess": found.bulk_ess, "tail_ess": found.tail_ess, "r_hat": found.r_hat}
-        kinds = Kinds.of(result.values.reshape(count, math.prod(result.values.shape[1:])))
+    def conclude(self, results: list[Sampled]) -> None:
+        """Fill in the fits' estimates and statuses from their last judgements."""
+        for result in results:
+            fit, fault = result.fit, result.fit.outcome.fault
+            fit.method = SAMPLED if self._approximation is None else VARIATIONAL
+            if result.values is None:
+                fit.flags = dict.fromkeys(range(self.quantity_count), (FAILED, fault))
+                fit.evidence = Evidence(status=FAILED, reason=fault)
+        with np.errstate(all="ignore"):
+            for alike in _by_length(results):
+                values, ascending = _stacked(alike, "values"), _stacked(alike, "ascending")
+                columns = in_tiles(self._estimate, values, ascending)
+                for i, result in enumerate(alike):
+                    result.fit.columns |= {name: each[i] for name, each in columns.items()}
+                    self._give_statuses(result.fit, Kinds.of(ascending[i], is_sorted=True))
+
+    def _estimate(self, values: np.ndarray, ascending: np.ndarray) -> Columns:
+        kinds = Kinds.of(ascending, is_sorted=True)
+        return summaries.estimate(Ranked(values, ascending), kinds, self.rule)
+
+    def _give_statuses(self, fit: Fit, kinds: Kinds) -> None:
+        found, fault, count = convergence_in(fit.columns), fit.outcome.fault, self.quantity_count
         least_ess = np.fmin.reduce(found.bulk_ess, initial=fit.outcome.draws)
-        fit.columns = summaries.finish(columns, kinds, self.events(kinds), least_ess)
+        fit.columns = summaries.finish(fit.columns, kinds, self.events(kinds), least_ess)
         complaints = self.rule.complaints(found)
         fit.flags = remarks(fit.columns, kinds) | {
             i: (UNRELIABLE, why) for i, why in complaints.items()
@@ -173,6 +172,41 @@ class Sampler:
         elif not error <= bridge.MAX_ERROR:
             reason = f"the bridge estimate is unstable: its error is above {bridge.MAX_ERROR}"
             fit.evidence = Evidence(log, error, UNRELIABLE, reason)
+
+
+def compare(results: list[Sampled], base: Reference) -> None:
+    """Add each fit's distances from the base."""
+    for alike in _by_length(results):
+        columns = {
+            name: np.stack([result.fit.columns[name] for result in alike])
+            for name in alike[0].fit.columns
+        }
+        found = base.distances(columns, _stacked(alike, "ascending"))
+        for i, result in enumerate(alike):
+            result.fit.columns |= {name: each[i] for name, each in found.items()}
+
+
+def _convergence(values: np.ndarray) -> Columns:
+    ranked = Ranked(values)
+    r_hat, ess, tail_ess = summaries.convergence(ranked, Kinds.of(ranked.sorted, is_sorted=True))
+    return {"ascending": ranked.sorted, "r_hat": r_hat, "ess": ess, "tail_ess": tail_ess}
+
+
+def _by_length(results: list[Sampled]) -> list[list[Sampled]]:
+    """The results that have draws, in small groups that can be stacked."""
+    groups: dict[int, list[list[Sampled]]] = {}
+    for result in results:
+        if result.values is not None:
+            own = groups.setdefault(result.values.shape[-1], [[]])
+            if len(own[-1]) * result.values.size > TILE_VALUES / 2:
+                own.append([])
+            own[-1].append(result)
+    return [group for own in groups.values() for group in own]
+
+
+def _stacked(results: list[Sampled], field: str) -> np.ndarray:
+    arrays = [getattr(result, field) for result in results]
+    return np.asarray(np.stack(arrays) if len(arrays) > 1 else arrays[0][None])
 
 
 def remarks(columns: Columns, kinds: Kinds) -> dict[int, tuple[str, str]]:

@@ -116,7 +116,7 @@ class Solver:
                     digest(dispatcher.identity, hyper[group]), places
                 )
             featured = [row for row in group if FitKey(structure, row) in self.featured]
-            programs.append(evaluator.varied_prior)
+            programs.append(evaluator.varied_prior.program)
             yield (
                 structure,
                 pooler,
@@ -161,7 +161,9 @@ class Solver:
             late = self._uncompared.pop()
             slot = self.fits[late].slot
             assert slot is not None
-            self.fits[late].compare(self.draws.read(slot), self._references[late.structure])
+            ascending = np.sort(self.draws.read(slot).reshape(slot.quantities, -1))
+            columns = self.fits[late].columns
+            columns |= self._references[late.structure].distances(columns, ascending)
 
     def _reweighted(
         self, pooler: Pooler, pool: Pool, rows: list[int], is_check: bool

@@ -1,7 +1,7 @@
 """The tasks that can be run on one model structure, here or on a worker."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
@@ -14,7 +14,7 @@ from sensitivity.engine.evaluator import Evaluator
 from sensitivity.engine.journal import Entry
 from sensitivity.engine.pool import Pool
 from sensitivity.engine.reweighting import Reweigher
-from sensitivity.engine.sampling import Sampled, Sampler
+from sensitivity.engine.sampling import Sampled, Sampler, compare
 from sensitivity.stats.distance import Reference
 from sensitivity.stats.quality import Rule
 from sensitivity.study.spec import RunOptions
@@ -29,7 +29,7 @@ class Blueprint:
     """All that a worker needs to build a workshop for its own devices."""
 
     binding: Binding
-    varied_priors: set[str]
+    varied_priors: dict[str, frozenset[str]]
     random_sites: set[str]
     count: int
     rule: Rule
@@ -90,10 +90,9 @@ class Workshop:
         missing = [i for i, result in enumerate(results) if result is None]
         new = iter(self.sampler(hyper[missing], [seeds[i] for i in missing]) if missing else ())
         done = [result or next(new) for result in results]
-        for result in done:
-            if base is not None and result.values is not None:
-                result.fit.compare(result.values, base)
-        return done
+        if base is not None:
+            compare(done, base)
+        return [replace(result, ascending=None) for result in done]
 
     def reweigh(
         self, pool: Pool, hyper: np.ndarray, base: Reference | None, alike: int

@@ -23,6 +23,11 @@ class Reference:
     def of(cls, draws: np.ndarray, columns: Columns) -> "Reference":
         return cls(np.sort(draws.reshape(len(draws), -1), axis=1), columns)
 
+    def distances(self, columns: Columns, ascending: np.ndarray) -> Columns:
+        """`compare`, for sorted draws with axes (..., quantity, draw)."""
+        with np.errstate(all="ignore"):
+            return compare(columns, self.columns, cjs_of_draws(ascending, self.ascending))
+
     def take(self, rows: np.ndarray) -> "Reference":
         """Reorder the quantities; -1 stands for one that the base lacks."""
 
@@ -35,13 +40,15 @@ class Reference:
 
 
 def knots(ascending: np.ndarray) -> np.ndarray:
-    return np.asarray(ascending[:, np.round(KNOTS * (ascending.shape[1] - 1)).astype(int)])
+    return np.asarray(ascending[..., np.round(KNOTS * (ascending.shape[-1] - 1)).astype(int)])
 
 
 def cdf(ascending: np.ndarray, points: np.ndarray) -> np.ndarray:
-    """The empirical CDF of each row at that row's points."""
-    ranks = [row.searchsorted(at, "right") for row, at in zip(ascending, points, strict=True)]
-    return np.reshape(ranks, points.shape) / ascending.shape[1]
+    """The empirical CDF of each row at that row's points. The rows broadcast."""
+    rows, ranks = np.broadcast_to(ascending, (*points.shape[:-1], ascending.shape[-1])), []
+    for index in np.ndindex(points.shape[:-1]):
+        ranks.append(rows[index].searchsorted(points[index], "right"))
+    return np.reshape(ranks, points.shape) / ascending.shape[-1]
 
 
 def cjs(first: np.ndarray, second: np.ndarray, widths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -68,8 +75,8 @@ def cjs(first: np.ndarray, second: np.ndarray, widths: np.ndarray) -> tuple[np.n
 
 def cjs_of_draws(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """`cjs` between two sets of sorted draws."""
-    edges = np.sort(np.concatenate([knots(first), knots(second)], axis=1), axis=1)
-    middles = (edges[:, 1:] + edges[:, :-1]) / 2
+    edges = np.sort(np.concatenate(np.broadcast_arrays(knots(first), knots(second)), axis=-1))
+    middles = (edges[..., 1:] + edges[..., :-1]) / 2
     return cjs(cdf(first, middles), cdf(second, middles), np.diff(edges))
 
 

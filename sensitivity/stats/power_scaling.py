@@ -29,7 +29,7 @@ def sensitivity(
     return (
         whole,
         error,
-        float(np.fmax.reduce(weighted.tail_shape(weights)[0])),
+        float(np.fmax.reduce(weighted.tail_shape(weights))),
         bool(weighted.is_stable(weights).all()),
     )
 

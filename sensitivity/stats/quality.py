@@ -1,13 +1,19 @@
 """The rule that a row must meet to be `ok`."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
-from runners.diagnostics import MAX_R_HAT, MIN_TAIL_ESS, Convergence
+from runners.diagnostics import MAX_R_HAT, MIN_TAIL_ESS, Convergence, r_hat_ratio
 
 # The effective draws that must lie beyond each end of the interval: 400 in all at 95%.
 BEYOND_INTERVAL = 10
+
+
+def convergence_in(columns: Mapping[str, np.ndarray]) -> Convergence:
+    """The diagnostics among a summary's columns."""
+    return Convergence(columns["r_hat"], columns["ess"], columns["tail_ess"])
 
 
 @dataclass(frozen=True)
@@ -34,7 +40,7 @@ class Rule:
 
     def _ratios(self, found: Convergence) -> np.ndarray:
         """Needed over achieved, for each condition. One that does not apply is NaN."""
-        r_hat = (found.r_hat**2 - 1) / (MAX_R_HAT**2 - 1)
+        r_hat = r_hat_ratio(found.r_hat, MAX_R_HAT)
         return np.stack([r_hat, self.ess / found.bulk_ess, self.tail_ess / found.tail_ess])
 
     def shortfall(self, found: Convergence) -> np.ndarray:

@@ -27,8 +27,8 @@ class Kinds(NamedTuple):
     binary: np.ndarray
 
     @classmethod
-    def of(cls, flat: np.ndarray) -> "Kinds":
-        low, high = flat.min(1), flat.max(1)
+    def of(cls, flat: np.ndarray, is_sorted: bool = False) -> "Kinds":
+        low, high = (flat[:, 0], flat[:, -1]) if is_sorted else (flat.min(1), flat.max(1))
         undefined = ~(np.isfinite(low) & np.isfinite(high))
         constant = ~undefined & (high - low <= ROUNDING * np.abs(high))
         # Most quantities show a fraction within their first few draws.

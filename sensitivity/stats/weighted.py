@@ -9,13 +9,19 @@ import numpy as np
 from scipy import sparse
 
 from runners.diagnostics import pareto_k
+from runners.ordering import ordered
 from sensitivity.columns import ERROR_OF
 from sensitivity.stats import distance
 from sensitivity.stats.mixture import BATCHES
 from sensitivity.stats.quality import Rule
 from sensitivity.stats.summaries import Columns
 
-BIN = 40
+BIN = 25
+# What a factorisation leaves out of a row of weights, relative to its length. Even at worst, that
+# moves a CDF by a small fraction of its Monte Carlo error.
+FACTORING_TOLERANCE = 3e-5
+# A product with this is quicker than `cumsum` on short rows.
+_RUNNING_SUM = np.triu(np.ones((BIN, BIN)))
 
 
 def in_batches(by_anchor: np.ndarray) -> np.ndarray:
@@ -28,10 +34,17 @@ def in_batches(by_anchor: np.ndarray) -> np.ndarray:
 def normalise(log_weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Weights that sum to 1, and the log of what they summed to."""
     peak = log_weights.max(1, keepdims=True)
-    weights = np.exp(log_weights - peak)
+    weights = log_weights - peak
+    np.exp(weights, out=weights)
     total = weights.sum(1, keepdims=True)
-    weights /= total
+    weights *= 1 / total
     return weights, (peak + np.log(total))[:, 0]
+
+
+def by_anchor(log_weights: np.ndarray) -> np.ndarray:
+    """Weights that sum to 1 for each setting, with axes (setting, anchor, draw)."""
+    with np.errstate(invalid="ignore"):
+        return normalise(log_weights.reshape(len(log_weights), -1))[0].reshape(log_weights.shape)
 
 
 def most_k(length: int) -> float:
@@ -39,18 +52,34 @@ def most_k(length: int) -> float:
     return float(min(1 - 1 / np.log10(length), 0.7))
 
 
-def tail_shape(weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The weights' Pareto k, and whether even the largest weight is ordinary. If it is, k
-    describes a tail that carries no weight to speak of."""
-    length = weights.shape[1]
-    size = int(3 * np.sqrt(length))
-    tail = np.sort(np.partition(weights, length - size - 1, axis=1)[:, -size - 1 :], axis=1)
-    return pareto_k(tail[:, 1:] - tail[:, :1]), tail[:, -1] <= 2 * tail[:, 0]
+def _largest(weights: np.ndarray) -> np.ndarray:
+    size = int(3 * np.sqrt(weights.shape[1])) + 1
+    return np.sort(np.partition(weights, -size, axis=1)[:, -size:], axis=1)
+
+
+def tail_shape(weights: np.ndarray) -> np.ndarray:
+    """The weights' Pareto k."""
+    tail = _largest(weights)
+    return pareto_k(tail[:, 1:] - tail[:, :1])
 
 
 def is_stable(weights: np.ndarray) -> np.ndarray:
-    k, is_level = tail_shape(weights)
-    return np.asarray(is_level | (k < most_k(weights.shape[1])))
+    """Whether Pareto k is low, or else even the largest weight is ordinary. Then k describes a
+    tail that carries no weight to speak of."""
+    tail = _largest(weights)
+    stable = tail[:, -1] <= 2 * tail[:, 0]
+    uneven = tail[~stable]
+    stable[~stable] = pareto_k(uneven[:, 1:] - uneven[:, :1]) < most_k(weights.shape[1])
+    return np.asarray(stable)
+
+
+def factored(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Two matrices whose product is `rows`. Neighbouring settings' weights need few in the second."""
+    gram = rows @ rows.T
+    lengths = np.sqrt(np.diag(gram))[:, None]
+    values, vectors = np.linalg.eigh(gram / lengths / lengths.T)
+    vectors = vectors[:, values > FACTORING_TOLERANCE**2]
+    return vectors * lengths, (vectors / lengths).T @ rows
 
 
 def resample(weights: np.ndarray, count: int) -> np.ndarray:
@@ -65,7 +94,7 @@ def batch_variance(errors: np.ndarray) -> np.ndarray:
 
 
 class Ranks(NamedTuple):
-    """One tile's weights, accumulated over each quantity's bins: axes (setting, quantity, bin)."""
+    """Some settings' weights, accumulated over each quantity's bins: axes (setting, quantity, bin)."""
 
     weights: np.ndarray
     cumulative: np.ndarray
@@ -82,14 +111,13 @@ class PooledDraws:
     def __init__(self, values: np.ndarray, influence: np.ndarray) -> None:
         self.values, self.influence = values, influence
         count, length = values.shape
-        self._order = np.argsort(values, axis=1).astype(np.int32)
-        self.sorted = np.take_along_axis(values, self._order, 1)
+        self.sorted, order = ordered(values)
+        self._order = (order - length * np.arange(count)[:, None]).astype(np.int32)
         self._centre = self.sorted[:, length // 2]
-        centred = values.T - self._centre
-        features = np.concatenate([np.ones((length, 1)), centred, centred**2], axis=1)
-        self._features = np.ascontiguousarray(features).reshape(
-            BATCHES, len(influence), -1, 1 + 2 * count
-        )
+        features = np.ones((length, 1 + 2 * count))
+        centred = np.subtract(values.T, self._centre, out=features[:, 1 : 1 + count])
+        np.square(centred, out=features[:, 1 + count :])
+        self._features = features.reshape(BATCHES, len(influence), -1, 1 + 2 * count)
         self._bins = sparse.csr_array(
             (
                 np.ones(values.size),
@@ -102,10 +130,11 @@ class PooledDraws:
     def moments(self, weights: np.ndarray) -> tuple[Columns, np.ndarray]:
         """Means and sds with their errors, and what each batch adds to the log of the weights' sum."""
         cells = weights.reshape(len(weights), *self._features.shape[:3])
-        by_anchor, by_batch = np.zeros(()), []
+        by_anchor = np.zeros((cells.shape[2], len(weights), self._features.shape[-1]))
+        by_batch = []
         for batch, features in enumerate(self._features):
             sums = cells[:, batch].swapaxes(0, 1) @ features
-            by_anchor = by_anchor + sums
+            by_anchor += sums
             by_batch.append(sums.sum(0))
         count = len(self.values)
         _, mean, square = np.split(by_anchor.sum(0), [1, 1 + count], axis=-1)
@@ -128,35 +157,49 @@ class PooledDraws:
 
     def ranks(self, weights: np.ndarray) -> Ranks:
         """One sparse product sums the weights, and their squares, into bins of consecutive ranks."""
-        count, stacked = len(weights), np.empty((weights.shape[1], 2 * len(weights)))
-        stacked[:, :count] = weights.T
-        np.square(stacked[:, :count], out=stacked[:, count:])
-        binned = (self._bins @ stacked).reshape(len(self.values), -1, 2 * count)
-        totals = np.zeros((2 * count, len(self.values), binned.shape[1] + 1))
-        np.cumsum(binned.transpose(2, 0, 1), axis=2, out=totals[..., 1:])
-        return Ranks(weights, totals[:count], totals[count:])
+        (mixing, basis), (square_mixing, square_basis) = factored(weights), factored(weights**2)
+        binned = self._bins @ np.concatenate([basis.T, square_basis.T], axis=1)
+        binned = binned.reshape(len(self.values), -1, binned.shape[1])
+        totals = np.zeros((len(binned), binned.shape[1] + 1, binned.shape[2]))
+        np.cumsum(binned, axis=1, out=totals[:, 1:])
+        own, squares = np.split(totals.reshape(-1, totals.shape[2]).T, [len(basis)])
+        shape = (len(weights), *totals.shape[:2])
+        return Ranks(
+            weights, (mixing @ own).reshape(shape), (square_mixing @ squares).reshape(shape)
+        )
 
     def quantiles(self, ranks: Ranks, levels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Exact weighted quantiles, and the squared weights' sum up to each.
+        """Weighted quantiles, and the squared weights' sum up to each.
 
         `levels` broadcasts to (setting, quantity, level).
         """
-        count, quantities, edges = ranks.cumulative.shape
-        levels = np.broadcast_to(
-            np.clip(np.nan_to_num(levels), 1e-12, 1 - 1e-9), (count, quantities, levels.shape[-1])
-        )
-        setting, quantity = np.ogrid[:count, :quantities, :1][:2]
-        bins = np.zeros(levels.shape, int)
-        for step in 1 << np.arange(int(edges).bit_length())[::-1]:
-            further = np.minimum(bins + step, edges - 2)
-            bins = np.where(ranks.cumulative[setting, quantity, further] < levels, further, bins)
-        members = self._order.reshape(quantities, -1, BIN)[quantity, bins]
-        inside = ranks.weights.ravel().take(members + ranks.weights.shape[1] * setting[..., None])
-        below = inside.cumsum(-1) < (levels - ranks.cumulative[setting, quantity, bins])[..., None]
-        squares = ranks.cumulative_squares[setting, quantity, bins] + np.vecdot(
-            inside * below, inside
-        )
+        bins, places, remainder = self._locate(ranks, levels)
+        setting, quantity = np.ogrid[: len(bins), : bins.shape[1], :1][:2]
+        members = self._order.reshape(bins.shape[1], -1, BIN)[quantity, bins]
+        inside = ranks.weights.take(members + ranks.weights.shape[1] * setting[..., None])
+        below = (inside.reshape(-1, BIN) @ _RUNNING_SUM).reshape(inside.shape) < remainder[
+            ..., None
+        ]
+        squares = ranks.cumulative_squares.take(places) + np.vecdot(inside * below, inside)
         return self.sorted[quantity, BIN * bins + np.minimum(below.sum(-1), BIN - 1)], squares
+
+    def rough_quantiles(self, ranks: Ranks, levels: np.ndarray) -> np.ndarray:
+        """As if the weights were equal within each bin, which is enough for a spread."""
+        bins, places, remainder = self._locate(ranks, levels)
+        share = remainder / (ranks.cumulative.take(places + 1) - ranks.cumulative.take(places))
+        within = np.fmax(np.fmin(BIN * share, BIN - 1), 0).astype(int)
+        return np.asarray(self.sorted[np.arange(bins.shape[1])[:, None], BIN * bins + within])
+
+    def _locate(self, ranks: Ranks, levels: np.ndarray) -> tuple[np.ndarray, ...]:
+        """The bin in which each level is reached, its flat index, and the weight still to go."""
+        count, quantities, edges = ranks.cumulative.shape
+        levels = np.clip(np.nan_to_num(levels), 1e-7, 1 - 1e-7)
+        firsts = edges * np.arange(count * quantities).reshape(count, quantities, 1)
+        places = firsts.repeat(levels.shape[-1], 2)
+        for step in 1 << np.arange(int(edges).bit_length())[::-1]:
+            further = np.minimum(places + step, firsts + (edges - 2))
+            places += (further - places) * (ranks.cumulative.take(further) < levels)
+        return places - firsts, places, levels - ranks.cumulative.take(places)
 
     def intervals(self, ranks: Ranks, rule: Rule, alike: int) -> Columns:
         """The median and the equal-tailed interval, with errors and the tails' ESS.
@@ -174,9 +217,7 @@ class PooledDraws:
             actual = self._cdf_variance(ranks.weights[probe], points[probe])
             variance[start : start + alike] *= actual / variance[probe]
         spread = 2 * np.sqrt(variance)
-        low, high = np.split(
-            self.quantiles(ranks, np.concatenate([levels - spread, levels + spread], -1))[0], 2, -1
-        )
+        low, high = (self.rough_quantiles(ranks, levels + sign * spread) for sign in (-1, 1))
         columns = {"tail_ess": (levels * (1 - levels) / variance)[..., 1:].min(-1)}
         for i, name in enumerate(("median", "lower", "upper")):
             columns[name], columns[ERROR_OF[name]] = points[..., i], (high - low)[..., i] / 4
@@ -192,9 +233,9 @@ class PooledDraws:
         edges = np.sort(np.concatenate([own, distance.knots(base)[:, ::2]], axis=1), axis=1)
         middles = (edges[:, 1:] + edges[:, :-1]) / 2
         bins, within = np.divmod(distance.cdf(self.sorted, middles) * (length - 1e-6) / BIN, 1)
-        below, above = (
-            np.take_along_axis(ranks.cumulative, bins.astype(int)[None] + i, 2) for i in (0, 1)
-        )
+        places = bins.astype(int) + ranks.cumulative.shape[2] * np.arange(len(bins))[:, None]
+        flat = ranks.cumulative.reshape(len(ranks.weights), -1)
+        below, above = flat.take(places, axis=1), flat.take(places + 1, axis=1)
         low, high = np.minimum(span[..., :1], base[:, :1]), np.maximum(span[..., 1:], base[:, -1:])
         cdf = np.clip(below + within * (above - below), 0, 1)
         return distance.cjs(cdf, distance.cdf(base, middles), np.diff(np.clip(edges, low, high)))
