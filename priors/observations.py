@@ -5,26 +5,25 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from priors.binding import Trace
+from priors.binding import Binding, Trace
 from priors.density import Density
 from priors.interception import Message, unvalidated
 from priors.reshaping import unmasked
 from priors.terms import counted, is_factor, is_prior
 
 
-def observed_sites(density: Density, trace: Trace) -> dict[str, Message]:
+def observed_sites(binding: Binding, trace: Trace) -> dict[str, Message]:
+    """The sites that hold the data: neither factors, nor part of the prior."""
     return {
         name: site
         for name, site in trace.items()
-        if site["type"] == "sample"
-        and not is_prior(site, density.binding.factors)
-        and not is_factor(site)
+        if site["type"] == "sample" and not is_prior(site, binding.factors) and not is_factor(site)
     }
 
 
 def shown_data(density: Density, position: Any, hyper: Any) -> dict[str, tuple[Any, Any]]:
     """Each observed site's values, flattened, and which of them no mask hides."""
-    sites = observed_sites(density, density.run(position, hyper)[0])
+    sites = observed_sites(density.binding, density.run(position, hyper)[0])
     pairs = {
         name: jnp.broadcast_arrays(jnp.asarray(s["value"], float), counted(s))
         for name, s in sites.items()
@@ -34,12 +33,17 @@ def shown_data(density: Density, position: Any, hyper: Any) -> dict[str, tuple[A
 
 def pointwise_likelihood(density: Density, position: Any, hyper: Any) -> dict[str, Any]:
     """The log likelihood of each observation, scaled as in the density."""
-    sites = observed_sites(density, density.run(position, hyper)[0])
+    sites = observed_sites(density.binding, density.run(position, hyper)[0])
     with unvalidated():
         return {
             name: s["fn"].log_prob(s["value"]) * (1 if s["scale"] is None else s["scale"])
             for name, s in sites.items()
         }
+
+
+def key_for(bits: Any, stream: int) -> jax.Array:
+    """One of many independent keys from two words of random bits."""
+    return jax.random.fold_in(jax.random.wrap_key_data(bits, impl="threefry2x32"), stream)
 
 
 def replicate(density: Density, position: Any, hyper: Any, bits: Any) -> dict[str, Any]:
@@ -48,17 +52,14 @@ def replicate(density: Density, position: Any, hyper: Any, bits: Any) -> dict[st
     Each is drawn given the real values of the others, so a time series is replicated one step
     ahead.
     """
-    key, replicated = jax.random.wrap_key_data(bits, impl="threefry2x32"), {}
-    for i, (name, site) in enumerate(
-        observed_sites(density, density.run(position, hyper)[0]).items()
-    ):
+    sites = observed_sites(density.binding, density.run(position, hyper)[0])
+    replicated = {}
+    for i, (name, site) in enumerate(sites.items()):
         with unvalidated():
             fn = unmasked(site["fn"])
             shape = jnp.broadcast_shapes(jnp.shape(site["value"]), fn.shape())
             try:
-                drawn = fn.expand(shape[: len(shape) - fn.event_dim]).sample(
-                    jax.random.fold_in(key, i)
-                )
+                drawn = fn.expand(shape[: len(shape) - fn.event_dim]).sample(key_for(bits, i))
             except (NotImplementedError, ImportError):
                 drawn = jnp.full(shape, jnp.nan)
         replicated[name] = jnp.ravel(drawn).astype(float)

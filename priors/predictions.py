@@ -1,5 +1,6 @@
 """Predictions at new inputs: the model runs again, with the same latent values and other data."""
 
+import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -11,6 +12,7 @@ import numpy as np
 from priors.binding import Binding, Filler, Trace
 from priors.errors import StudyError, unknown
 from priors.interception import unvalidated
+from priors.observations import key_for, observed_sites
 from priors.reshaping import unmasked
 
 
@@ -19,6 +21,7 @@ class Prediction:
     """The value of `site` when `inputs` replace the data: its mean if it is observed, or with
     `noise` a new observation."""
 
+    name: str
     inputs: Mapping[str, Any]
     site: str | None = None
     noise: bool = False
@@ -27,7 +30,9 @@ class Prediction:
         self, binding: Binding, trace: Trace, hyper: Any, fill: Filler, position: Any
     ) -> Any:
         observed = {name: site for name, site in trace.items() if site.get("is_observed")}
-        name = self.site or next(reversed(observed), "")
+        name = self.site or next(reversed(observed_sites(binding, trace)), "")
+        if not name:
+            raise StudyError(f"The model has no observed site, so give '{self.name}' a site.")
         if name not in trace:
             raise unknown("site", name, trace, "to predict")
         again = replace(
@@ -43,8 +48,9 @@ class Prediction:
             if not self.noise:
                 return fn.mean
             # The position's own bits are the seed, which keeps this a function of the draw.
+            # The name gives each prediction noise of its own, so that two can be compared.
             bits = jax.lax.bitcast_convert_type(jnp.sum(jnp.sin(position * 1e3)), jnp.uint32)
-            return fn.sample(jax.random.wrap_key_data(bits, impl="threefry2x32"))
+            return fn.sample(key_for(bits, zlib.crc32(self.name.encode())))
 
     def _outcomes(self, binding: Binding, observed: Trace) -> dict[str, Any]:
         """Stand-ins for the observed values, as many as there are new inputs."""

@@ -47,14 +47,10 @@ def make_variants(
         raise unknown("model argument", name, wanted, "in [columns]")
     study_data = Data(study.data, study.columns, study.folder, wanted)
 
-    predictions = {}
-    for name, asked in study.predictions.items():
-        for unknown_input in asked.data.keys() - study_data.select(list(wanted)).keys():
-            raise unknown(
-                "input", unknown_input, study_data.select(list(wanted)), f"in predictions.{name}"
-            )
-        inputs = {key: study_data.like(key, value) for key, value in asked.data.items()}
-        predictions[name] = Prediction(inputs, asked.site, asked.noise)
+    predictions = {
+        name: _prediction(name, asked, study_data, wanted)
+        for name, asked in study.predictions.items()
+    }
     shared = Shared(base, quantities, frozenset(study.exclude), study.factors, predictions)
 
     def earlier(part: Any) -> tuple[Data, Formula] | None:
@@ -80,10 +76,8 @@ def make_variants(
         borrowed = earlier(scenario) or study_earlier
         for claim, hypothesis in hypotheses.items():
             # A scenario's priors must suit its own model, but need not suit a rival.
-            own, condition = (
-                claims[claim] if claim != FULL else changes[name],
-                conditions.get(claim),
-            )
+            own = changes[name] if claim == FULL else claims[claim]
+            condition = conditions.get(claim)
             later = (*own, *(condition.fixed_outright() if condition else ()))
             inherited = tuple(
                 prior
@@ -98,6 +92,14 @@ def make_variants(
                 made[recipe] = Variant(recipe, shared, f"{name}/{claim}", is_main=not made)
             variants[name][claim] = made[recipe]
     return variants
+
+
+def _prediction(name: str, asked: Any, data: Data, wanted: set[str]) -> Prediction:
+    known = data.select(list(wanted))
+    for key in asked.data.keys() - known.keys():
+        raise unknown("input", key, known, f"in predictions.{name}")
+    inputs = {key: data.like(key, value) for key, value in asked.data.items()}
+    return Prediction(name, inputs, asked.site, asked.noise)
 
 
 def _merged(data: Any, change: Any) -> Any:

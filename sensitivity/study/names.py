@@ -43,6 +43,8 @@ def refuse_unknown(study: Study, varied: list[str], variants: Variants) -> None:
     observed = set().union(*(variant.sites.observed for variant in everything))
     for name in study.factors.keys() - observed:
         raise unknown("factor or observed site", name, observed, "in factors")
+    for name in study.predictions.keys() & (sites - observed):
+        raise StudyError(f"The prediction '{name}' has the name of a site. Rename it.")
 
 
 def refuse_unused(varied: list[str], used: set[str], structures: list[Structure]) -> None:

@@ -93,6 +93,26 @@ def test_predictions_are_quantities(regression):
     )
 
 
+def test_predictions_have_independent_noise_and_may_follow_earlier_data():
+    new = {"data": {"x": [2.0]}, "noise": True}
+    result = sensitivity.sweep(
+        line,
+        LINE,
+        vary={},
+        earlier={"data": LINE},
+        predictions={"first": new, "second": new},
+        quantities={"gap": "first[0] - second[0]"},
+        summary_only=True,
+    )
+    assert_matches(result.rows("gap"), stats.norm(0, 2**0.5))
+
+
+def test_a_prediction_cannot_hide_a_site():
+    study = {"model": line, "data": LINE, "predictions": {"slope": {"data": {"x": [1.0]}}}}
+    with pytest.raises(sensitivity.StudyError, match="name of a site"):
+        Plan(make_study(study))
+
+
 def test_a_model_that_centres_its_inputs_cannot_predict():
     study = {
         "model": lambda x, y: line(x - x.mean(), y),
