@@ -28,7 +28,8 @@ class Condition:
     """Comparisons joined by `and`, such as "mu == 0" or "-1 < a < b"."""
 
     def __init__(self, text: str) -> None:
-        self.text, tree = text, Expression(text).tree
+        expression = Expression(text)
+        self.text, self.names, tree = text, expression.names, expression.tree
         is_conjunction = isinstance(tree, ast.BoolOp) and isinstance(tree.op, ast.And)
         self._links: list[ast.expr] = []
         for part in tree.values if is_conjunction else [tree]:  # type: ignore[attr-defined]
@@ -45,7 +46,6 @@ class Condition:
                 raise StudyError(
                     f"The hypothesis '{text}' must be a comparison, as in 'mu == 0' or 'mu > 0'."
                 )
-        self.names = Expression(text).names
 
     def resolve(self, order: Mapping[str, int], may_bound: bool = True) -> Resolved:
         """`order` numbers the sample sites as the model reaches them."""
@@ -60,8 +60,7 @@ class Condition:
                     chosen = _latest(left, right, order) or _latest(left, right, None)
                     if chosen is None:
                         raise StudyError(
-                            f"The hypothesis '{self.text}' must fix a sample site, as in 'mu == "
-                            "0'. "
+                            f"The hypothesis '{self.text}' must fix a sample site, as in 'mu == 0'. "
                             "A derived quantity cannot be fixed: write a rival model for that."
                         )
                     fixed.append(Prior((chosen[0],), chosen[1], fixed=True))

@@ -60,12 +60,11 @@ class Constants:
                 raise UnsupportedError("its prior is a transformed distribution")
             inner = f"{self._expression(stem, fn.base_dist)}.expand({list(fn.shape())})"
             return f"TransformedDistribution({inner}, OrderedTransform())"
-        if isinstance(fn, dist.LKJ | dist.LKJCholesky):
+        if isinstance(fn, dist.LKJ | dist.LKJCholesky | dist.Dirichlet):
             shape = self._constant(f"{stem}_concentration", "concentration", fn.concentration, None)
+            if isinstance(fn, dist.Dirichlet):
+                return f"Dirichlet({shape} * ones({fn.event_shape[0]}))"
             return f"{family}({fn.event_shape[-1]}, {shape})"
-        if isinstance(fn, dist.Dirichlet):
-            shape = self._constant(f"{stem}_concentration", "concentration", fn.concentration, None)
-            return f"Dirichlet({shape} * ones({fn.event_shape[0]}))"
         if isinstance(fn, dist.Uniform):
             return self._uniform(stem, fn)
         return self._family(stem, fn)
@@ -96,29 +95,23 @@ class Constants:
         return f"{family}({', '.join(arguments)})"
 
     def _uniform(self, stem: str, fn: dist.Uniform) -> str:
-        low, high = np.unique(fn.low), np.unique(fn.high)
-        if low.size > 1 or high.size > 1 or (abs(low[0]) in (0, 1) and high[0] == 1):
+        low, high = np.min(fn.low), np.max(fn.high)
+        if np.ptp(fn.low) or np.ptp(fn.high) or (abs(low) in (0, 1) and high == 1):
             raise UnsupportedError("its bounds look like natural limits")
-        width = high[0] - low[0]
-        lower = (
-            "0" if low[0] == 0 else self._add(f"{stem}_low", low[0], low[0] - width, low[0], False)
-        )
-        return (
-            f"Uniform({lower}, "
-            f"{self._add(f'{stem}_high', high[0], high[0], high[0] + width, False)})"
-        )
+        width = high - low
+        lower = "0" if low == 0 else self._add(f"{stem}_low", low, low - width, low, log=False)
+        upper = self._add(f"{stem}_high", high, high, high + width, log=False)
+        return f"Uniform({lower}, {upper})"
 
     def _constant(self, stem: str, parameter: str, value: Any, step: Any) -> str:
         """One name for equal values, and one each for a short vector. `step` marks a location."""
         value = np.asarray(value, float)
         if np.ptp(value) == 0:
-            base, factor = (
-                value.flat[0],
-                SCALE_FACTOR if parameter in ("scale", "rate") else SHAPE_FACTOR,
-            )
+            base = value.flat[0]
+            factor = SCALE_FACTOR if parameter in ("scale", "rate") else SHAPE_FACTOR
             if step is None:
-                return self._add(stem, base, base / factor, base * factor, True)
-            return self._add(stem, base, base - np.min(step), base + np.min(step), False)
+                return self._add(stem, base, base / factor, base * factor, log=True)
+            return self._add(stem, base, base - np.min(step), base + np.min(step), log=False)
         if value.ndim > 1 or value.size > MOST_ELEMENTS:
             raise UnsupportedError("its prior has too many different constants")
         steps = [None] * value.size if step is None else np.broadcast_to(step, value.shape)

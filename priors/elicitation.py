@@ -37,7 +37,7 @@ def elicited(
     mass: Any = 0.95,
     quantiles: Any = None,
     probabilities: Any = None,
-    df: Any = None,
+    df: Any = 4,
 ) -> Distribution:
     """The member of `family` with `mass` between `low` and `high`, in equal tails.
 
@@ -65,20 +65,18 @@ def elicited(
     if family == "StudentT":
         from scipy.special import stdtrit
 
-        standard = stdtrit(4 if df is None else df, np.asarray(probabilities))
+        standard = stdtrit(df, np.asarray(probabilities))
     else:
         standard = _STANDARD[family](jnp.asarray(probabilities))
-    values, centred = (
-        jnp.log(values) if family == "LogNormal" else values,
-        standard - standard.mean(),
-    )
+    values = jnp.log(values) if family == "LogNormal" else values
+    centred = standard - standard.mean()
     scale = values @ centred / (centred @ centred)
     loc = values.mean() - scale * standard.mean()
     if family == "StudentT":
-        return dist.StudentT(4 if df is None else df, loc, scale)
-    return (
-        dist.Uniform(loc, loc + scale) if family == "Uniform" else getattr(dist, family)(loc, scale)
-    )
+        return dist.StudentT(df, loc, scale)
+    if family == "Uniform":
+        return dist.Uniform(loc, loc + scale)
+    return getattr(dist, family)(loc, scale)
 
 
 def _solved(family: str, quantiles: np.ndarray, probabilities: np.ndarray) -> Distribution:

@@ -17,30 +17,13 @@ from priors.families import FAMILIES
 MAX_LENGTH = 10_000
 MAX_DEPTH = 100
 
-FUNCTIONS: dict[str, Callable[..., Any]] = {
-    name: getattr(jnp, name)
-    for name in (
-        *("abs", "exp", "expm1", "log", "log1p", "log2", "log10", "sqrt", "square", "sign"),
-        *("sin", "cos", "tan", "tanh", "minimum", "maximum", "where", "clip"),
-        *(
-            "sum",
-            "prod",
-            "mean",
-            "std",
-            "var",
-            "min",
-            "max",
-            "cumsum",
-            "diff",
-            "dot",
-            "all",
-            "any",
-            "median",
-            "quantile",
-        ),
-        *("array", "zeros", "ones", "full", "eye", "diag"),
-    )
-} | {
+_FROM_NUMPY = (
+    *("abs", "exp", "expm1", "log", "log1p", "log2", "log10", "sqrt", "square", "sign"),
+    *("sin", "cos", "tan", "tanh", "minimum", "maximum", "where", "clip"),
+    *("sum", "prod", "mean", "std", "var", "min", "max", "median", "quantile", "all", "any"),
+    *("cumsum", "diff", "dot", "array", "zeros", "ones", "full", "eye", "diag"),
+)
+FUNCTIONS: dict[str, Callable[..., Any]] = {name: getattr(jnp, name) for name in _FROM_NUMPY} | {
     "sd": jnp.std,
     "log_prob": lambda distribution, value: distribution.log_prob(jnp.asarray(value)),
     "expit": jax.scipy.special.expit,

@@ -99,11 +99,8 @@ class Prior:
             ):
                 initial, likelihood, data, power = map(ast.unparse, arguments)
                 formula.evaluate = Expression(initial)
-                return cls(
-                    targets,
-                    formula,
-                    borrowed=Formula(f"({power}) * sum(log_prob({likelihood}, {data}))"),
-                )
+                borrowed = Formula(f"({power}) * sum(log_prob({likelihood}, {data}))")
+                return cls(targets, formula, borrowed=borrowed)
         return cls(targets, formula)
 
     @property

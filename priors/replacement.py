@@ -68,10 +68,9 @@ class Replacer:
             self.scope[name] = message["value"]
         for prior in priors:
             if prior.borrowed is not None:
+                log_value = prior.borrowed.evaluate(self.scope)
                 with hidden(numpyro.plate):
-                    send(
-                        factor(f"{prior.label} (earlier data)", prior.borrowed.evaluate(self.scope))
-                    )
+                    send(factor(f"{prior.label} (earlier data)", log_value))
         return message
 
     def _replace(
@@ -125,18 +124,16 @@ class Replacer:
             _site_shape(message),
         )
         for prior in parts:
-            self.scope[name], target = value, prior.targets[0]
-            pieces = (
-                {target: self._fixed_value(prior, ())}
-                if prior.fixed
-                else self._pieces(message, prior)
-            )
+            self.scope[name] = value
+            if prior.fixed:
+                pieces = {prior.targets[0]: self._fixed_value(prior, ())}
+            else:
+                pieces = self._pieces(message, prior)
             for target in filter(lambda target: target.site == name, pieces):
                 value = value.at[target.index].set(pieces[target])
         for label, extra in extras.items():
-            self.scope[f"{name}_{label}"] = _deterministic(
-                {"name": f"{message['name']}_{label}"}, extra
-            )["value"]
+            _deterministic({"name": f"{message['name']}_{label}"}, extra)
+            self.scope[f"{name}_{label}"] = extra
         return value
 
     def _fixed_value(self, prior: Prior, shape: tuple[int, ...]) -> Any:
@@ -194,20 +191,16 @@ class Replacer:
             rest = _helper(message, f"{message['name']}[others]", untouched(places[kept]))
             value = value.ravel().at[places[kept]].set(rest).reshape(shape)
         for target in sorted(late, key=lambda target: places[target.index].min()):
-            self.scope[name], part_shape, prior = value, places[target.index].shape, own.get(target)
+            self.scope[name] = value
+            part_shape, prior = places[target.index].shape, own.get(target)
             if prior is not None and prior.fixed:
                 piece = self._fixed_value(prior, part_shape)
             else:
-                free = (
-                    untouched(places[target.index])
-                    if prior is None
-                    else self._distribution(prior, fn)
-                )
-                free = (
-                    free
-                    if prior is None
-                    else spread_over(elementwise(free, name), part_shape, name)
-                )
+                if prior is None:
+                    free = untouched(places[target.index])
+                else:
+                    scalar = elementwise(self._distribution(prior, fn), name)
+                    free = spread_over(scalar, part_shape, name)
                 limits = [bound for bound in bounds if bound.target == target]
                 piece = _helper(message, str(target), self._bounded(free, limits))
             value = value.at[target.index].set(jnp.reshape(piece, part_shape))

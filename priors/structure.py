@@ -1,7 +1,7 @@
-"""Bind priors to a model's sites, refusing what cannot work, and decide what must be compiled in."""
+"""Build a binding's density, and decide which of its numbers must be compiled in."""
 
 import inspect
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
@@ -10,103 +10,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from priors.binding import Binding, at_origin
+from priors.binding import Binding
 from priors.density import Density
 from priors.dependence import run_once
 from priors.design import Values
-from priors.errors import StudyError, first_line, unknown
+from priors.errors import StudyError, first_line
 from priors.inspection import missing_values
 from priors.interception import Message
 from priors.predictions import Prediction
-from priors.prior import Bound, Prior, Target
-from priors.terms import NEEDS_PRIOR, counted, log_term
-
-
-class Sites:
-    """The sites of a model as it is written."""
-
-    def __init__(
-        self, model: Callable[..., Any], constants: Mapping[str, Any], varied: Values
-    ) -> None:
-        self.shapes: dict[str, tuple[int, ...]] = {}
-        self.replaceable: set[str] = set()
-        self.observed: set[str] = set()
-        self.in_scan: set[str] = set()
-        self.without_prior: set[str] = set()
-        binding, names = Binding(model, {**constants, **varied}), _numeric(varied)
-        # Run-time numbers come first: NumPyro refuses a scale of exactly 0 that it can see.
-        try:
-            jax.eval_shape(
-                lambda hyper: self._collect(replace(binding, names=names), hyper),
-                np.zeros(len(names)),
-            )
-        except Exception:
-            with blaming_the_model(model, constants):
-                jax.eval_shape(lambda: self._collect(binding, ()))
-
-    def _collect(self, binding: Binding, hyper: Any) -> None:
-        trace, replacer = binding.run(hyper, at_origin)
-        for name, site in trace.items():
-            if site["type"] not in ("sample", "deterministic"):
-                continue
-            self.shapes[name] = jnp.shape(site["value"])
-            if site.get("is_observed"):
-                self.observed.add(name)
-            elif name in replacer.sampled:
-                self.replaceable.add(name)
-            if site.get("_control_flow_done"):
-                self.in_scan.add(name)
-            if NEEDS_PRIOR in site.get("infer", ()):
-                self.without_prior.add(name)
-
-    def has(self, prior: Prior) -> bool:
-        return any(target.site in self.shapes for target in prior.targets)
-
-    def check(self, priors: Collection[Prior], bounds: Collection[Bound] = ()) -> None:
-        """Refuse priors that name no sample site, reach outside one, or overlap."""
-        for bound in bounds:
-            self._check_index(bound.target)
-        claimed: dict[tuple[str, bool], np.ndarray] = {}
-        for prior in priors:
-            for target in prior.targets:
-                self._check_target(prior, target)
-                # An element's prior may refine a whole site's, so the two kinds are kept apart.
-                key = target.site, prior.covers_one_site
-                taken = claimed.setdefault(key, np.zeros(self.shapes[target.site], bool))
-                if taken[target.index].any():
-                    raise StudyError(
-                        f"'{target}' is covered by two priors or hypotheses at once. A site "
-                        "under a joint prior can only be changed together with the others."
-                    )
-                taken[target.index] = True
-        for name in sorted(self.without_prior):
-            if (name, True) not in claimed and not np.all(claimed.get((name, False), False)):
-                raise StudyError(f"The parameter '{name}' has no prior. Give it one in priors.")
-
-    def _check_target(self, prior: Prior, target: Target) -> None:
-        name, verb = target.site, "fixed by a hypothesis" if prior.fixed else "given a prior"
-        if name not in self.shapes:
-            where = "in [hypotheses]" if prior.fixed else "in [priors]"
-            raise unknown("site", name, self.replaceable, where)
-        if name not in self.replaceable:
-            kind = "observed" if name in self.observed else "derived from other sites"
-            raise StudyError(
-                f"'{name}' is {kind}, so it cannot be {verb}. "
-                f"The sample sites are: {', '.join(sorted(self.replaceable))}."
-            )
-        if name in self.in_scan and not prior.covers_one_site:
-            raise StudyError(f"'{name}' lies inside a scan, so it can only be {verb} as a whole.")
-        self._check_index(target)
-
-    def _check_index(self, target: Target) -> None:
-        name = target.site
-        try:
-            np.broadcast_to(0, self.shapes[name])[target.index]
-        except IndexError:
-            raise StudyError(
-                f"'{target}' does not exist: '{name}' has shape {self.shapes[name]}, and "
-                "elements are counted from 0."
-            ) from None
+from priors.terms import counted, log_term
 
 
 @contextmanager
@@ -124,14 +36,14 @@ def blaming_the_model(model: Callable[..., Any], constants: Mapping[str, Any]) -
         raise StudyError(f"The model failed{place}. {first_line(error)}{holes}") from error
 
 
-def _numeric(values: Values) -> tuple[str, ...]:
+def numeric_names(values: Values) -> tuple[str, ...]:
     return tuple(name for name, value in values.items() if not isinstance(value, str | bool))
 
 
 def can_build(binding: Binding, values: Values, names: tuple[str, ...] | None = None) -> bool:
     """Whether the model runs with `names` as run-time numbers; by default, with all or none."""
     if names is None:
-        return can_build(binding, values, _numeric(values)) or can_build(binding, values, ())
+        return can_build(binding, values, numeric_names(values)) or can_build(binding, values, ())
     try:
         Density(replace(binding, constants={**binding.constants, **values}, names=names))
     except Exception:
@@ -141,7 +53,7 @@ def can_build(binding: Binding, values: Values, names: tuple[str, ...] | None = 
 
 def traceable_names(binding: Binding, values: Values) -> tuple[str, ...]:
     """Those of `values` that can be run-time numbers. The rest set shapes or steer Python code."""
-    numeric = _numeric(values)
+    numeric = numeric_names(values)
     if not numeric or can_build(binding, values, numeric):
         return numeric
     names: tuple[str, ...] = ()
@@ -203,6 +115,5 @@ def refuse_moving_predictions(density: Density, hyper: np.ndarray) -> None:
         if not np.allclose(among, alone, rtol=1e-8):
             raise StudyError(
                 f"The prediction '{name}' would be wrong: what the model makes of one row depends "
-                "on "
-                "the others, as when it centres or scales its inputs. Do that to the data instead."
+                "on the others, as when it centres or scales its inputs. Do that to the data instead."
             )

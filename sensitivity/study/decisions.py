@@ -9,7 +9,7 @@ from typing import NamedTuple, Protocol
 from priors.errors import StudyError, unknown
 from priors.expressions import MAX_LENGTH, Expression
 from priors.prior import Formula
-from sensitivity.columns import FAILS, HOLDS, OK, UNDETERMINED, worst
+from sensitivity.columns import FAILS, HOLDS, OK, STATUSES, UNDETERMINED, worst
 
 # A verdict needs this many Monte Carlo errors between the estimate and the threshold.
 CERTAINTY = 3.0
@@ -60,9 +60,7 @@ Test = Callable[[Source], Assessment]
 
 def _extreme(pick: Callable[..., Estimate], margins: list[Estimate]) -> Estimate:
     """The margin of `and` (min) or `or` (max): that of the part which decides with most certainty."""
-    least_trusted = max(
-        margins, key=lambda m: m.status == worst(*(each.status for each in margins))
-    )
+    least_trusted = max(margins, key=lambda margin: STATUSES.index(margin.status))
     if least_trusted.status != OK:
         return least_trusted
     return pick(margins, key=lambda margin: margin.value / max(margin.error, 1e-300))
@@ -132,7 +130,7 @@ class Decision:
             if name == "P" and not 0 <= threshold <= 1:
                 raise StudyError(f"In '{self.text}', a probability is compared with {threshold:g}.")
             return _difference(
-                self._estimate(name, arguments), lambda _: Estimate(threshold), sign, False
+                self._estimate(name, arguments), lambda _: Estimate(threshold), sign, show_gap=False
             )
         if (
             STATISTICS.get(name) == STATISTICS.get(second[0]) == "mean"
@@ -143,8 +141,8 @@ class Decision:
                 ast.BinOp(ast.Constant(1.0), ast.Mult(), each[0]) for each in (arguments, second[1])
             )
             gap = self._estimate("mean", [ast.BinOp(next(terms), ast.Sub(), next(terms))])
-            return _difference(gap, lambda _: Estimate(0.0), sign, True)
-        return _difference(self._estimate(*first), self._estimate(*second), sign, True)
+            return _difference(gap, lambda _: Estimate(0.0), sign, show_gap=True)
+        return _difference(self._estimate(*first), self._estimate(*second), sign, show_gap=True)
 
     def _unknown(self, call: ast.Call) -> StudyError:
         return unknown(
@@ -195,8 +193,8 @@ class Decision:
             raise unknown("ROPE outcome", outcome, ROPE_OUTCOMES, f"in '{self.text}'")
         if (name := ast.unparse(subject)) not in self._rope:
             raise StudyError(
-                f"'{self.text}' needs the limits of its region: add {name} = [low, high] under "
-                "[rope]."
+                f"'{self.text}' needs the limits of its region: "
+                f"add {name} = [low, high] under [rope]."
             )
         low, high = map(Estimate, self._rope[name])
         ends = [self._estimate(end, [subject]) for end in ("lower", "upper")]
@@ -214,11 +212,8 @@ class Decision:
 
 def _statistic(node: ast.expr) -> tuple[str, list[ast.expr]] | None:
     match node:
-        case ast.Call(func=ast.Name(id=name), args=arguments, keywords=[]) if name in (
-            *STATISTICS,
-            "BF",
-        ):
-            return name, arguments
+        case ast.Call(func=ast.Name(id=name), args=arguments, keywords=[]):
+            return (name, arguments) if name in STATISTICS or name == "BF" else None
     return None
 
 
@@ -226,6 +221,7 @@ def _difference(
     left: Callable[[Source], Estimate],
     right: Callable[[Source], Estimate],
     sign: int,
+    *,
     show_gap: bool,
 ) -> Test:
     def test(source: Source) -> Assessment:

@@ -7,6 +7,9 @@ from sensitivity.study.limits import values_per_setting
 from sensitivity.study.plan import Plan
 from sensitivity.study.spec import BASE, FULL
 
+# Most runs go on for half as long again as their first round.
+USUAL_GROWTH = 1.5
+
 
 def outline(plan: Plan) -> str:
     structure, sites = plan.settings[0].fits[FULL].structure, plan.variants[BASE][FULL].sites
@@ -40,19 +43,14 @@ def outline(plan: Plan) -> str:
         span = "from {:g} to {:g}".format(*axis.limits) if axis.limits else listed
         lines.append(f"  {name}: {span} (base {axis.base})")
     counts = Counter(setting.scenario for setting in plan.settings)
-    each = f" ({', '.join(f'{name} {count:,}' for name, count in counts.items())})" * (
-        len(counts) > 1
-    )
-    lines.append(
-        f"{len(plan.settings):,} settings{each}; model structures to compile: "
-        f"{len(plan.structures)}."
-    )
-    values = sum(
-        values_per_setting(s.fits[FULL].structure, plan.study.run.ess) for s in plan.settings
-    )
-    # Most runs go on for half as long again as their first round.
-    lines.append(
-        f"If every setting is sampled, expect about {12e-6 * values:,.0f} MB of draws on disk."
-    )
+    each = ", ".join(f"{name} {count:,}" for name, count in counts.items())
+    settings = f"{len(plan.settings):,} settings" + (f" ({each})" if len(counts) > 1 else "")
+    ess = plan.study.run.ess
+    values = sum(values_per_setting(s.fits[FULL].structure, ess) for s in plan.settings)
+    megabytes = USUAL_GROWTH * 8 * values / 1e6
+    lines += [
+        f"{settings}; model structures to compile: {len(plan.structures)}.",
+        f"If every setting is sampled, expect about {megabytes:,.0f} MB of draws on disk.",
+    ]
     lines += automatic_lines(plan.automatic)
     return "\n".join([*lines, *plan.notes(), "The study is ready to run."])

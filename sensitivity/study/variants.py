@@ -15,7 +15,8 @@ from priors.errors import StudyError, unknown
 from priors.expressions import CONSTANTS
 from priors.predictions import Prediction
 from priors.prior import Formula, Prior, named_parameters, override
-from priors.structure import Sites, can_build, traceable_names
+from priors.sites import Sites
+from priors.structure import can_build, traceable_names
 from sensitivity.study.data import Data
 from sensitivity.study.structures import FitKey, Structure, is_hidden
 
@@ -120,35 +121,33 @@ class Variant:
             recipe.model, constants, (), priors, sites.shapes, factors=self.shared.factors
         )
         if recipe.earlier is not None:
-            binding = replace(
-                binding,
-                earlier=(recipe.earlier[0].select(list(self.data), recipe.data), recipe.earlier[1]),
-            )
+            data, power = recipe.earlier
+            binding = replace(binding, earlier=(data.select(list(self.data), recipe.data), power))
         if recipe.reported:
-            predictions = {
-                k: p
-                for k, p in self.shared.predictions.items()
-                if strict or p.inputs.keys() <= self.data.keys()
-            }
-            known, quantities = (
-                {*sites.shapes, *constants, *self.unfilled, *CONSTANTS, *predictions},
-                {},
-            )
-            # A prior such as the horseshoe reports values of its own, named after its site.
-            extended = {prior.label for prior in priors if prior.is_compound}
-            for name, formula in self.shared.quantities.items():
-                if strict or all(
-                    n in known or n.rpartition("_")[0] in extended for n in formula.names
-                ):
-                    quantities[name] = formula
-                    known.add(name)
-            binding = replace(
-                binding, quantities=quantities, exclude=self.shared.exclude, predictions=predictions
-            )
+            binding = self._with_quantities(binding, sites, strict)
         else:
             binding = self._restrict(replace(binding, internal=True), sites, values)
         sites.check(binding.priors)
         return binding, sites
+
+    def _with_quantities(self, binding: Binding, sites: Sites, strict: bool) -> Binding:
+        """Add the study's quantities and predictions; unless `strict`, those that this model allows."""
+        predictions = {
+            name: prediction
+            for name, prediction in self.shared.predictions.items()
+            if strict or prediction.inputs.keys() <= self.data.keys()
+        }
+        known = {*sites.shapes, *binding.constants, *self.unfilled, *CONSTANTS, *predictions}
+        # A prior such as the horseshoe reports values of its own, named after its site.
+        extended = {prior.label for prior in binding.priors if prior.is_compound}
+        quantities = {}
+        for name, formula in self.shared.quantities.items():
+            if strict or all(n in known or n.rpartition("_")[0] in extended for n in formula.names):
+                quantities[name] = formula
+                known.add(name)
+        return replace(
+            binding, quantities=quantities, exclude=self.shared.exclude, predictions=predictions
+        )
 
     def _restrict(self, binding: Binding, sites: Sites, values: Values) -> Binding:
         """Apply the hypothesis: by bounds where the sites allow, and otherwise by counting."""
@@ -159,8 +158,7 @@ class Variant:
             resolved = condition.resolve(order, may_bound)
             priors = override(binding.priors, resolved.fixed)
             sites.check(priors, resolved.bounds)
-            # The study's own quantities may stand in a condition, and may use one another.
-            needed = _closure(resolved.counted, self.shared.quantities)
+            needed = _used_by(resolved.counted, self.shared.quantities)
             quantities = needed | {COUNTED: resolved.counted} if resolved.counted else {}
             restricted = replace(
                 binding, priors=priors, bounds=resolved.bounds, quantities=quantities
@@ -191,6 +189,7 @@ class Variant:
             ) from None
 
     def _refuse_unfilled(self, default: Any) -> None:
+        """Refuse an argument that was left at this default."""
         for name in (name for name, value in self.unfilled.items() if value is default):
             candidates = [*self.recipe.data.names, *self.shared.base]
             raise StudyError(
@@ -200,7 +199,8 @@ class Variant:
             )
 
 
-def _closure(formula: Formula | None, quantities: Mapping[str, Formula]) -> dict[str, Formula]:
+def _used_by(formula: Formula | None, quantities: Mapping[str, Formula]) -> dict[str, Formula]:
+    """The quantities that a formula needs, directly or through one another."""
     wanted = set(formula.names if formula else ())
     for name, each in reversed(list(quantities.items())):
         wanted |= each.names if name in wanted else set()

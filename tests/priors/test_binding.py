@@ -14,7 +14,8 @@ from priors.audit import Audit
 from priors.binding import Binding
 from priors.errors import StudyError
 from priors.prior import Formula, Prior, parse_targets
-from priors.structure import Sites, build_density
+from priors.sites import Sites
+from priors.structure import build_density
 from priors.wrapper import from_log_likelihood
 
 
