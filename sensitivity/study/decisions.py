@@ -76,8 +76,10 @@ class Decision:
         self._rope = {ast.unparse(Expression(key).tree): limits for key, limits in rope.items()}
         self.quantities: dict[str, Formula] = {}
         self.hypotheses: set[str] = set()
+        if len(self.text) > MAX_LENGTH:
+            raise StudyError(f"A decision may have {MAX_LENGTH:,} characters at most.")
         try:
-            self.assess = self._test(ast.parse(self.text[: MAX_LENGTH + 1], mode="eval").body)
+            self.assess = self._test(ast.parse(self.text, mode="eval").body)
         except (SyntaxError, RecursionError, MemoryError, ValueError) as error:
             raise (error if isinstance(error, StudyError) else self._unreadable()) from None
 
@@ -165,9 +167,7 @@ class Decision:
         if name not in STATISTICS or len(arguments) != 1:
             raise self._unreadable()
         text = ast.unparse(arguments[0])
-        if name == "P" and not isinstance(
-            arguments[0], ast.Compare | ast.BoolOp | ast.UnaryOp | ast.Call
-        ):
+        if name == "P" and not _may_be_event(arguments[0]):
             raise StudyError(f"In '{self.text}', P needs an event, as in P({text} > 0).")
         self.quantities[f"({text})"] = Formula(text)
         return lambda source: source.statistic(STATISTICS[name], f"({text})")
@@ -215,6 +215,14 @@ def _statistic(node: ast.expr) -> tuple[str, list[ast.expr]] | None:
         case ast.Call(func=ast.Name(id=name), args=arguments, keywords=[]):
             return (name, arguments) if name in STATISTICS or name == "BF" else None
     return None
+
+
+def _may_be_event(node: ast.expr) -> bool:
+    match node:
+        case ast.Call(func=ast.Name(id=name) | ast.Attribute(attr=name)):
+            return name in ("all", "any", "where")
+    is_negation = isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not)
+    return is_negation or isinstance(node, ast.Compare | ast.BoolOp)
 
 
 def _difference(

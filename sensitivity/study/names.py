@@ -31,9 +31,8 @@ def refuse_unknown(study: Study, varied: list[str], variants: Variants) -> None:
             )
     for label, each in variants.items():
         known = set().union(*(variant.mentioned for variant in each.values()))
-        for name in (
-            study.scenarios[label].values.keys() - known if label in study.scenarios else ()
-        ):
+        pinned = study.scenarios[label].values if label in study.scenarios else {}
+        for name in pinned.keys() - known:
             raise unknown("name", name, known, f"in scenarios.{label}.values")
         each[FULL].recipe.data.refuse_misspelt(each[FULL].unfilled)
     for name in set(study.exclude) - sites - study.quantities.keys():
@@ -63,11 +62,8 @@ def expand_focus(focus: list[str], structures: list[Structure]) -> list[str]:
     names = list(dict.fromkeys(name for s in structures if s.reported for name in s.shown))
     expanded = []
     for wanted in focus:
-        key = (
-            wanted
-            if wanted in names or re.search(r"\[.*[^\d\s,].*\]", wanted)
-            else str(parse_targets(wanted)[0])
-        )
+        is_labelled = wanted in names or re.search(r"\[.*[^\d\s,].*\]", wanted)
+        key = wanted if is_labelled else ", ".join(map(str, parse_targets(wanted)))
         if not (matches := [name for name in names if key in (name, name.partition("[")[0])]):
             raise unknown(
                 "quantity", wanted, {*names, *(n.partition("[")[0] for n in names)}, "in focus"
@@ -79,6 +75,6 @@ def expand_focus(focus: list[str], structures: list[Structure]) -> list[str]:
 def statistic(text: str) -> Expression:
     """A predictive check's statistic: a function's name, or an expression in the values `y`."""
     expression = Expression(f"{text}(y)" if text.isidentifier() else text)
-    if jax.eval_shape(lambda y: expression({"y": y}), np.zeros(4)).shape:
+    if getattr(jax.eval_shape(lambda y: expression({"y": y}), np.zeros(4)), "shape", None) != ():
         raise StudyError(f"The statistic '{text}' must give one number, as 'mean(y > 0)' does.")
     return expression
