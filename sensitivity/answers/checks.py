@@ -136,7 +136,7 @@ class Checker:
     ) -> dict[str, np.ndarray]:
         structure, count = (
             key.structure,
-            int(np.clip(REPLICATED_VALUES // size, *REPLICATES)) // 4 * 4,
+            int(np.clip(REPLICATED_VALUES // max(size, 1), *REPLICATES)) // 4 * 4,
         )
         if (structure, "replicate") not in self._programs:
             like = self.solver.dispatcher(structure).workshop.evaluator.log_density

@@ -17,11 +17,13 @@ from priors.errors import StudyError
 from sensitivity.answers.crossing import Path, brackets, locate, untrusted
 from sensitivity.answers.probing import Probe, Prober, Search
 from sensitivity.answers.tipping import continuous
-from sensitivity.columns import HOLDS, OK, UNDETERMINED, UNRELIABLE, WITHHELD
+from sensitivity.columns import HOLDS, OK, STATUSES, UNDETERMINED, UNRELIABLE, WITHHELD
 from sensitivity.study.plan import Plan
 
 ITERATIONS = 6
 DIFFERENCE = 0.01
+NONE_FOUND = "none found within the ranges"
+SOME_UNDETERMINED = "none found, though some priors leave it undetermined"
 # Whole steps at first; shorter ones then average out the noise of the gradients.
 _STEPS = optax.sgd(optax.linear_schedule(1.0, 0.4, ITERATIONS))
 
@@ -45,12 +47,8 @@ def nearest_table(prober: Prober, decisions: pd.DataFrame, tipping: pd.DataFrame
 
 class _Search:
     def __init__(self, plan: Plan, scenario: str, decision: str) -> None:
-        self.plan, self.scenario, self.name, self.decision = (
-            plan,
-            scenario,
-            decision,
-            plan.decisions[decision],
-        )
+        self.plan, self.scenario, self.name = plan, scenario, decision
+        self.decision = plan.decisions[decision]
         self.axes = {name: plan.axes[name] for name in continuous(plan, scenario)}
         self.base = self._point(plan.base)
 
@@ -73,15 +71,17 @@ class _Search:
         }
 
     def run(self, decisions: pd.DataFrame, tipping: pd.DataFrame) -> Search[dict[str, Any]]:
+        tipping = tipping[
+            (tipping["scenario"] == self.scenario) & (tipping["decision"] == self.name)
+        ]
         try:
             [at_base] = yield Probe(self.scenario, self.decision, [self.plan.base])
             if at_base.verdict == UNDETERMINED:
                 return self._row("undetermined at the base", *at_base.margin[2:])
             rows = self._along_axes(tipping)
             if len(self.axes) > 1:
-                known = [self._point(row) for row in rows] + self._overturning(
-                    decisions, at_base.verdict
-                )
+                known = [self._point(row) for row in rows]
+                known += self._overturning(decisions, at_base.verdict)
                 start = min(known, key=self._distance, default=self.base)
                 end = yield from self._descend(start, 1 if at_base.verdict == HOLDS else -1)
                 rows.append((yield from self._along_ray(end)))
@@ -89,8 +89,13 @@ class _Search:
                     rows.append((yield from self._along_ray(start)))
         except StudyError as error:
             return self._row("not searched", WITHHELD, str(error))
-        nothing = self._row("none found within the ranges")
-        return min(rows, key=lambda row: row.get("distance", np.inf), default=nothing)
+        if found := [row for row in rows if "distance" in row]:
+            return min(found, key=lambda row: row["distance"])
+        # Finding nothing says little if some of the priors that were searched cannot be trusted.
+        searched = [*rows, *tipping.to_dict("records")]
+        weakest = max(searched, key=lambda row: STATUSES.index(row["status"]))
+        finding = rows[0]["finding"] if rows else NONE_FOUND
+        return self._row(finding, weakest["status"], weakest["reason"])
 
     def _distance(self, point: np.ndarray) -> float:
         return float(np.linalg.norm(point.clip(0, 1) - self.base))
@@ -108,20 +113,11 @@ class _Search:
         }
 
     def _along_axes(self, tipping: pd.DataFrame) -> list[dict[str, Any]]:
-        own = tipping[
-            (tipping["scenario"] == self.scenario) & (tipping["decision"] == self.name)
-        ].dropna(subset="value")
-        return [
-            self._found(
-                [
-                    self._point(self.plan.base | {row.name: x})
-                    for x in (row.value, row.lower, row.upper)
-                ],
-                row.status,
-                row.reason,
-            )
-            for row in own.itertuples()
-        ]
+        rows = []
+        for row in tipping.dropna(subset="value").itertuples():
+            values = (self.plan.base | {row.name: x} for x in (row.value, row.lower, row.upper))
+            rows.append(self._found(list(map(self._point, values)), row.status, row.reason))
+        return rows
 
     def _overturning(self, decisions: pd.DataFrame, verdict: str) -> list[np.ndarray]:
         """The design's own settings at which the verdict is the opposite."""
@@ -144,9 +140,8 @@ class _Search:
                 list(map(self._values, around)),
             )
             margin, *others = (sign * each.margin.value for each in (yield probe))
-            gradient = np.subtract(*np.split(np.array(others), 2)) / np.diag(
-                np.subtract(*np.split(around, 2))
-            )
+            above, below = np.split(np.array(others), 2)
+            gradient = (above - below) / np.diag(np.subtract(*np.split(around, 2)))
             if not (np.isfinite(gradient).all() and np.isfinite(margin) and gradient.any()):
                 break
             target = self._on_tangent(point, margin, gradient)
@@ -167,10 +162,8 @@ class _Search:
         def point(share: float) -> np.ndarray:
             return np.asarray(self.base + share * (end - self.base))
 
-        path, shares = (
-            Path(self.scenario, self.decision, lambda share: self._values(point(share))),
-            [0, 0.5, 0.8, 1, 1.25, 2],
-        )
+        path = Path(self.scenario, self.decision, lambda share: self._values(point(share)))
+        shares = [0, 0.5, 0.8, 1, 1.25, 2]
         found = yield path.probe(shares)
         for bracket in brackets(shares, found)[:1]:
             flip = yield from locate(path, *bracket)
@@ -179,9 +172,5 @@ class _Search:
             )
         reason = untrusted(found)
         is_close = any(each.verdict == UNDETERMINED for each in found)
-        finding = (
-            "none found, though some priors leave it undetermined"
-            if is_close
-            else "none found within the ranges"
-        )
+        finding = SOME_UNDETERMINED if is_close else NONE_FOUND
         return self._row(finding, UNRELIABLE if reason else OK, reason)

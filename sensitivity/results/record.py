@@ -66,7 +66,10 @@ class Record:
         if "setting" in rows:
             settings = self.settings.astype({"scenario": "category"})
             front = settings.take(rows["setting"].to_numpy()).reset_index(drop=True)
-            rows = pd.concat([front, rows.drop(columns="setting").reset_index(drop=True)], axis=1)
+            own = rows.drop(columns="setting").reset_index(drop=True)
+            # Only some studies have the tables of checks and LOO, so a name such as `se` is allowed.
+            front = front.rename(columns={name: f"{name} (varied)" for name in own})
+            rows = pd.concat([front, own], axis=1)
         return _plain(rows) if plain else rows
 
     def rows(self, quantity: str) -> pd.DataFrame:

@@ -147,6 +147,14 @@ def test_the_nearest_overturning_prior(conjugate):
     assert np.isnan(rows.loc["act", "distance"])
 
 
+def test_a_search_through_unreliable_priors_does_not_read_as_robustness():
+    result = support.quick_sweep(
+        support.heavy_conflict, vary={"m": [0, 40]}, decisions={"small": "mean(mu) < 100"}
+    )
+    for table in (result.tipping_points(), result.nearest_prior()):
+        assert table["status"].tolist() == ["unreliable"]
+
+
 def test_sobol_indices_match_quadrature(conjugate):
     u = (np.arange(400) + 0.5) / 400
     m, s = np.meshgrid(4 * u - 2, 0.3 * 100**u)

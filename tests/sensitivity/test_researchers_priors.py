@@ -153,6 +153,24 @@ def test_loo_equals_refitting(regression):
     assert rows["difference"].tolist() == pytest.approx([0, np.diff(rows["elpd"])[0]])
 
 
+def test_a_model_with_no_observations_has_nothing_to_check():
+    result = sensitivity.sweep(support.normal_mean, {"y": np.zeros(0)}, vary={})
+    assert_matches(result.summary(), stats.norm())
+    assert result.checks().empty
+
+
+def test_a_varied_name_may_be_a_column_of_the_loo_table(tmp_path):
+    support.quick_sweep(
+        support.normal_mean,
+        {"y": 1.0},
+        vary={"se": [3, 2]},
+        scenarios={"other": {"model": lambda y: support.normal_mean(y, 3)}},
+        out=tmp_path,
+    )
+    table = sensitivity.load(tmp_path).loo()
+    assert table.loc[0, ["se (varied)", "se"]].tolist() == [3, 0]
+
+
 def test_variational_rows_are_labelled_and_right():
     result = sensitivity.sweep(
         support.binomial, {"k": 12, "n": 40}, vary={"a": np.linspace(1, 20, 30)}, sampler="vi"
