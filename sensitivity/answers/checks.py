@@ -1,6 +1,7 @@
 """Prior and posterior predictive checks for settings with their own chains."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -16,10 +17,12 @@ from runners.devices import Program
 from runners.randomness import EXAMPLE_BITS, random_bits
 from runners.starts import draw_from_prior
 from sensitivity.columns import FAILED, OK, UNRELIABLE, WITHHELD, worst
+from sensitivity.engine.evaluator import Evaluator
 from sensitivity.engine.fit import Fit
 from sensitivity.engine.solver import Solver
+from sensitivity.results.draws import STORED_CHAINS, by_site
 from sensitivity.study.spec import FULL
-from sensitivity.study.structures import FitKey, Structure
+from sensitivity.study.structures import FitKey
 
 PRIOR_DRAWS = 2000
 REPLICATES = (100, 1000)
@@ -27,6 +30,7 @@ REPLICATED_VALUES = 2_000_000
 CURVES, CURVE_POINTS = 39, 101
 # A tail probability this near 0 or 1 is called surprising.
 SURPRISE = 0.01
+NO_PRIOR_DRAWS = "the prior is improper, or cannot be drawn from"
 COLUMNS = ["setting", "check", "site", "statistic", "observed", "lower", "median", "upper"]
 COLUMNS += ["tail_probability", "mcse", "finding", "status", "reason"]
 
@@ -41,51 +45,40 @@ def trust(fit: Fit) -> tuple[str, str]:
 
 
 class Checker:
+    """Checks one setting at a time. Each program compiles once for all of them."""
+
     def __init__(self, solver: Solver) -> None:
         self.solver, self.plan = solver, solver.plan
-        self._programs: dict[Any, Any] = {}
+        self._programs: dict[tuple[str, Any], Any] = {}
 
     def __call__(self, setting: int) -> tuple[list[dict[str, Any]], Groups]:
         """One setting's rows, and the draws that its plots need."""
         key = self.plan.settings[setting].fits[FULL]
-        evaluator, seed = (
-            self.solver.dispatcher(key.structure).workshop.evaluator,
-            key.structure.seed(self.plan.study.run.seed, key.hyper, "checks"),
-        )
-        rng, prior, rows = np.random.default_rng([seed, 1]), self._prior_positions(key, seed), []
-        values, sizes = evaluator.quantities(prior[None], key.hyper[None])[0], key.structure.layout
-        pieces = np.split(values, np.cumsum([math.prod(shape) for shape in sizes.values()]), axis=1)
-        groups: Groups = {
-            "prior": {
-                name: piece.reshape(-1, *shape)
-                for (name, shape), piece in zip(sizes.items(), pieces, strict=False)
-            }
-        }
-        data = self._compiled(key.structure, observations.shown_data)(
-            np.zeros(evaluator.size), key.hyper
-        )
-        kinds = {"prior": prior} | (
-            {"posterior": self.solver.positions[key]} if key in self.solver.positions else {}
-        )
-        for kind, positions in kinds.items() if data else ():
-            replicated = self._replicate(
-                key,
-                positions.reshape(-1, evaluator.size),
-                sum(v.size for v, _ in data.values()),
-                rng,
-            )
-            verdict = trust(self.solver.fits[key]) if kind == "posterior" else (OK, "")
-            if kind == "prior" and np.isnan(prior).all(0).any():
-                verdict = WITHHELD, "the prior is improper, or cannot be drawn from"
+        seed = key.structure.seed(self.plan.study.run.seed, key.hyper, "checks")
+        rng, rows = np.random.default_rng([seed, 1]), []
+        prior = self._prior_positions(key, seed)
+        values = self._evaluator(key).quantities(prior[None], key.hyper[None])[0]
+        groups: Groups = {"prior": by_site(values.T, key.structure.layout)}
+        data = self._data(key)
+        if not (size := sum(observed.size for observed, _ in data.values())):
+            return [], groups
+
+        is_drawn = not np.isnan(prior).all(0).any()
+        kinds = {"prior": (prior, (OK, "") if is_drawn else (WITHHELD, NO_PRIOR_DRAWS))}
+        if key in self.solver.positions:
+            chains = np.concatenate(self.solver.positions[key])
+            kinds["posterior"] = chains, trust(self.solver.fits[key])
+        for kind, (positions, verdict) in kinds.items():
+            replicated = self._replicate(key, positions, size, rng)
             for site, (observed, shown) in data.items():
                 # The real data goes first, and through the same arithmetic.
                 both = np.concatenate([observed[None], replicated[site]])[:, shown]
                 if not both.size:
                     continue
-                curves = np.sort(both[: CURVES + 1], axis=1)[
-                    :, np.linspace(0, both.shape[1] - 1, CURVE_POINTS).round().astype(int)
+                ranks = np.linspace(0, both.shape[1] - 1, CURVE_POINTS).round().astype(int)
+                groups.setdefault(f"{kind} curves", {})[site] = np.sort(both[: CURVES + 1])[
+                    :, ranks
                 ]
-                groups.setdefault(f"{kind} curves", {})[site] = curves
                 for name, found in self._statistics(both).items():
                     groups.setdefault(f"{kind} statistics", {})[f"{name} of {site}"] = found[1:]
                     rows.append(
@@ -94,107 +87,92 @@ class Checker:
                     )
         return rows, groups
 
-    def _compiled(self, structure: Structure, function: Any) -> Any:
-        if (structure, function) not in self._programs:
-            example = np.zeros(structure.density.size), np.zeros(len(structure.names))
-            self._programs[structure, function] = for_checks(
-                partial(function, structure.density), *example
-            )
-        return self._programs[structure, function]
+    def _evaluator(self, key: FitKey) -> Evaluator:
+        return self.solver.dispatcher(key.structure).workshop.evaluator
+
+    def _call(self, name: tuple[str, Any], function: Callable[..., Any], *arguments: Any) -> Any:
+        """Call a function that hardly runs, compiling it the first time that `name` is seen."""
+        if name not in self._programs:
+            self._programs[name] = for_checks(function, *arguments)
+        return self._programs[name](*arguments)
+
+    def _data(self, key: FitKey) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+        density = key.structure.density
+        shown_data = partial(observations.shown_data, density)
+        return self._call(("data", density), shown_data, np.zeros(density.size), key.hyper)
 
     def _prior_positions(self, key: FitKey, seed: int) -> np.ndarray:
         """Draws from the prior; NaN where it is improper. Sites under the prior's factors come
         from the chains that normalised it."""
-        density, normaliser = key.structure.density, key.normaliser
-        evaluator = self.solver.dispatcher(key.structure).workshop.evaluator
-        bits = random_bits(seed, PRIOR_DRAWS)
-        known, hyper = (
-            np.full((PRIOR_DRAWS, density.size), np.nan),
-            np.tile(key.hyper, (PRIOR_DRAWS, 1)),
-        )
+        density, normaliser, evaluator = key.structure.density, key.normaliser, self._evaluator(key)
+        bits, hyper = random_bits(seed, PRIOR_DRAWS), np.tile(key.hyper, (PRIOR_DRAWS, 1))
+        known = np.full((PRIOR_DRAWS, density.size), np.nan)
         if normaliser is None:
             return np.asarray(evaluator.sampler.draw_prior(bits, known, hyper))
         given = normaliser.structure.density.latent_shapes
         if given and trust(self.solver.fits[normaliser])[0] == OK:
-            chains = np.concatenate(self.solver.positions[normaliser])
             columns = np.repeat(
                 [site in given for site in density.latent_shapes],
-                [math.prod(s) for s in density.latent_shapes.values()],
+                [math.prod(shape) for shape in density.latent_shapes.values()],
             )
-            known[:, columns] = chains[np.arange(PRIOR_DRAWS) * len(chains) // PRIOR_DRAWS]
-        if key.structure not in self._programs:
-            target = replace(
-                evaluator.target, draw_prior=partial(prior_position, density, given=given)
-            )
-            self._programs[key.structure] = for_checks(
-                jax.vmap(partial(draw_from_prior, target)), bits, known, hyper
-            )
-        return np.asarray(self._programs[key.structure](bits, known, hyper))
+            chains = np.concatenate(self.solver.positions[normaliser])
+            known[:, columns] = _thinned(chains, PRIOR_DRAWS)
+        target = replace(evaluator.target, draw_prior=partial(prior_position, density, given=given))
+        draw = jax.vmap(partial(draw_from_prior, target))
+        return np.asarray(self._call(("prior", density), draw, bits, known, hyper))
 
     def _replicate(
         self, key: FitKey, positions: np.ndarray, size: int, rng: np.random.Generator
     ) -> dict[str, np.ndarray]:
-        structure, count = (
-            key.structure,
-            int(np.clip(REPLICATED_VALUES // max(size, 1), *REPLICATES)) // 4 * 4,
-        )
-        if (structure, "replicate") not in self._programs:
-            like = self.solver.dispatcher(structure).workshop.evaluator.log_density
-            example = (*like.example, EXAMPLE_BITS)
-            width = min(like.program.width, REPLICATES[0] * len(like.program.hardware.devices))
-            self._programs[structure, "replicate"] = Program(
-                partial(observations.replicate, structure.density),
-                example,
-                width,
-                like.program.hardware,
-            )
-        bits = random_bits(rng, count)
-        chosen = positions[np.arange(count) * len(positions) // count]
-        return self._programs[structure, "replicate"](chosen, np.tile(key.hyper, (count, 1)), bits)  # type: ignore[no-any-return]
+        """Simulated data sets of `size` values each, as many as can be stored as equal chains."""
+        density = key.structure.density
+        count = int(np.clip(REPLICATED_VALUES // size, *REPLICATES))
+        count -= count % STORED_CHAINS
+        if ("replicate", density) not in self._programs:
+            like = self._evaluator(key).log_density
+            hardware, example = like.program.hardware, (*like.example, EXAMPLE_BITS)
+            width = min(like.program.width, REPLICATES[0] * len(hardware.devices))
+            replicate = partial(observations.replicate, density)
+            self._programs["replicate", density] = Program(replicate, example, width, hardware)
+        hyper, bits = np.tile(key.hyper, (count, 1)), random_bits(rng, count)
+        return self._programs["replicate", density](_thinned(positions, count), hyper, bits)
 
     def _statistics(self, values: np.ndarray) -> dict[str, np.ndarray]:
         # One value has no spread.
         statistics = {
             k: v for k, v in self.plan.statistics.items() if values.shape[1] > 1 or k != "sd"
         }
-        if values.shape not in self._programs:
-            self._programs[values.shape] = for_checks(
-                jax.vmap(lambda y: [each({"y": y}) for each in statistics.values()]), values
-            )
-        found = (
-            np.where(np.isnan(values).any(1), np.nan, each)
-            for each in self._programs[values.shape](values)
-        )
-        return dict(zip(statistics, found, strict=True))
+        compute = jax.vmap(lambda y: [each({"y": y}) for each in statistics.values()])
+        found = self._call(("statistics", values.shape), compute, values)
+        has_gaps = np.isnan(values).any(1)
+        return {
+            name: np.where(has_gaps, np.nan, each)
+            for name, each in zip(statistics, found, strict=True)
+        }
+
+
+def _thinned(positions: np.ndarray, count: int) -> np.ndarray:
+    return positions[np.arange(count) * len(positions) // count]
 
 
 def _tail(observed: float, replicated: np.ndarray, status: str, reason: str) -> dict[str, Any]:
     """The probability that a replicated statistic exceeds the observed one; ties count half."""
     if np.isnan(replicated).mean() > SURPRISE or status == WITHHELD:
         reason = reason or "the likelihood cannot be drawn from at these values"
-        return {
-            "observed": observed,
-            "finding": "",
-            "status": worst(status, WITHHELD),
-            "reason": reason,
-        }
+        status = worst(status, WITHHELD)
+        return {"observed": observed, "finding": "", "status": status, "reason": reason}
     replicated = replicated[~np.isnan(replicated)]
-    tail, count = (
-        np.mean(replicated > observed) + np.mean(replicated == observed) / 2,
-        len(replicated),
-    )
+    count = len(replicated)
+    tail = np.mean(replicated > observed) + np.mean(replicated == observed) / 2
     lower, median, upper = np.quantile(replicated, [0.025, 0.5, 0.975], method="nearest")
     finding = "surprising" if min(tail, 1 - tail) < SURPRISE else "plausible"
-    error = np.sqrt(max(tail * (1 - tail), 1 / count) / count)
-    estimates = {
+    return {
         "observed": observed,
         "lower": lower,
         "median": median,
         "upper": upper,
         "tail_probability": tail,
-        "mcse": error,
-    }
-    return estimates | {
+        "mcse": np.sqrt(max(tail * (1 - tail), 1 / count) / count),
         "finding": finding if status == OK else "",
         "status": status,
         "reason": reason,

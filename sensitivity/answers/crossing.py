@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -100,13 +100,11 @@ def locate(path: Path, low: float, high: float, before: str, after: str) -> Sear
         return bracketed()
     (share, lower, upper), error = shares[0] + np.ptp(shares) * root[0], root[1]
     [check] = yield path.probe([share], "confirm")
-    is_confirmed = check.margin.status == OK and abs(check.margin.value) <= MOST_MISS * np.hypot(
-        check.margin.error, error
-    )
-    verdict = (
-        (OK, "") if is_confirmed else (UNRELIABLE, "fresh chains do not confirm the tipping point")
-    )
-    return Flip(share, lower, upper, before, after, *verdict)
+    allowed = MOST_MISS * np.hypot(check.margin.error, error)
+    flip = Flip(share, lower, upper, before, after)
+    if check.margin.status == OK and abs(check.margin.value) <= allowed:
+        return flip
+    return replace(flip, status=UNRELIABLE, reason="fresh chains do not confirm the tipping point")
 
 
 def _root(margins: np.ndarray, errors: np.ndarray) -> tuple[np.ndarray, float] | None:

@@ -9,19 +9,17 @@ from sensitivity.columns import PRIOR_PROBABILITIES, posterior_column
 from sensitivity.study.plan import Plan
 from sensitivity.study.spec import BASE, FULL
 
-_VERDICT = ["method", "status", "reason"]
+_TRAILING = ["method", "status", "reason"]
 
 
 def evidence_table(readings: list[Reading]) -> pd.DataFrame:
     rows = []
     for number, reading in enumerate(readings):
         for name in reading.setting.fits:
-            found, method = (
-                reading.marginal(name).alone(),
-                reading.method(reading.setting.needs([name])),
-            )
+            found = reading.marginal(name).alone()
+            method = reading.method(reading.setting.needs([name]))
             rows.append((number, name, found.log, found.mcse, method, found.status, found.reason))
-    return pd.DataFrame(rows, columns=["setting", "hypothesis", "log_evidence", "mcse", *_VERDICT])
+    return pd.DataFrame(rows, columns=["setting", "hypothesis", "log_evidence", "mcse", *_TRAILING])
 
 
 def comparisons(plan: Plan) -> list[tuple[str, str]]:
@@ -34,18 +32,18 @@ def bayes_factor_table(plan: Plan, readings: list[Reading]) -> pd.DataFrame:
     rows = []
     for number, reading in enumerate(readings):
         for sides in comparisons(plan):
-            ratio, method = (
-                reading.log_bayes_factor(*sides),
-                reading.method(reading.setting.needs(sides)),
-            )
+            ratio = reading.log_bayes_factor(*sides)
+            method = reading.method(reading.setting.needs(sides))
             rows.append(
                 (number, *sides, ratio.value, ratio.error, method, ratio.status, ratio.reason)
             )
     table = pd.DataFrame(
-        rows, columns=["setting", "numerator", "denominator", "log_bf", "mcse", *_VERDICT]
+        rows, columns=["setting", "numerator", "denominator", "log_bf", "mcse", *_TRAILING]
     )
     derived = probabilities(table["log_bf"].to_numpy(float), plan.study.run.threshold)
-    return pd.concat([table.drop(columns=_VERDICT), pd.DataFrame(derived), table[_VERDICT]], axis=1)
+    return pd.concat(
+        [table.drop(columns=_TRAILING), pd.DataFrame(derived), table[_TRAILING]], axis=1
+    )
 
 
 def probabilities(log_bf: np.ndarray, threshold: float) -> dict[str, np.ndarray]:
@@ -69,11 +67,9 @@ def decision_table(plan: Plan, readings: list[Reading]) -> pd.DataFrame:
     rows = []
     for number, reading in enumerate(readings):
         for name, decision in plan.decisions.items():
-            found, method = (
-                decision.assess(reading),
-                reading.method(fits_for(decision, reading.setting)),
-            )
+            found = decision.assess(reading)
+            method = reading.method(fits_for(decision, reading.setting))
             rows.append((number, name, *found.shown[:2], found.verdict, method, *found.margin[2:]))
     return pd.DataFrame(
-        rows, columns=["setting", "decision", "value", "mcse", "verdict", *_VERDICT]
+        rows, columns=["setting", "decision", "value", "mcse", "verdict", *_TRAILING]
     )

@@ -17,6 +17,7 @@ from sensitivity.study.spec import FULL
 from sensitivity.study.structures import FitKey
 
 MOST_OBSERVATIONS = 20_000
+NOT_POINTWISE = f"LOO needs observed sites alone, with {MOST_OBSERVATIONS:,} values at most"
 _NUMBERS = ["elpd", "se", "mcse", "p_loo", "difference", "difference_se", "pareto_k"]
 
 
@@ -45,10 +46,7 @@ def loo_table(solver: Solver, settings: list[int]) -> pd.DataFrame:
         terms, (status, reason) = pointwise(solver, key), trust(solver.fits[key])
         row: dict[str, Any] = {"setting": number}
         if terms is None:
-            reason = (
-                reason
-                or f"LOO needs observed sites alone, with {MOST_OBSERVATIONS:,} values at most"
-            )
+            reason = reason or NOT_POINTWISE
             rows.append(row | {"status": WITHHELD if status == OK else status, "reason": reason})
             continue
         series = np.concatenate(
@@ -61,10 +59,8 @@ def loo_table(solver: Solver, settings: list[int]) -> pd.DataFrame:
         if base is not None and key.has_data_of(keys[0]) and len(elpd) == len(base):
             row |= {"difference": (elpd - base).sum(), "difference_se": _error(elpd - base)}
         if status == OK and (unstable := np.sum(ks > most_k(series[0].size))):
-            status, reason = (
-                UNRELIABLE,
-                f"Pareto k is too high for {unstable} of {len(ks)} observations",
-            )
+            status = UNRELIABLE
+            reason = f"Pareto k is too high for {unstable} of {len(ks)} observations"
         rows.append(row | {"status": status, "reason": reason})
     table = pd.DataFrame(rows, columns=["setting", *_NUMBERS, "status", "reason"])
     if table["status"][0] != OK:

@@ -62,10 +62,8 @@ class Prober:
                     results[i] = stop.value
                     continue
                 try:
-                    asked[i] = (
-                        probe,
-                        self.plan.settings_at(probe.scenario, [*probe.points, *probe.nearby]),
-                    )
+                    points = [*probe.points, *probe.nearby]
+                    asked[i] = probe, self.plan.settings_at(probe.scenario, points)
                 except StudyError as error:
                     answers[i] = error
             answers |= dict(zip(asked, self._answer(list(asked.values())), strict=True))
@@ -85,18 +83,10 @@ class Prober:
             samples = fresh.get(probe.purpose, {})
             fits = ChainMap({key: sample.fit for key, sample in samples.items()}, self.solver.fits)
             for setting in settings[len(probe.points) :]:
-                pairs = zip(
-                    fits_for(probe.decision, settings[0]),
-                    fits_for(probe.decision, setting),
-                    strict=True,
-                )
-                fits.update(
-                    {
-                        moved: self._moved(samples[key], key, moved)
-                        for key, moved in pairs
-                        if moved != key
-                    }
-                )
+                keys_at = (fits_for(probe.decision, each) for each in (settings[0], setting))
+                for key, moved in zip(*keys_at, strict=True):
+                    if moved != key:
+                        fits[moved] = self._moved(samples[key], key, moved)
             readings = (Reading(s, self.plan.settings[0], fits, self.marginals) for s in settings)
             answers.append([probe.decision.assess(reading) for reading in readings])
         return answers
@@ -119,18 +109,11 @@ class Prober:
             [weights], [log_total] = weighted.normalise(np.nan_to_num(after - before, nan=-np.inf))
         columns = {name: values.copy() for name, values in fit.columns.items()}
         hidden = [place for name, place in key.structure.quantities.items() if is_hidden(name)]
-        for place, values in (
-            zip(
-                hidden, evaluator.quantities(positions, moved.hyper[None])[0].T[hidden], strict=True
-            )
-            if hidden
-            else ()
-        ):
+        draws = evaluator.quantities(positions, moved.hyper[None])[0].T[hidden] if hidden else ()
+        for place, values in zip(hidden, draws, strict=True):
             order, mean = values.argsort(), weights @ values
-            columns["mean"][place], columns["sd"][place] = (
-                mean,
-                np.sqrt(weights @ (values - mean) ** 2),
-            )
+            columns["mean"][place] = mean
+            columns["sd"][place] = np.sqrt(weights @ (values - mean) ** 2)
             levels = weights[order].cumsum() - weights[order] / 2
             for name, level in {"median": 0.5, "lower": tail, "upper": 1 - tail}.items():
                 # An average over neighbouring levels moves smoothly with the weights.

@@ -32,20 +32,16 @@ def scaling_table(solver: Solver) -> tuple[pd.DataFrame, dict[str, dict[str, np.
     )
     priors, likelihood = evaluate(solver.positions[key][None], key.hyper[None])
     priors, likelihood = {site: terms[0] for site, terms in priors.items()}, likelihood[0]
-    draws, shapes = solver.draws.read(fit.slot)[: len(table)], []
+    draws, tails = solver.draws.read(fit.slot)[: len(table)], []
     with np.errstate(all="ignore"):
-        for name, terms in {
-            "prior": sum(priors.values(), 0 * likelihood),
-            "likelihood": likelihood,
-        }.items():
+        prior = sum(priors.values(), 0 * likelihood)
+        for name, terms in (("prior", prior), ("likelihood", likelihood)):
             table[name], table[f"{name}_mcse"], *stability = power_scaling.sensitivity(draws, terms)
-            shapes.append(stability)
-    table["pareto_k"] = k = np.fmax(*(k for k, _ in shapes))
-    if not all(is_stable for _, is_stable in shapes):
-        table.loc[table["status"] != FAILED, ["status", "reason"]] = (
-            UNRELIABLE,
-            f"the weights have Pareto k {k:.2f}",
-        )
+            tails.append(stability)
+    table["pareto_k"] = k = np.fmax(*(k for k, _ in tails))
+    if not all(is_stable for _, is_stable in tails):
+        reason = f"the weights have Pareto k {k:.2f}"
+        table.loc[table["status"] != FAILED, ["status", "reason"]] = UNRELIABLE, reason
     diagnoses = map(power_scaling.diagnosis, table["prior"], table["likelihood"])
     table["diagnosis"] = np.where(table["status"] == OK, list(diagnoses), "")
     return table, {"log_prior": priors, "log_likelihood": {"total": likelihood}}

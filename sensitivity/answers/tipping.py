@@ -9,7 +9,7 @@ from priors.design import Axis
 from priors.errors import StudyError
 from sensitivity.answers.crossing import Flip, Path, brackets, locate, untrusted
 from sensitivity.answers.probing import Prober, Search
-from sensitivity.columns import OK, UNDETERMINED, UNRELIABLE, WITHHELD
+from sensitivity.columns import FAILED, OK, UNDETERMINED, UNRELIABLE, WITHHELD, worst
 from sensitivity.results.record import number
 from sensitivity.study.plan import Plan
 
@@ -50,11 +50,9 @@ def _line(axis: Axis) -> dict[float, float]:
 
 
 def _search(plan: Plan, scenario: str, decision: str, name: str) -> Search[list[dict[str, Any]]]:
-    labels: dict[str, Any]
-    axis, labels = (
-        plan.axes[name],
-        {"scenario": scenario, "decision": decision, "name": name, "below": "", "above": ""},
-    )
+    axis = plan.axes[name]
+    labels: dict[str, Any] = {"scenario": scenario, "decision": decision, "name": name}
+    labels |= {"below": "", "above": ""}
     known = _line(axis)
     shares, base = sorted(known), round(axis.fraction(float(axis.base)), 9)
     path = Path(
@@ -72,11 +70,8 @@ def _search(plan: Plan, scenario: str, decision: str, name: str) -> Search[list[
 
     verdicts = [each.verdict for each in found]
     verdict, reason = verdicts[shares.index(base)], untrusted(found)
-    status = max(
-        (each.margin.status for each in found),
-        key=lambda status: (status != OK, status != WITHHELD),
-    )
-    labels |= {"status": status if status in (OK, WITHHELD) else UNRELIABLE, "reason": reason}
+    status = worst(*(each.margin.status for each in found))
+    labels |= {"status": UNRELIABLE if status == FAILED else status, "reason": reason}
     if verdict == UNDETERMINED:
         finding = "undetermined at the base"
     else:
@@ -85,20 +80,20 @@ def _search(plan: Plan, scenario: str, decision: str, name: str) -> Search[list[
         high = min((flip.share for flip in flips if flip.share > base), default=agreeing[-1])
         labels |= {"range_low": path.at(low)[name], "range_high": path.at(high)[name]}
         extent = "throughout, " if len(agreeing) == len(shares) else ""
-        finding = (
-            f"{verdict} {extent}from {number(labels['range_low'])} to "
-            f"{number(labels['range_high'])}"
-        )
+        ends = f"from {number(labels['range_low'])} to {number(labels['range_high'])}"
+        finding = f"{verdict} {extent}{ends}"
         finding += "; elsewhere undetermined" if not (flips or extent) else ""
-    rows = [
-        labels
-        | {
-            "value": axis.along(flip.share),
-            "lower": axis.along(flip.lower),
-            "upper": axis.along(flip.upper),
-        }
-        | {"below": flip.before, "above": flip.after, "finding": finding}
-        | ({} if flip.status == OK else {"status": flip.status, "reason": flip.reason})
-        for flip in flips
-    ]
-    return rows or [labels | {"finding": finding}]
+    labels["finding"] = finding
+    return [labels | _flip_row(axis, flip) for flip in flips] or [labels]
+
+
+def _flip_row(axis: Axis, flip: Flip) -> dict[str, Any]:
+    value, lower, upper = map(axis.along, (flip.share, flip.lower, flip.upper))
+    row = {
+        "value": value,
+        "lower": lower,
+        "upper": upper,
+        "below": flip.before,
+        "above": flip.after,
+    }
+    return row if flip.status == OK else row | {"status": flip.status, "reason": flip.reason}

@@ -1,7 +1,9 @@
 """Draws on disk: one long vector of values, and for each setting the place where its own lie."""
 
+import math
 import tempfile
 import weakref
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +23,15 @@ class Slot(NamedTuple):
     length: int
     picks: int = 0
     pick_count: int = 0
+
+
+def by_site(block: np.ndarray, shapes: Mapping[str, Sequence[int]]) -> dict[str, np.ndarray]:
+    """Cut a block with axes (quantity, draw) into arrays with axes (draw, ...). Rows may be left over."""
+    pieces = np.split(block, np.cumsum([math.prod(shape) for shape in shapes.values()]))
+    return {
+        name: piece.T.reshape(block.shape[1], *shape)
+        for (name, shape), piece in zip(shapes.items(), pieces, strict=False)
+    }
 
 
 class Spool:

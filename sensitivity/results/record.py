@@ -1,6 +1,5 @@
 """What a finished study holds, and the ways to look things up in it."""
 
-import math
 import re
 from functools import cached_property
 from typing import Any
@@ -10,7 +9,7 @@ import pandas as pd
 
 from priors.errors import StudyError, unknown
 from sensitivity.columns import OK
-from sensitivity.results.draws import Draws, DrawWriter
+from sensitivity.results.draws import Draws, DrawWriter, by_site
 from sensitivity.results.storage import Slots
 
 DEFAULT_FOCUS = 4
@@ -111,11 +110,7 @@ class Record:
             if group == "posterior"
             else about["groups"][group][str(setting)]
         )
-        pieces = np.split(values, np.cumsum([math.prod(shape) for shape in layout.values()]))
-        return {
-            name: piece.T.reshape(values.shape[1], *shape)
-            for (name, shape), piece in zip(layout.items(), pieces, strict=False)
-        }
+        return by_site(values, layout)
 
     def add_group(self, group: str, setting: int, arrays: dict[str, np.ndarray]) -> None:
         """Store arrays as `group` returns them. Only a result that is being made can take more."""
