@@ -81,7 +81,7 @@ class Result(Record):
     def checks(self, setting: int | None = None) -> pd.DataFrame:
         """Prior and posterior predictive checks. A setting that the run did not check is fitted now."""
         if setting is not None and "checks" in self.tables and setting not in self.slots["prior"]:
-            self.quantities_of(setting)
+            self.check_setting(setting)
             if self.check_more is None:
                 raise StudyError(
                     f"Setting {setting} was not checked. Run again with settings = [{setting}] "

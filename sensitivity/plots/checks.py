@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 
 from priors.errors import StudyError, unknown
@@ -36,9 +35,9 @@ def plot_predictive(
     row, ax = rows.iloc[0], style.axes(ax)
     simulated = f"simulated from the {kind}"
     if np.isnan(row["tail_probability"]):
-        ax.text(0.5, 0.5, row["reason"].capitalize(), ha="center", transform=ax.transAxes)
+        style.explain(ax, row["reason"])
         return ax
-    entries: list[tuple[Artist, str]]
+    entries: style.Entries
     if statistic is None:
         observed, *replicates = record.group(f"{kind} curves", setting)[row["site"]]
         levels = np.linspace(0, 1, len(observed))
@@ -56,9 +55,8 @@ def plot_predictive(
         label = f"{statistic} of {row['site']}"
         values = record.group(f"{kind} statistics", setting)[label]
         limits = _padded(min(row["lower"], row["observed"]), max(row["upper"], row["observed"]))
-        bars: Any = ax.hist(values[np.isfinite(values)], 50, range=limits, color=style.COLOURS[5])[
-            2
-        ]
+        bars: Any
+        *_, bars = ax.hist(values[np.isfinite(values)], 50, range=limits, color=style.COLOURS[5])
         line = ax.axvline(row["observed"], **style.BASE_LINE)
         entries = [
             (line, f"observed; tail probability {number(row['tail_probability'], 2)}"),
@@ -77,7 +75,7 @@ def _padded(low: float, high: float) -> tuple[float, float]:
 
 def plot_ranks(record: Record, quantity: str, setting: int, ax: Axes | None) -> Axes:
     """Each chain's share of the draws by rank. Chains that agree give flat lines."""
-    draws, ax, entries = record.draws(quantity, setting), style.axes(ax), list[tuple[Artist, str]]()
+    draws, ax, entries = record.draws(quantity, setting), style.axes(ax), style.Entries()
     shuffled = np.random.default_rng(0).permutation(draws.size)  # ties must not follow the chains
     ranks = np.empty(draws.size)
     ranks[shuffled[draws.ravel()[shuffled].argsort(kind="stable")]] = (
@@ -85,12 +83,8 @@ def plot_ranks(record: Record, quantity: str, setting: int, ax: Axes | None) -> 
     )
     for chain, own in enumerate(ranks.reshape(draws.shape)):
         heights, edges = np.histogram(own, RANK_BINS, (0, 1), density=True)
-        entries.append(
-            (
-                ax.stairs(heights, edges, baseline=None, **style.line_style(chain)),
-                f"chain {chain + 1}",
-            )
-        )
+        steps = ax.stairs(heights, edges, baseline=None, **style.line_style(chain))
+        entries.append((steps, f"chain {chain + 1}"))
     ax.axhline(1, color="grey", linewidth=0.8)
     ax.set(
         xlim=(0, 1),
@@ -104,7 +98,7 @@ def plot_ranks(record: Record, quantity: str, setting: int, ax: Axes | None) -> 
 
 def plot_autocorrelation(record: Record, quantities: list[str], ax: Axes | None) -> Axes:
     """The base's chains, averaged."""
-    ax, entries = style.axes(ax), list[tuple[Artist, str]]()
+    ax, entries = style.axes(ax), style.Entries()
     for index, quantity in enumerate(quantities):
         draws = record.draws(quantity)
         centred = draws - draws.mean()
@@ -112,9 +106,8 @@ def plot_autocorrelation(record: Record, quantities: list[str], ax: Axes | None)
             [np.mean(centred[:, lag:] * centred[:, : draws.shape[1] - lag]) for lag in range(LAGS)]
         )
         if products[0] > 0:
-            entries.append(
-                (ax.plot(products / products[0], **style.line_style(index))[0], quantity)
-            )
+            [line] = ax.plot(products / products[0], **style.line_style(index))
+            entries.append((line, quantity))
     ax.axhline(0, color="grey", linewidth=0.8)
     ax.set(xlim=(0, LAGS - 1), xlabel="Lag", ylabel="Autocorrelation")
     style.legend(ax, entries)

@@ -1,7 +1,6 @@
 """Plots of model probabilities, and of which prior constants matter."""
 
 import numpy as np
-from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from scipy.special import expit, logit
 
@@ -9,7 +8,7 @@ from priors.errors import StudyError, unknown
 from sensitivity.columns import OK
 from sensitivity.plots import style
 from sensitivity.plots.trends import bayes_factor_rows
-from sensitivity.results.record import Record, number
+from sensitivity.results.record import Record, ratio
 
 MOST_CURVES = 6
 MOST_BARS = 15
@@ -19,22 +18,18 @@ def plot_model_probabilities(record: Record, numerator: str | None, ax: Axes | N
     """The BARG's curve of posterior against prior model probability."""
     rows, (top, bottom) = bayes_factor_rows(record, numerator)
     ax, rows, prior = style.axes(ax), rows[rows["status"] == OK], np.linspace(0, 1, 501)
-    entries: list[tuple[Artist, str]] = []
+    entries: style.Entries = []
     if len(rows) > MOST_CURVES:
         edges = (
             expit(logit(prior) + log_bf) for log_bf in (rows["log_bf"].min(), rows["log_bf"].max())
         )
-        entries.append(
-            (
-                ax.fill_between(prior, *edges, color=style.BAND, linewidth=0),
-                f"range over {len(rows):,} priors",
-            )
-        )
+        band = ax.fill_between(prior, *edges, color=style.BAND, linewidth=0)
+        entries.append((band, f"range over {len(rows):,} priors"))
         rows = rows[rows["setting"] == 0]
     for index, row in enumerate(rows.itertuples()):
         look = style.BASE_LINE if row.setting == 0 else style.line_style(index - 1)
         line = ax.plot(prior, expit(logit(prior) + row.log_bf), **look)[0]
-        entries.append((line, f"{record.label(row.setting, short=True)}: BF {number(row.bf)}"))
+        entries.append((line, f"{record.label(row.setting, short=True)}: BF {ratio(row.log_bf)}"))
     threshold = record.about["run"]["threshold"]
     for level, side in ((threshold, top), (1 - threshold, bottom)):
         ax.axhline(level, color="grey", linewidth=0.8, linestyle=":")
@@ -68,11 +63,11 @@ def plot_importance(record: Record, quantity: str | None, scenario: str, ax: Axe
         xlabel=f"Share of the variation in {style.literal(quantity)} over the priors",
     )
     if rows["total"].isna().all() or rows["status"].iloc[0] != OK:
-        ax.text(0.5, 0.5, rows["reason"].iloc[0].capitalize(), ha="center", transform=ax.transAxes)
+        style.explain(ax, rows["reason"].iloc[0])
         ax.set_yticks([])
         return ax
     shown = rows.nlargest(MOST_BARS, "total")
-    entries: list[tuple[Artist, str]] = []
+    entries: style.Entries = []
     for offset, column, label in (
         (-0.2, "total", "in all, with other constants"),
         (0.2, "first_order", "alone"),
@@ -82,7 +77,7 @@ def plot_importance(record: Record, quantity: str | None, scenario: str, ax: Axe
             np.arange(len(shown)) + offset,
             shown[column],
             0.4,
-            xerr=1.96 * shown[f"{column}_mcse"],
+            xerr=style.INTERVAL_ERRORS * shown[f"{column}_mcse"],
             color=colour,
             error_kw={"linewidth": 0.8},
         )

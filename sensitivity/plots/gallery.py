@@ -27,9 +27,8 @@ class Plot:
 
     @property
     def stem(self) -> str:
-        return "_".join(
-            filter(None, [self.kind, re.sub(r"[^0-9A-Za-z]+", "_", self.subject).strip("_")[:80]])
-        )
+        subject = re.sub(r"[^0-9A-Za-z]+", "_", self.subject).strip("_")[:80]
+        return f"{self.kind}_{subject}" if subject else self.kind
 
     def figure(self) -> Figure:
         figure = Figure(style.SIZE, layout="constrained")
@@ -47,12 +46,8 @@ def standard_plots(record: Record, priors: bool = False) -> Iterator[Plot]:
     if 0 in record.slots["posterior"]:
         at_base = [name for name in focus if name in record.quantities_of(0)]
         caption = "Autocorrelation of the base's chains. It should fall to zero within a few lags."
-        yield Plot(
-            "autocorrelation",
-            "",
-            caption,
-            partial(checks.plot_autocorrelation, record, at_base[:6]),
-        )
+        draw = partial(checks.plot_autocorrelation, record, at_base[:6])
+        yield Plot("autocorrelation", "", caption, draw)
         for quantity in at_base[:3]:
             caption = (
                 f"Rank plot of {quantity} at the base. Chains that agree stay near the grey line."
@@ -72,66 +67,38 @@ def _of_quantity(record: Record, quantity: str, priors: bool) -> Iterator[Plot]:
     everything = {"settings": None, "by": None}
     density = partial(overlays.plot_density, record, quantity, priors=priors, **everything)
     yield Plot("density", quantity, f"Posterior density of {quantity} under each prior.", density)
-    if len(record.settings) > 1:
-        cdf, estimate = (
-            partial(overlays.plot_cdf, record, quantity, **everything),
-            partial(trends.plot_estimate, record, quantity),
-        )
-        yield Plot(
-            "cdf",
-            quantity,
-            f"Posterior cumulative distribution of {quantity} under each prior.",
-            cdf,
-        )
-        yield Plot(
-            "estimate",
-            quantity,
-            f"The estimate of {quantity} and its interval as the prior changes.",
-            partial(estimate, None),
-        )
-        if pair := _pair(record, record.rows(quantity), "median"):
-            yield Plot(
-                "heatmap",
-                quantity,
-                f"The estimate of {quantity} against two prior constants.",
-                partial(estimate, pair),
-            )
+    if len(record.settings) == 1:
+        return
+    caption = f"Posterior cumulative distribution of {quantity} under each prior."
+    yield Plot("cdf", quantity, caption, partial(overlays.plot_cdf, record, quantity, **everything))
+    draw = partial(trends.plot_estimate, record, quantity)
+    caption = f"The estimate of {quantity} and its interval as the prior changes."
+    yield Plot("estimate", quantity, caption, partial(draw, None))
+    if pair := _pair(record, record.rows(quantity), "median"):
+        caption = f"The estimate of {quantity} against two prior constants."
+        yield Plot("heatmap", quantity, caption, partial(draw, pair))
 
 
 def _of_bayes_factors(record: Record, table: pd.DataFrame) -> Iterator[Plot]:
+    has_rivals = bool(record.about["hypotheses"])
     for top in table["numerator"].unique()[:MOST_COMPARISONS]:
-        rows, draw = (
-            table[table["numerator"] == top],
-            partial(trends.plot_bayes_factors, record, numerator=top),
-        )
-        bottom, has_rivals = rows["denominator"].iloc[0], bool(record.about["hypotheses"])
-        caption = (
-            f"Values above 1 favour {top} over {bottom}."
+        rows = table[table["numerator"] == top]
+        draw = partial(trends.plot_bayes_factors, record, numerator=top)
+        meaning = (
+            f"Values above 1 favour {top} over {rows['denominator'].iloc[0]}."
             if has_rivals
             else "Values above 1 mean that a prior predicts the data better than the base prior does."
         )
         if len(rows) > 1:
-            yield Plot(
-                "bayes_factor",
-                top,
-                f"The Bayes factor as the prior changes. {caption}",
-                partial(draw, against=None),
-            )
+            caption = f"The Bayes factor as the prior changes. {meaning}"
+            yield Plot("bayes_factor", top, caption, partial(draw, against=None))
         if pair := _pair(record, rows, "log_bf"):
-            yield Plot(
-                "bayes_factor_heatmap",
-                top,
-                f"The Bayes factor against two constants. {caption}",
-                partial(draw, against=pair),
-            )
+            caption = f"The Bayes factor against two constants. {meaning}"
+            yield Plot("bayes_factor_heatmap", top, caption, partial(draw, against=pair))
         if has_rivals:
             caption = f"How probable {top} is after the data, for any belief before it."
-            yield Plot(
-                "model_probability",
-                top,
-                caption,
-                partial(decisions.plot_model_probabilities, record, top),
-            )
+            draw = partial(decisions.plot_model_probabilities, record, top)
+            yield Plot("model_probability", top, caption, draw)
 
 
 def _of_importance(record: Record, table: pd.DataFrame) -> Iterator[Plot]:
@@ -142,12 +109,8 @@ def _of_importance(record: Record, table: pd.DataFrame) -> Iterator[Plot]:
                 f"Which prior constants move {quantity}: total and first-order Sobol indices, "
                 "with 95% error bars."
             )
-            yield Plot(
-                "importance",
-                quantity,
-                caption,
-                partial(decisions.plot_importance, record, quantity, "base"),
-            )
+            draw = partial(decisions.plot_importance, record, quantity, "base")
+            yield Plot("importance", quantity, caption, draw)
 
 
 def _of_checks(record: Record, table: pd.DataFrame) -> Iterator[Plot]:
@@ -162,12 +125,8 @@ def _of_checks(record: Record, table: pd.DataFrame) -> Iterator[Plot]:
                 f"{row.statistic} of {row.site} surprising."
             )
             subject = f"{row.site} {row.statistic} {row.setting}"
-            yield Plot(
-                f"{kind}_check",
-                subject,
-                caption,
-                partial(draw, row.setting, kind, row.statistic, row.site),
-            )
+            histogram = partial(draw, row.setting, kind, row.statistic, row.site)
+            yield Plot(f"{kind}_check", subject, caption, histogram)
 
 
 def _pair(record: Record, rows: pd.DataFrame, column: str) -> list[str]:

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import LogNorm, Normalize
@@ -27,9 +26,8 @@ Shape = Callable[[np.ndarray], Curve]
 
 
 def _density(ascending: np.ndarray) -> Curve:
-    if np.array_equal(ascending, ascending.round()) or np.ptp(ascending) <= 1e-12 * abs(
-        ascending[0]
-    ):
+    is_constant = np.ptp(ascending) <= 1e-12 * abs(ascending[0])
+    if is_constant or np.array_equal(ascending, ascending.round()):
         values, counts = np.unique(ascending, return_counts=True)
         return values.repeat(3), np.outer(counts / len(ascending), [0, 1, 0]).ravel()
     return kde.density(ascending)
@@ -69,14 +67,14 @@ class _Overlay:
     def __init__(self, record: Record, quantity: str, ax: Axes, shape: Shape, right: float) -> None:
         self.record, self.quantity, self.ax = record, record.spelt(quantity), ax
         self.shape, self.right = shape, right
-        self.entries: list[tuple[Artist, str]] = []
+        self.entries: style.Entries = []
         self.colours: dict[int, Any] = {}
         self.extents: list[np.ndarray] = []
 
     def draw(self, settings: Sequence[int] | None, by: str | None) -> None:
         rows = self.record.rows(self.quantity)
         for setting in settings if settings is not None else ():
-            self.record.quantities_of(setting)
+            self.record.check_setting(setting)
         rows = rows if settings is None else rows[rows["setting"].isin([0, *settings])]
         drawable = rows[rows["median"].notna()]
         if len(drawable) <= MOST_IN_LEGEND and by is None:
@@ -86,10 +84,7 @@ class _Overlay:
             trusted = drawable[(drawable["status"] == OK) | (drawable["setting"] == 0)]
             self._crowd(trusted, by)
             shown = len(trusted)
-        if shown < len(rows):
-            self.entries.append(
-                (Line2D([], [], linestyle=""), f"{len(rows) - shown:,} not ok, left out")
-            )
+        self.entries += style.left_out(len(rows) - shown)
         self._frame()
 
     def add_priors(self) -> None:

@@ -1,5 +1,6 @@
 """The look that all plots share. Colours are Okabe and Ito's, and viridis: colour-blind safe."""
 
+import textwrap
 from typing import Any
 
 from matplotlib import colormaps, ticker
@@ -7,6 +8,7 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.colors import ListedColormap
+from matplotlib.lines import Line2D
 
 from sensitivity.results.record import Record, number
 
@@ -24,6 +26,11 @@ BASE_MARK: dict[str, Any] = {
 }  # fmt: skip
 BAND = "#DDDDDD"
 LABEL_LENGTH = 60
+# The half-width of a 95% interval, in standard errors.
+INTERVAL_ERRORS = 1.96
+
+Entries = list[tuple[Artist, str]]
+"""The lines of a legend."""
 
 
 def axes(ax: Axes | None) -> Axes:
@@ -38,9 +45,24 @@ def axes(ax: Axes | None) -> Axes:
 def literal(text: object) -> str:
     """Keep the user's text from being read as mathematics, and from swamping a plot."""
     text = str(text)
-    return (text if len(text) <= LABEL_LENGTH else f"{text[: LABEL_LENGTH - 1]}…").replace(
-        "$", r"\$"
-    )
+    text = text if len(text) <= LABEL_LENGTH else f"{text[: LABEL_LENGTH - 1]}…"
+    return text.replace("$", r"\$")
+
+
+def explain(ax: Axes, reason: str) -> None:
+    """Say, in place of a plot, why there is nothing to show."""
+    lines = textwrap.wrap(reason[:1].upper() + reason[1:], LABEL_LENGTH)
+    text = "\n".join(map(literal, lines))
+    ax.text(0.5, 0.5, text, ha="center", va="center", transform=ax.transAxes)
+
+
+def remark(text: str) -> tuple[Artist, str]:
+    """A line of a legend that stands for no curve."""
+    return Line2D([], [], linestyle=""), text
+
+
+def left_out(count: int) -> Entries:
+    return [remark(f"{count:,} not ok, left out")] if count else []
 
 
 def line_style(index: int, warm: bool = False) -> dict[str, Any]:
@@ -53,7 +75,7 @@ def line_style(index: int, warm: bool = False) -> dict[str, Any]:
     }
 
 
-def legend(ax: Axes, entries: list[tuple[Artist, str]]) -> None:
+def legend(ax: Axes, entries: Entries) -> None:
     """Put a legend above the plot, where it can hide no curve."""
     if entries:
         handles, labels = zip(*entries, strict=True)

@@ -7,15 +7,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib import ticker
-from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.colors import CenteredNorm
-from matplotlib.lines import Line2D
 
 from priors.errors import StudyError, unknown
 from sensitivity.columns import OK, REWEIGHTED
 from sensitivity.plots import choosing, style
+from sensitivity.plots.style import Entries
 from sensitivity.results.record import Record, number
 
 MOST_IN_FOREST = 30
@@ -34,13 +33,10 @@ class _Measure:
 
 
 def plot_estimate(record: Record, quantity: str, against: Against, ax: Axes | None) -> Axes:
-    rows, run = record.rows(quantity), record.about["run"]
-    kind = "mode" if run["interval"] == "hdi" else "median"
-    interval = (
-        f"{100 * run['mass']:g}% {'HDI' if run['interval'] == 'hdi' else 'equal-tailed interval'}"
-    )
-    label = f"Posterior {kind} of {style.literal(quantity)}"
-    return _plot(record, _Measure(rows.assign(value=rows[kind]), label, interval), against, ax)
+    rows = record.rows(quantity)
+    label = f"Posterior {record.centre} of {style.literal(quantity)}"
+    measure = _Measure(rows.assign(value=rows[record.centre]), label, record.interval_name)
+    return _plot(record, measure, against, ax)
 
 
 def bayes_factor_rows(
@@ -61,7 +57,7 @@ def plot_bayes_factors(
     record: Record, against: Against, numerator: str | None, ax: Axes | None
 ) -> Axes:
     rows, (top, bottom) = bayes_factor_rows(record, numerator)
-    value, margin = rows["log_bf"] / np.log(10), 1.96 * rows["mcse"] / np.log(10)
+    value, margin = rows["log_bf"] / np.log(10), style.INTERVAL_ERRORS * rows["mcse"] / np.log(10)
     rows = rows.assign(value=value, lower=value - margin, upper=value + margin)
     measure = _Measure(rows, f"Bayes factor: {top} over {bottom}", "95% Monte Carlo interval", True)
     return _plot(record, measure, against, ax)
@@ -80,31 +76,23 @@ def _plot(record: Record, measure: _Measure, against: Against, ax: Axes | None) 
         raise StudyError("A plot can show one varied name, or two.")
     ax = style.axes(ax)
     trusted = rows[rows["status"] == OK]
-    entries = (
-        (_forest, _curves, _surface)[len(names)](record, measure, trusted, names, ax)
-        if len(trusted)
-        else []
-    )
-    if left_out := len(rows) - len(trusted):
-        entries.append((Line2D([], [], linestyle=""), f"{left_out:,} not ok, left out"))
-    if reweighted := (trusted["method"] == REWEIGHTED).sum():
-        entries.append(
-            (Line2D([], [], linestyle=""), f"{reweighted:,} of {len(rows):,} priors reweighted")
-        )
     if trusted.empty:
-        ax.text(
-            0.5, 0.5, style.literal(rows["reason"].iloc[0]), ha="center", transform=ax.transAxes
-        )
+        style.explain(ax, rows["reason"].iloc[0])
+        entries = []
+    elif not names:
+        entries = _forest(record, measure, trusted, ax)
+    elif len(names) == 1:
+        entries = _curves(record, measure, trusted, names[0], ax)
+    else:
+        entries = _surface(record, measure, trusted, names, ax)
+    entries += style.left_out(len(rows) - len(trusted))
+    if reweighted := (trusted["method"] == REWEIGHTED).sum():
+        entries.append(style.remark(f"{reweighted:,} of {len(rows):,} priors reweighted"))
     style.legend(ax, entries)
     return ax
 
 
-Entries = list[tuple[Artist, str]]
-
-
-def _forest(
-    record: Record, measure: _Measure, rows: pd.DataFrame, names: list[str], ax: Axes
-) -> Entries:
+def _forest(record: Record, measure: _Measure, rows: pd.DataFrame, ax: Axes) -> Entries:
     if len(rows) > MOST_IN_FOREST:
         rows = pd.concat(
             [rows.head(1), choosing.evenly(rows.iloc[1:], "value", MOST_IN_FOREST - 1)]
@@ -126,12 +114,9 @@ def _forest(
     return [(bars, measure.interval)]
 
 
-def _curves(
-    record: Record, measure: _Measure, rows: pd.DataFrame, names: list[str], ax: Axes
-) -> Entries:
-    [name] = names
+def _curves(record: Record, measure: _Measure, rows: pd.DataFrame, name: str, ax: Axes) -> Entries:
     entries: Entries = []
-    sliced = choosing.others_at_base(record, rows, names)
+    sliced = choosing.others_at_base(record, rows, [name])
     is_scattered = sliced[name].nunique() < 2 < rows[name].nunique()
     groups = list((rows if is_scattered else sliced).groupby("scenario", sort=False))
     for index, (scenario, own) in enumerate(groups[: len(style.COLOURS)]):
@@ -141,50 +126,25 @@ def _curves(
         elif is_scattered:
             some = choosing.evenly(own, name, 10 * MOST_MARKERS)
             if index == 0:
-                entries.append(
-                    (
-                        ax.vlines(some[name], some["lower"], some["upper"], color=style.BAND),
-                        measure.interval,
-                    )
-                )
+                bars = ax.vlines(some[name], some["lower"], some["upper"], color=style.BAND)
+                entries.append((bars, measure.interval))
             line = ax.plot(some[name], some["value"], ".", color=look["color"], markersize=4)[0]
         else:
-            line = ax.plot(
-                own[name],
-                own["value"],
-                marker="o" if len(own) <= MOST_MARKERS else "",
-                markersize=3.5,
-                **look,
-            )[0]
+            marker = "o" if len(own) <= MOST_MARKERS else ""
+            line = ax.plot(own[name], own["value"], marker=marker, markersize=3.5, **look)[0]
             if index == 0 or measure.is_log_ratio:
-                band = ax.fill_between(
-                    own[name],
-                    own["lower"],
-                    own["upper"],
-                    color=look["color"],
-                    alpha=0.18,
-                    linewidth=0,
-                )
+                shade: dict[str, Any] = {"color": look["color"], "alpha": 0.18, "linewidth": 0}
+                band = ax.fill_between(own[name], own["lower"], own["upper"], **shade)
                 entries += [(band, measure.interval)] if index == 0 else []
             else:
                 look["linewidth"] = 0.6
                 ax.plot(own[name], own[["lower", "upper"]], **look)
-        entries += (
-            [(line, "as written" if scenario == "base" else str(scenario))]
-            if len(groups) > 1
-            else []
-        )
+        if len(groups) > 1:
+            entries.append((line, "as written" if scenario == "base" else str(scenario)))
     if 0 in rows.index:
-        entries.append(
-            (
-                ax.plot(record.about["axes"][name]["base"], rows.at[0, "value"], **style.BASE_MARK)[
-                    0
-                ],
-                "base",
-            )
-        )
+        entries += _base_mark(ax, record.about["axes"][name]["base"], rows.at[0, "value"])
     ax.set(
-        xlabel=style.literal(name) + ("" if is_scattered else _held(record, names)),
+        xlabel=style.literal(name) + ("" if is_scattered else _held(record, [name])),
         ylabel=measure.label,
     )
     if style.is_log(record, name):
@@ -233,12 +193,11 @@ def _surface(
     for axis, is_log in zip((ax.xaxis, ax.yaxis), logs, strict=True):
         if is_log:
             style.plain_log_ticks(axis)
-    return [
-        (
-            ax.plot(*(record.about["axes"][name]["base"] for name in names), **style.BASE_MARK)[0],
-            "base",
-        )
-    ]
+    return _base_mark(ax, *(record.about["axes"][name]["base"] for name in names))
+
+
+def _base_mark(ax: Axes, x: float, y: float) -> Entries:
+    return [(ax.plot(x, y, **style.BASE_MARK)[0], "base")]
 
 
 def _cell_edges(centres: pd.Index, is_log: bool) -> np.ndarray:
@@ -254,11 +213,8 @@ def _held(record: Record, names: list[str]) -> str:
     }
     if len(others) > 2:
         return " (the others at base)"
-    return (
-        f" (at {style.literal(', '.join(f'{n} = {number(x)}' for n, x in others.items()))})"
-        if others
-        else ""
-    )
+    values = ", ".join(f"{name} = {number(base)}" for name, base in others.items())
+    return f" (at {style.literal(values)})" if others else ""
 
 
 def _ratio_ticks(axis: Axis) -> None:

@@ -1,15 +1,21 @@
 """Round numbers for a reader, and cut a table to a length that one can read."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from sensitivity.columns import OK, SAMPLED
-from sensitivity.results.record import Record, number
+from sensitivity.plots.choosing import evenly
+from sensitivity.results.record import number
 
 MOST_ROWS = 60
+REMARK = "Remark"
+
+Cells = dict[str, Callable[..., Any]]
+"""For each heading, the function that takes a row and gives its cell."""
 
 
 @dataclass(frozen=True)
@@ -22,13 +28,14 @@ class Table:
     labels: int = 1
     note: str = ""
 
+    @property
+    def title(self) -> str:
+        return f"{self.caption} {self.note}".strip()
 
-def interval_name(record: Record) -> str:
-    run = record.about["run"]
-    return (
-        f"{100 * run['mass']:g}% "
-        f"{'highest-density' if run['interval'] == 'hdi' else 'equal-tailed'} interval"
-    )
+    @property
+    def is_text(self) -> list[bool]:
+        """Which columns hold words."""
+        return [i < self.labels or heading == REMARK for i, heading in enumerate(self.header)]
 
 
 def fixed(value: float, scale: float) -> str:
@@ -48,43 +55,31 @@ def _remark(row: pd.Series) -> str:
 def make_table(
     caption: str,
     rows: pd.DataFrame,
-    cells: dict,
+    cells: Cells,
     file: str,
-    total: int | None = None,
+    total: int = 0,
     labels: int = 1,
 ) -> Table:
-    """`cells` maps each heading to a function of a row. Remarks get a column if there are any."""
+    """Show `rows`, of the `total` in `file`. Remarks get a column if there are any."""
     records = [row for _, row in rows.iterrows()]
-    cells = cells | ({"Remark": _remark} if any(map(_remark, records)) else {})
-    note = (
-        f"{len(rows):,} of {total:,} rows are shown; {file}.csv has them all."
-        if (total or 0) > len(rows)
-        else ""
-    )
-    return Table(
-        caption,
-        list(cells),
-        [[str(cell(row)) for cell in cells.values()] for row in records],
-        labels,
-        note,
-    )
+    cells = cells | ({REMARK: _remark} if any(map(_remark, records)) else {})
+    body = [[str(cell(row)) for cell in cells.values()] for row in records]
+    note = f"{len(rows):,} of {total:,} rows are shown; {file}.csv has them all."
+    return Table(caption, list(cells), body, labels, note if total > len(rows) else "")
 
 
 def selection(rows: pd.DataFrame, by: str) -> pd.DataFrame:
     """The base, each scenario's first, some rows that are not ok, and an even spread of `by`."""
     if len(rows) <= MOST_ROWS:
         return rows
-    ordered = rows.dropna(subset=by).sort_values(by)
-    spread = ordered.iloc[
-        np.linspace(0, len(ordered) - 1, min(len(ordered), MOST_ROWS // 3)).round().astype(int)
-    ]
+    spread = evenly(rows.dropna(subset=by), by, MOST_ROWS // 3)
     chosen = pd.concat(
         [rows.drop_duplicates("scenario").head(10), rows[rows["status"] != OK].head(3), spread]
     )
     return rows[rows.index.isin(chosen.index)]
 
 
-def words(*columns: str) -> dict:
+def words(*columns: str) -> Cells:
     return {column.capitalize(): lambda row, column=column: row[column] for column in columns}
 
 

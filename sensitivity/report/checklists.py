@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from sensitivity.columns import FAILED, OK, UNRELIABLE, VARIATIONAL
-from sensitivity.results.record import Record
+from sensitivity.columns import OK, VARIATIONAL
+from sensitivity.results.record import Record, count_bad
 
 MET, NOT_MET, AUTHOR = "met", "not met", "for the author"
 HDI_ESS = 10_000
@@ -15,11 +15,11 @@ class Point(NamedTuple):
     evidence: str
 
 
-class _Evidence:
+class _Grounds:
     def __init__(self, record: Record) -> None:
         self.record, self.about, self.summary = record, record.about, record.tables["summary"]
         self.is_mcmc = not (self.summary["method"] == VARIATIONAL).any()
-        self.bad = int(self.summary["status"].isin([UNRELIABLE, FAILED]).sum())
+        self.bad = count_bad(self.summary)
 
     def written(self, key: str) -> tuple[str, str]:
         if self.about["text"][key].strip():
@@ -40,11 +40,8 @@ class _Evidence:
         least = self.summary["ess"].min()
         if least >= HDI_ESS and not self.bad:
             return MET, f"The least ESS is {least:,.0f}."
-        return (
-            NOT_MET,
-            f"ESS is reported, but the least is {least:,.0f}; the BARG asks {HDI_ESS:,} for HDI "
-            "limits.",
-        )
+        asked = f"the BARG asks {HDI_ESS:,} for HDI limits"
+        return NOT_MET, f"ESS is reported, but the least is {least:,.0f}; {asked}."
 
     def check(self, kind: str) -> tuple[str, str]:
         table = self.record.tables.get("checks")
@@ -73,12 +70,10 @@ class _Evidence:
 
 
 def barg(record: Record) -> list[Point]:
-    found, about = _Evidence(record), record.about
+    found, about = _Grounds(record), record.about
     has_rivals, has_rules = bool(about["hypotheses"]), bool(about["decisions"])
-    no_rivals, no_rules = (
-        "No hypotheses were compared; say so if none are needed.",
-        "No decisions were stated.",
-    )
+    no_rivals = "No hypotheses were compared; say so if none are needed."
+    no_rules = "No decisions were stated."
     outside = AUTHOR, "This depends on what you post with the paper."
     points = {
         "Preamble A. Why Bayesian": found.written("why_bayesian"),
@@ -150,7 +145,7 @@ def barg(record: Record) -> list[Point]:
 
 
 def wambs(record: Record) -> list[Point]:
-    found, scenarios = _Evidence(record), record.about["scenarios"]
+    found, scenarios = _Grounds(record), record.about["scenarios"]
     joint = ", ".join(scenarios["base"]["multivariate"])
     others = [name for name, scenario in scenarios.items() if scenario["has_own_model"]]
     understood = (

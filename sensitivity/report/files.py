@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from sensitivity.plots.gallery import standard_plots
-from sensitivity.report import page
+from sensitivity.report import page, paper
 from sensitivity.results.folder import Folder
 from sensitivity.results.record import Record
 
@@ -24,8 +24,8 @@ def write_report(record: Record, folder: Folder, formats: Sequence[str], show_pr
                     figure.savefig(path, dpi=page.DOTS_PER_INCH, format=suffix)
     texts = {
         "report.html": page.as_html(record, pictures),
-        "tables.md": page.as_markdown(record),
-        "tables.tex": page.as_latex(record),
+        "tables.md": paper.as_markdown(record),
+        "tables.tex": paper.as_latex(record),
     }
     for name, text in texts.items():
         with folder.writing(name) as path:

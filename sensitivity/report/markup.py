@@ -4,6 +4,7 @@ import re
 
 from sensitivity.report.cells import Table
 
+LATEX_NEEDS = r"% Needs \usepackage{booktabs,longtable}."
 _LATEX = {
     "\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}",
     "<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}", "*": "{*}",
@@ -20,26 +21,22 @@ def latex_text(text: str) -> str:
     return " ".join(text.split()).translate(str.maketrans(_LATEX))
 
 
-def _is_left(table: Table) -> list[bool]:
-    return [i < table.labels or heading == "Remark" for i, heading in enumerate(table.header)]
-
-
 def markdown(table: Table) -> str:
     header, *rows = ([markdown_text(cell) for cell in row] for row in (table.header, *table.rows))
-    rule = [":--" if is_left else "--:" for is_left in _is_left(table)]
+    rule = [":--" if is_left else "--:" for is_left in table.is_text]
     lines = (f"| {' | '.join(row)} |" for row in (header, rule, *rows))
-    return "\n".join([markdown_text(f"{table.caption} {table.note}"), "", *lines])
+    return "\n".join([markdown_text(table.title), "", *lines])
 
 
 def latex(table: Table) -> str:
     header, *rows = (
         " & ".join(map(latex_text, row)) + r" \\" for row in (table.header, *table.rows)
     )
-    columns = "".join("l" if is_left else "r" for is_left in _is_left(table))
+    columns = "".join("l" if is_left else "r" for is_left in table.is_text)
     return "\n".join(
         [
             rf"\begin{{longtable}}{{{columns}}}",
-            rf"\caption{{{latex_text(f'{table.caption} {table.note}')}}} \\",
+            rf"\caption{{{latex_text(table.title)}}} \\",
             *(r"\toprule", header, r"\midrule", r"\endhead", *rows, r"\bottomrule"),
             r"\end{longtable}",
         ]

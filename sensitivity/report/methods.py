@@ -1,18 +1,15 @@
 """A draft methods paragraph, with the run's own numbers."""
 
-from sensitivity.columns import FAILED, OK, REWEIGHTED, UNRELIABLE, VARIATIONAL
-from sensitivity.report.cells import interval_name
+from sensitivity.columns import OK, REWEIGHTED, VARIATIONAL
 from sensitivity.results import answer
-from sensitivity.results.record import Record
+from sensitivity.results.record import Record, count_bad
 
 
 def computation(record: Record) -> str:
     """How the posteriors were computed, and how well."""
     runs, summary = record.tables["diagnostics"], record.tables["summary"]
-    own, good = (
-        runs[(runs["method"] != REWEIGHTED) & (runs["draws"] > 0)],
-        summary[summary["status"] == OK],
-    )
+    own = runs[(runs["method"] != REWEIGHTED) & (runs["draws"] > 0)]
+    good = summary[summary["status"] == OK]
     if own.empty:
         return "No posterior could be computed."
     low, high = own["draws"].min(), own["draws"].max()
@@ -25,25 +22,22 @@ def computation(record: Record) -> str:
     else:
         which = "each prior" if len(own) == len(runs) else f"{len(own):,} of the priors"
         nuts = (own["sampler"] == "nuts").sum()
+        sampler = "Hamiltonian Monte Carlo" + (f" (NUTS for {nuts:,})" if nuts else "")
         sentences = [
-            f"For {which} we ran four chains of Hamiltonian Monte "
-            f"Carlo{f' (NUTS for {nuts:,})' if nuts else ''}, "
-            f"with {draws} draws in all after warm-up; {own['divergences'].sum():,} of "
-            f"{own['draws'].sum():,} draws diverged."
+            f"For {which} we ran four chains of {sampler}, with {draws} draws in all after warm-up; "
+            f"{own['divergences'].sum():,} of {own['draws'].sum():,} draws diverged."
         ]
     if reweighted := (runs["method"] == REWEIGHTED).sum():
         sentences.append(
             f"The other {reweighted:,} were obtained by reweighting those draws (multistate "
-            "importance sampling), "
-            "each checked by its Pareto k and effective sample size."
+            "importance sampling), each checked by its Pareto k and effective sample size."
         )
     if good["r_hat"].notna().any():
         sentences.append(
             "Among the results that passed, the largest rank-normalised split R-hat was "
-            f"{good['r_hat'].max():.3f} "
-            f"and the least effective sample size {good['ess'].min():,.0f}."
+            f"{good['r_hat'].max():.3f} and the least effective sample size {good['ess'].min():,.0f}."
         )
-    if bad := summary["status"].isin([UNRELIABLE, FAILED]).sum():
+    if bad := count_bad(summary):
         sentences.append(f"{bad:,} of {len(summary):,} estimates did not pass, and are marked.")
     return " ".join(sentences)
 
@@ -52,17 +46,17 @@ def paragraph(record: Record) -> str:
     about, versions = record.about, record.about["versions"]
     names, scenarios = list(about["axes"]), list(about["scenarios"])[1:]
     varied = f"{len(names)} prior constants" if len(names) > 5 else ", ".join(names)
-    ways = [f"varying {varied} in a {about['design']} design"] * bool(names)
-    ways += [f"with the scenario{'s' * (len(scenarios) > 1)} {', '.join(scenarios)}"] * bool(
-        scenarios
-    )
+    design = f"{len(record.settings):,} prior specifications"
+    if names:
+        design += f", varying {varied} in a {about['design']} design"
+    if scenarios:
+        design += f", with the scenario{'s' * (len(scenarios) > 1)} {', '.join(scenarios)}"
     sentences = [
-        f"We fitted the model under {len(record.settings):,} prior "
-        f"specifications{''.join(f', {way}' for way in ways)}, using "
-        f"prior-sensitivity {versions['prior-sensitivity']}, NumPyro {versions['numpyro']} and "
+        f"We fitted the model under {design}, using prior-sensitivity "
+        f"{versions['prior-sensitivity']}, NumPyro {versions['numpyro']} and "
         f"BlackJAX {versions['blackjax']}.",
         computation(record),
-        f"We report the {interval_name(record)}.",
+        f"We report the {record.interval_name}.",
     ]
     if about["hypotheses"] and "evidence" in record.tables:
         sentences.append("Marginal likelihoods were estimated by bridge sampling.")

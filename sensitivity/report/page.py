@@ -2,15 +2,13 @@
 
 import base64
 import io
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jinja2
 from matplotlib.figure import Figure
 
 from sensitivity.plots.gallery import Plot, standard_plots
-from sensitivity.report import checklists, markup, methods, tables
-from sensitivity.report.cells import Table
+from sensitivity.report import checklists, methods, paper, tables
 from sensitivity.results import answer
 from sensitivity.results.record import Record
 
@@ -33,43 +31,6 @@ def picture(plot: Plot, figure: Figure) -> Picture:
     return Picture(plot, buffer.getvalue())
 
 
-def _if_present(
-    record: Record, name: str, make: Callable[..., Iterator[Table]], *arguments: Any
-) -> list[Table]:
-    return list(make(record, *arguments)) if name in record.tables else []
-
-
-def main_tables(record: Record) -> list[Table]:
-    """The tables that a paper would print."""
-    return [
-        tables.estimates(record),
-        *_if_present(record, "decisions", tables.decisions, True),
-        *tables.by_prior(record),
-        *_if_present(record, "bayes_factors", tables.bayes_factors),
-        *_if_present(record, "tipping_points", tables.tipping_points),
-    ]
-
-
-def as_markdown(record: Record) -> str:
-    return (
-        "\n\n".join(
-            [
-                markup.markdown_text(methods.paragraph(record)),
-                *map(markup.markdown, main_tables(record)),
-            ]
-        )
-        + "\n"
-    )
-
-
-def as_latex(record: Record) -> str:
-    parts = [
-        r"% Needs \usepackage{booktabs,longtable}.",
-        markup.latex_text(methods.paragraph(record)),
-    ]
-    return "\n\n".join([*parts, *map(markup.latex, main_tables(record))]) + "\n"
-
-
 def as_html(record: Record, pictures: list[Picture] | None = None) -> str:
     if pictures is None:
         pictures = [picture(plot, plot.figure()) for plot in standard_plots(record)]
@@ -85,8 +46,8 @@ def as_html(record: Record, pictures: list[Picture] | None = None) -> str:
         heading=answer.heading(record),
         findings=answer.findings(record),
         pictures=lambda *kinds: [each for each in pictures if each.plot.kind in kinds],
-        tables=lambda name, make, *arguments: _if_present(
-            record, name, getattr(tables, make), *arguments
+        tables=lambda name, make, *arguments: (
+            list(getattr(tables, make)(record, *arguments)) if name in record.tables else []
         ),
         priors=tables.priors(record),
         estimates=tables.estimates(record),
@@ -100,6 +61,6 @@ def as_html(record: Record, pictures: list[Picture] | None = None) -> str:
             "BARG (Kruschke 2021)": checklists.barg(record),
             "WAMBS-v2 (van de Schoot et al. 2021)": checklists.wambs(record),
         },
-        markdown=as_markdown(record),
-        latex=as_latex(record),
+        markdown=paper.as_markdown(record),
+        latex=paper.as_latex(record),
     )

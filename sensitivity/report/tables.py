@@ -1,38 +1,36 @@
 """The report's tables."""
 
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from sensitivity.columns import OK, posterior_column
+from sensitivity.columns import OK, PRIOR_PROBABILITIES, posterior_column
 from sensitivity.plots.gallery import MOST_QUANTITIES
 from sensitivity.report.cells import (
     MOST_ROWS,
+    Cells,
     Table,
     fixed,
-    interval_name,
     make_table,
     selection,
     span_of,
     words,
 )
-from sensitivity.results.record import Record, number
+from sensitivity.results.record import Record, number, ratio
 
 MOST_QUANTITY_ROWS = 1000
 
 
-def _estimate_cells(record: Record, scale: float | None = None) -> dict:
+def _estimate_cells(record: Record, scale: float | None = None) -> Cells:
     def cell(column: str) -> Callable[[pd.Series], str]:
         return lambda row: fixed(row[column], scale or (row["upper"] - row["lower"]) / 10)
 
-    centre = "mode" if record.about["run"]["interval"] == "hdi" else "median"
     ends = cell("lower"), cell("upper")
     return {
         "Mean": cell("mean"),
         "SD": cell("sd"),
-        centre.capitalize(): cell(centre),
+        record.centre.capitalize(): cell(record.centre),
         "Interval": lambda row: (
             " to ".join(end(row) for end in ends) if pd.notna(row["lower"]) else ""
         ),
@@ -45,18 +43,13 @@ def estimates(record: Record, most: int = MOST_ROWS) -> Table:
     shown = base[base["quantity"].isin(record.focus) | (np.arange(len(base)) < most)].head(
         2 * MOST_ROWS
     )
-    cells: dict[str, Any] = {
+    cells: Cells = {
         "Quantity": lambda row: row["quantity"],
         **_estimate_cells(record),
         "MC error": lambda row: number(row["mcse"], 2),
     }
-    return make_table(
-        f"Estimates under the base prior, with the {interval_name(record)}.",
-        shown,
-        cells,
-        "summary",
-        len(base),
-    )
+    caption = f"Estimates under the base prior, with the {record.interval_name}."
+    return make_table(caption, shown, cells, "summary", len(base))
 
 
 def convergence(record: Record) -> Table:
@@ -64,7 +57,7 @@ def convergence(record: Record) -> Table:
     rows = groups.agg({"r_hat": "max", "ess": "min", "tail_ess": "min"})
     base = groups.head(1).set_index("quantity")
     rows = rows.assign(r_hat_base=base["r_hat"], ess_base=base["ess"]).reset_index()
-    cells: dict[str, Any] = {
+    cells: Cells = {
         "Quantity": lambda row: row["quantity"],
         "R-hat, base": lambda row: fixed(row["r_hat_base"], 0.01),
         "ESS, base": lambda row: fixed(row["ess_base"], 100),
@@ -73,20 +66,15 @@ def convergence(record: Record) -> Table:
         "Least tail ESS": lambda row: fixed(row["tail_ess"], 100),
     }
     shown = rows.head(MOST_QUANTITY_ROWS).assign(status=OK, reason="")
-    return make_table(
-        "Convergence of every quantity, at the base and over all priors.",
-        shown,
-        cells,
-        "summary",
-        len(rows),
-    )
+    caption = "Convergence of every quantity, at the base and over all priors."
+    return make_table(caption, shown, cells, "summary", len(rows))
 
 
 def by_prior(record: Record) -> Iterator[Table]:
     for quantity in record.focus[:MOST_QUANTITIES]:
         rows = record.rows(quantity)
         base = rows.iloc[0]
-        cells: dict[str, Any] = {
+        cells: Cells = {
             "Prior": lambda row: record.label(row["setting"]),
             **_estimate_cells(record, (base["upper"] - base["lower"]) / 10),
             "Shift": lambda row: (
@@ -101,7 +89,7 @@ def by_prior(record: Record) -> Iterator[Table]:
             ),
         }
         caption = (
-            f"{quantity} under each prior, with the {interval_name(record)}. The shift is in base "
+            f"{quantity} under each prior, with the {record.interval_name}. The shift is in base "
             "SDs, ± Monte Carlo noise; the change is that of the mean."
         )
         yield make_table(caption, selection(rows, "shift"), cells, "summary", len(rows))
@@ -110,18 +98,14 @@ def by_prior(record: Record) -> Iterator[Table]:
 def bayes_factors(record: Record, base_only: bool = False) -> Iterator[Table]:
     table, threshold = record.table("bayes_factors"), record.about["run"]["threshold"]
     for (top, bottom), rows in table.groupby(["numerator", "denominator"], sort=False):
-        cells: dict[str, Any] = {
+        cells: Cells = {
             "Prior": lambda row: record.label(row["setting"]),
-            "Bayes factor": lambda row: (
-                number(row["bf"])
-                if abs(row["log_bf"]) < 700 or pd.isna(row["bf"])
-                else f"exp({row['log_bf']:.0f})"
-            ),
+            "Bayes factor": lambda row: ratio(row["log_bf"]),
             "MC error": lambda row: f"{100 * row['mcse']:.1f}%" if pd.notna(row["mcse"]) else "",
         }
         caption = "Bayes factor of each prior over the base prior."
         if record.about["hypotheses"]:
-            priors = (0.1, 0.25, 0.5, 0.75, 0.9) if base_only else (0.5,)
+            priors = PRIOR_PROBABILITIES if base_only else (0.5,)
             cells |= {
                 f"P({top}) from {p}": lambda row, p=p: fixed(row[posterior_column(p)], 0.01)
                 for p in priors
@@ -132,41 +116,38 @@ def bayes_factors(record: Record, base_only: bool = False) -> Iterator[Table]:
                 )
             caption = (
                 f"Bayes factor of {top} over {bottom}, the posterior probability of {top} from a "
-                "given prior probability, "
-                f"and the prior probability that each side needs to reach {threshold:g}."
+                "given prior probability, and the prior probability that each side needs to "
+                f"reach {threshold:g}."
             )
         shown = rows.head(1) if base_only else selection(rows, "log_bf")
         yield make_table(caption, shown, cells, "bayes_factors", 0 if base_only else len(rows))
 
 
-def decisions(record: Record, base_only: bool = False) -> Iterator[Table]:
+_OUTCOME: Cells = {
+    "Verdict": lambda row: row["verdict"],
+    "Value": lambda row: number(row["value"]),
+    "MC error": lambda row: number(row["mcse"], 2),
+}
+
+
+def base_decisions(record: Record) -> Iterator[Table]:
     table, rules = record.table("decisions"), record.about["decisions"]
-    outcome = {
-        "Verdict": lambda row: row["verdict"],
-        "Value": lambda row: number(row["value"]),
-        "MC error": lambda row: number(row["mcse"], 2),
-    }
-    base = table[table["setting"] == 0]
-    if base_only and rules:
-        cells: dict[str, Any] = {
-            "Decision": lambda row: row["decision"],
-            "Rule": lambda row: rules[row["decision"]],
-            **outcome,
-        }
+    if rules:
+        cells = words("decision") | {"Rule": lambda row: rules[row["decision"]]} | _OUTCOME
+        base = table[table["setting"] == 0]
         yield make_table("Decisions under the base prior.", base, cells, "decisions", labels=3)
-    for name, verdict in (
-        zip(base["decision"], base["verdict"], strict=True) if not base_only else ()
-    ):
-        changed = table[(table["decision"] == name) & (table["verdict"] != verdict)]
-        if len(changed):
-            cells = {"Prior": lambda row: record.label(row["setting"]), **outcome}
+
+
+def changed_decisions(record: Record) -> Iterator[Table]:
+    cells: Cells = {"Prior": lambda row: record.label(row["setting"]), **_OUTCOME}
+    for name, rows in record.table("decisions").groupby("decision", sort=False):
+        rule, verdict = record.about["decisions"][name], rows["verdict"].iloc[0]
+        if len(changed := rows[rows["verdict"] != verdict]):
             caption = (
-                f"Priors under which the verdict on {name} ({rules[name]}) is not the base's "
-                f"“{verdict}”."
+                f"Priors under which the verdict on {name} ({rule}) is not the base's “{verdict}”."
             )
-            yield make_table(
-                caption, selection(changed, "value"), cells, "decisions", len(changed), labels=2
-            )
+            shown = selection(changed, "value")
+            yield make_table(caption, shown, cells, "decisions", len(changed), labels=2)
 
 
 def tipping_points(record: Record) -> Iterator[Table]:
@@ -210,7 +191,7 @@ def tipping_points(record: Record) -> Iterator[Table]:
 def checks(record: Record, kind: str) -> Iterator[Table]:
     table = record.table("checks")
     if len(rows := table[table["check"] == kind]):
-        cells: dict[str, Any] = {
+        cells: Cells = {
             "Prior": lambda row: record.label(row["setting"], short=True),
             "Statistic": lambda row: f"{row['statistic']} of {row['site']}",
             **words("finding"),
@@ -231,24 +212,17 @@ def power_scaling(record: Record) -> Iterator[Table]:
         c.capitalize(): lambda row, c=c: fixed(row[c], 0.01) for c in ("prior", "likelihood")
     }
     scaled = ", ".join(record.about["groups"].get("log_prior", {}).get("0", {})) or "none"
+    k = number(table["pareto_k"].iloc[0], 2) or "undefined"
     caption = (
         f"Power-scaling at the base: sensitivity to the top-level priors ({scaled}) and to the "
-        "likelihood. "
-        "Above 0.05 counts as sensitive. Pareto k is "
-        f"{number(table['pareto_k'].iloc[0], 2) or 'undefined'}."
+        f"likelihood. Above 0.05 counts as sensitive. Pareto k is {k}."
     )
-    yield make_table(
-        caption,
-        table.sort_values("prior", ascending=False).head(MOST_ROWS // 4),
-        cells,
-        "power_scaling",
-        len(table),
-        labels=2,
-    )
+    shown = table.sort_values("prior", ascending=False).head(MOST_ROWS // 4)
+    yield make_table(caption, shown, cells, "power_scaling", len(table), labels=2)
 
 
 def loo(record: Record) -> Iterator[Table]:
-    cells: dict[str, Any] = {"Scenario": lambda row: row["scenario"]}
+    cells: Cells = {"Scenario": lambda row: row["scenario"]}
     for heading, column in {
         "ELPD": "elpd",
         "SE": "se",
@@ -268,20 +242,13 @@ def priors(record: Record) -> Table:
     base, rows = scenarios["base"], []
     for name, scenario in scenarios.items():
         for site in dict.fromkeys([*scenario["priors"], *scenario["written"]]):
-            stated = [
-                each[kind].get(site, "")
+            (prior, written), at_base = (
+                (each["priors"].get(site, ""), each["written"].get(site, ""))
                 for each in (scenario, base)
-                for kind in ("priors", "written")
-            ]
-            if name == "base" or stated[:2] != stated[2:]:
-                rows.append(
-                    [
-                        name,
-                        site,
-                        stated[0] or stated[1],
-                        stated[1] if stated[1] != stated[0] != "" else "",
-                    ]
-                )
+            )
+            if name == "base" or (prior, written) != at_base:
+                shown = prior or written
+                rows.append([name, site, shown, written if written != shown else ""])
     caption = (
         "Every prior at its base values, and what each scenario changes. “…” stands for a value "
         "that depends on other parameters."

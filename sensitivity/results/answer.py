@@ -1,26 +1,18 @@
 """The short, plain answer that ends a run and opens its report."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from sensitivity.columns import (
-    FAILED,
-    FAILS,
-    HOLDS,
-    METHODS,
-    OK,
-    STATUSES,
-    UNDETERMINED,
-    UNRELIABLE,
-    VARIATIONAL,
-)
-from sensitivity.results.record import Record, number
+from sensitivity.columns import FAILS, HOLDS, METHODS, OK, STATUSES, UNDETERMINED, VARIATIONAL
+from sensitivity.results.record import Record, count_bad, number, ratio
 from sensitivity.stats.noise import noise_multiple
 
 SHOWN = 3
+_VERBS = {HOLDS: "holds", FAILS: "fails", UNDETERMINED: "is undetermined"}
 
 
 @dataclass(frozen=True)
@@ -31,78 +23,89 @@ class Finding:
     details: tuple[str, ...] = ()
 
 
-def _ok_rows(record: Record, name: str) -> pd.DataFrame:
-    table = record.tables.get(name, pd.DataFrame({"status": []}))
-    return table[table["status"] == OK]
+def _ok_rows(record: Record, name: str) -> pd.DataFrame | None:
+    """A table's rows that are ok; None if there are none, or no such table."""
+    table = record.tables.get(name)
+    rows = None if table is None else table[table["status"] == OK]
+    return None if rows is None or rows.empty else rows
 
 
 def decisions(record: Record) -> list[Finding]:
+    if (table := record.tables.get("decisions")) is None:
+        return []
     findings = []
-    for name, rule in record.about["decisions"].items() if "decisions" in record.tables else ():
-        table = record.tables["decisions"]
-        verdicts = table.loc[table["decision"] == name, "verdict"]
-        counts, total = (
-            {v: int((verdicts == v).sum()) for v in (HOLDS, FAILS, UNDETERMINED)},
-            len(verdicts),
-        )
-        words = {HOLDS: "holds", FAILS: "fails", UNDETERMINED: "is undetermined"}
-        if counts[at_base := verdicts.iloc[0]] == total:
-            tally = (
-                f"{words[at_base]} under "
-                f"{f'all {total:,} priors' if total > 1 else 'the base prior'}"
-            )
-        else:
-            shares = ", ".join(
-                f"{words[verdict]} under {count:,}" for verdict, count in counts.items() if count
-            )
-            tally = f"{words[at_base]} at the base. Of {total:,} priors it {shares}"
-        findings.append(Finding(f"{name} ({rule}) {tally}.", tuple(_tipping(record, name))))
+    for name, rule in record.about["decisions"].items():
+        tally = _tally(list(table.loc[table["decision"] == name, "verdict"]))
+        details = (*_tipping(record, name), *_nearest(record, name))
+        findings.append(Finding(f"{name} ({rule}) {tally}.", details))
     return findings
 
 
-def _tipping(record: Record, decision: str) -> list[str]:
-    def within(row: Any) -> str:
-        return "" if row["scenario"] == "base" else f" in {row['scenario']}"
+def _tally(verdicts: list[str]) -> str:
+    at_base, total = _VERBS[verdicts[0]], len(verdicts)
+    if total == 1:
+        return f"{at_base} under the base prior"
+    if len(set(verdicts)) == 1:
+        return f"{at_base} under all {total:,} priors"
+    shares = (f"{verb} under {verdicts.count(v):,}" for v, verb in _VERBS.items() if v in verdicts)
+    return f"{at_base} at the base. Of {total:,} priors it {', '.join(shares)}"
 
-    lines, tips, nearest = [], _ok_rows(record, "tipping_points"), _ok_rows(record, "nearest_prior")
-    for _, row in (
-        tips[(tips["decision"] == decision) & tips["value"].notna()].head(SHOWN).iterrows()
-        if len(tips)
-        else ()
-    ):
-        lines.append(
-            f"It tips at {row['name']} = {number(row['value'])} (95% Monte Carlo interval "
-            f"{number(row['lower'])} "
-            f"to {number(row['upper'])}){within(row)}: it {row['below']} below and {row['above']} "
-            "above."
+
+def _within(scenario: str) -> str:
+    return "" if scenario == "base" else f" in {scenario}"
+
+
+def _tipping(record: Record, decision: str) -> Iterator[str]:
+    if (rows := _ok_rows(record, "tipping_points")) is None:
+        return
+    for row in rows[rows["decision"] == decision].dropna(subset="value").head(SHOWN).itertuples():
+        yield (
+            f"It tips at {row.name} = {number(row.value)} (95% Monte Carlo interval "
+            f"{number(row.lower)} to {number(row.upper)}){_within(row.scenario)}: "
+            f"it {row.below} below and {row.above} above."
         )
-    for _, row in (
-        nearest[(nearest["decision"] == decision) & nearest["distance"].notna()].head(1).iterrows()
-        if len(nearest)
-        else ()
-    ):
-        axes = {
-            n: a["base"] for n, a in record.about["axes"].items() if n in row and pd.notna(row[n])
-        }
+
+
+def _nearest(record: Record, decision: str) -> Iterator[str]:
+    if (rows := _ok_rows(record, "nearest_prior")) is None:
+        return
+    for _, row in rows[rows["decision"] == decision].dropna(subset="distance").head(1).iterrows():
         moved = [
-            f"{n} = {number(row[n])}"
-            for n, base in axes.items()
-            if number(row[n], 2) != number(base, 2)
+            f"{name} = {number(row[name])}"
+            for name, axis in record.about["axes"].items()
+            if pd.notna(row.get(name)) and number(row[name], 2) != number(axis["base"], 2)
         ]
         if len(moved) > 1:
             listed = ", ".join(moved[: 2 * SHOWN]) + ", …" * (len(moved) > 2 * SHOWN)
-            lines.append(f"The nearest prior that overturns it{within(row)} has {listed}.")
-    return lines
+            yield f"The nearest prior that overturns it{_within(row['scenario'])} has {listed}."
+
+
+def _is_compared(summary: pd.DataFrame) -> pd.Series:
+    return (summary["status"] == OK) & (summary["setting"] > 0) & summary["shift"].notna()
 
 
 def movers(record: Record) -> pd.DataFrame:
     """For each quantity that moved beyond noise, the row where it moved most; largest first."""
     summary = record.tables["summary"]
-    compared = (summary["status"] == OK) & (summary["setting"] > 0) & summary["shift"].notna()
-    size = summary["shift"].abs()
+    compared, size = _is_compared(summary), summary["shift"].abs()
     size = size[compared & (size > noise_multiple(compared.sum()) * summary["shift_noise"])]
     moved = summary.loc[size.groupby(summary["quantity"], observed=True).idxmax()]
     return moved.sort_values("shift", key=abs, ascending=False, kind="stable")
+
+
+def _unmoved(record: Record) -> Finding:
+    compared = record.tables["summary"].loc[_is_compared]
+    if compared.empty:
+        return Finding(
+            "Nothing can be compared: the base or all the others have no row that is ok."
+        )
+    changed = compared[compared["cjs"] > noise_multiple(len(compared)) * compared["cjs_noise"]]
+    details = (
+        f"The spread or shape of {row.quantity} did change: CJS distance {number(row.cjs, 2)} "
+        f"under {record.label(row.setting, short=True)}."
+        for row in changed.nlargest(1, "cjs").itertuples()
+    )
+    return Finding("No estimate that is ok moved by more than Monte Carlo noise.", tuple(details))
 
 
 def movement(record: Record) -> list[Finding]:
@@ -110,24 +113,7 @@ def movement(record: Record) -> list[Finding]:
     if len(record.settings) == 1:
         return [Finding("There is only one prior, so there is nothing to compare.")]
     if moved.empty:
-        compared = summary[
-            (summary["setting"] > 0) & (summary["status"] == OK) & summary["shift"].notna()
-        ]
-        if compared.empty:
-            return [
-                Finding(
-                    "Nothing can be compared: the base or all the others have no row that is ok."
-                )
-            ]
-        changed = compared[compared["cjs"] > noise_multiple(len(compared)) * compared["cjs_noise"]]
-        details = (
-            f"The spread or shape of {row.quantity} did change: CJS distance {number(row.cjs, 2)} "
-            f"under {record.label(row.setting, short=True)}."
-            for row in changed.nlargest(1, "cjs").itertuples()
-        )
-        return [
-            Finding("No estimate that is ok moved by more than Monte Carlo noise.", tuple(details))
-        ]
+        return [_unmoved(record)]
     # The largest of all, and then the study's own focus before the rest.
     rest = moved.iloc[1:].sort_values(
         "quantity", key=lambda q: ~q.isin(record.about["focus"]), kind="stable"
@@ -144,85 +130,71 @@ def movement(record: Record) -> list[Finding]:
 
 
 def bayes_factors(record: Record) -> list[Finding]:
-    table, findings = _ok_rows(record, "bayes_factors"), []
-    for (top, bottom), rows in (
-        table.groupby(["numerator", "denominator"], sort=False, observed=True)
-        if record.about["hypotheses"] and len(table)
-        else ()
+    if (table := _ok_rows(record, "bayes_factors")) is None or not record.about["hypotheses"]:
+        return []
+    findings = []
+    for (top, bottom), rows in table.groupby(
+        ["numerator", "denominator"], sort=False, observed=True
     ):
-        parts = [f"{number(bf)} at the base" for bf in rows.loc[rows["setting"] == 0, "bf"]]
-        parts += [
-            f"from {number(rows['bf'].min())} to {number(rows['bf'].max())} over the priors"
-        ] * (len(rows) > len(parts))
+        logs = rows["log_bf"]
+        parts = [f"{ratio(log)} at the base" for log in logs[rows["setting"] == 0]]
+        if len(rows) > len(parts):
+            parts.append(f"from {ratio(logs.min())} to {ratio(logs.max())} over the priors")
         findings.append(Finding(f"Bayes factor of {top} over {bottom}: {', '.join(parts)}."))
     return findings
 
 
 def culprits(record: Record) -> list[Finding]:
-    table, lines = _ok_rows(record, "importance"), []
-    if table.empty or table["name"].nunique() < 2:
+    if (table := _ok_rows(record, "importance")) is None or table["name"].nunique() < 2:
         return []
     table = table[(table["scenario"] == "base") & table["total"].notna()]
-    leaders = table.sort_values(
-        ["spread", "total"], ascending=False, kind="stable"
-    ).drop_duplicates("quantity")
-    is_wanted = leaders["quantity"].isin(record.focus) | leaders["quantity"].astype(
-        str
-    ).str.startswith("log BF(")
-    for row in (
-        pd.concat([leaders[is_wanted], leaders[~is_wanted]])
-        .head(max(SHOWN * (not is_wanted.any()), min(is_wanted.sum(), SHOWN + 1)))
-        .itertuples()
-    ):
-        lines.append(
-            f"For {row.quantity}: {row.name}, which is involved in {row.total:.0%} of its "
-            "variation."
-        )
-    return [Finding("The prior constant that matters most:", tuple(lines))] if lines else []
+    ranked = table.sort_values(["spread", "total"], ascending=False, kind="stable")
+    leaders = ranked.drop_duplicates("quantity")
+    names = leaders["quantity"].astype(str)
+    wanted = leaders[names.isin(record.focus) | names.str.startswith("log BF(")]
+    lines = tuple(
+        f"For {row.quantity}: {row.name}, which is involved in {row.total:.0%} of its variation."
+        for row in (wanted.head(SHOWN + 1) if len(wanted) else leaders.head(SHOWN)).itertuples()
+    )
+    return [Finding("The prior constant that matters most:", lines)] if lines else []
 
 
 def conflicts(record: Record) -> list[Finding]:
-    findings, scaling, checks = [], _ok_rows(record, "power_scaling"), _ok_rows(record, "checks")
-    for diagnosis, rows in (
-        scaling[scaling["diagnosis"] != "none"].groupby("diagnosis", observed=True)
-        if len(scaling)
-        else ()
-    ):
-        names = ", ".join(
-            rows.nlargest(SHOWN, "prior")["quantity"]
-        ) + f" and {len(rows) - SHOWN} more" * (len(rows) > SHOWN)
-        findings.append(Finding(f"Power-scaling the base suggests {diagnosis} for {names}."))
-    if len(checks) and len(surprises := checks[checks["finding"] == "surprising"]):
-        details = (
-            f"{row.check.capitalize()} check under {record.label(row.setting, short=True)}: the "
-            f"{row.statistic} of "
-            f"{row.site} is {number(row.observed)}, but simulations give {number(row.lower)} to "
-            f"{number(row.upper)}."
-            for row in surprises.head(SHOWN).itertuples()
-        )
-        findings.append(
-            Finding(
-                f"The data is surprising in {len(surprises)} of {len(checks)} predictive checks:",
-                tuple(details),
-            )
-        )
+    if (table := _ok_rows(record, "power_scaling")) is None:
+        return []
+    findings = []
+    for diagnosis, rows in table[table["diagnosis"] != "none"].groupby("diagnosis", observed=True):
+        names = ", ".join(rows.nlargest(SHOWN, "prior")["quantity"])
+        more = f" and {len(rows) - SHOWN} more" if len(rows) > SHOWN else ""
+        findings.append(Finding(f"Power-scaling the base suggests {diagnosis} for {names}{more}."))
     return findings
 
 
+def surprises(record: Record) -> list[Finding]:
+    if (table := _ok_rows(record, "checks")) is None:
+        return []
+    rows = table[table["finding"] == "surprising"]
+    details = tuple(
+        f"{row.check.capitalize()} check under {record.label(row.setting, short=True)}: "
+        f"the {row.statistic} of {row.site} is {number(row.observed)}, "
+        f"but simulations give {number(row.lower)} to {number(row.upper)}."
+        for row in rows.head(SHOWN).itertuples()
+    )
+    text = f"The data is surprising in {len(rows)} of {len(table)} predictive checks:"
+    return [Finding(text, details)] if details else []
+
+
 def trust(record: Record) -> list[Finding]:
-    lines, bad, total = [], 0, 0
-    for name, table in record.tables.items():
-        total += len(table) * (name != "diagnostics")
-        for status in reversed(STATUSES[1:]) if name != "diagnostics" else ():
+    tables = {name: table for name, table in record.tables.items() if name != "diagnostics"}
+    lines, bad, total = [], 0, sum(map(len, tables.values()))
+    for name, table in tables.items():
+        for status in reversed(STATUSES[1:]):
             if len(reasons := table.loc[table["status"] == status, "reason"]):
                 bad += len(reasons)
                 example = "; for example, " if reasons.nunique() > 1 else ": "
                 lines.append(f"{len(reasons):,} {status} in {name}{example}{reasons.iloc[0]}")
-    findings = [
-        Finding(f"{bad:,} of {total:,} rows are not ok:", tuple(lines))
-        if bad
-        else Finding(f"All {total:,} rows are ok.")
-    ]
+    text = f"{bad:,} of {total:,} rows are not ok:" if bad else f"All {total:,} rows are ok."
+    findings = [Finding(text, tuple(lines))]
     if (record.tables["diagnostics"]["method"] == VARIATIONAL).any():
         findings.append(
             Finding("These are variational approximations, corrected by importance sampling.")
@@ -250,7 +222,7 @@ def automatic_lines(automatic: dict[str, Any]) -> list[str]:
 
 
 def has_bad_rows(record: Record) -> bool:
-    return any(table["status"].isin([UNRELIABLE, FAILED]).any() for table in record.tables.values())
+    return any(map(count_bad, record.tables.values()))
 
 
 def heading(record: Record) -> str:
@@ -262,7 +234,7 @@ def heading(record: Record) -> str:
 
 
 def findings(record: Record) -> list[Finding]:
-    parts = (decisions, movement, bayes_factors, culprits, conflicts, trust)
+    parts = (decisions, movement, bayes_factors, culprits, conflicts, surprises, trust)
     return [finding for part in parts for finding in part(record)]
 
 

@@ -106,6 +106,5 @@ def read_json(path: Path) -> dict:
 
 def _fingerprint(path: Path) -> str:
     with path.open("rb") as file:
-        return (
-            f"{path.stat().st_size} {hashlib.sha256(file.read(_FINGERPRINTED_BYTES)).hexdigest()}"
-        )
+        start = file.read(_FINGERPRINTED_BYTES)
+    return f"{path.stat().st_size} {hashlib.sha256(start).hexdigest()}"

@@ -1,5 +1,6 @@
 """What a finished study holds, and the ways to look things up in it."""
 
+import math
 import re
 from functools import cached_property
 from typing import Any
@@ -8,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from priors.errors import StudyError, unknown
-from sensitivity.columns import OK
+from sensitivity.columns import FAILED, OK, UNRELIABLE
 from sensitivity.results.draws import Draws, DrawWriter, by_site
 from sensitivity.results.storage import Slots
 
@@ -36,6 +37,17 @@ class Record:
     @property
     def varied(self) -> list[str]:
         return list(self.about["axes"])
+
+    @property
+    def centre(self) -> str:
+        """The column that goes with the interval."""
+        return "mode" if self.about["run"]["interval"] == "hdi" else "median"
+
+    @property
+    def interval_name(self) -> str:
+        run = self.about["run"]
+        kind = "highest-density" if run["interval"] == "hdi" else "equal-tailed"
+        return f"{100 * run['mass']:g}% {kind} interval"
 
     @cached_property
     def quantities(self) -> list[str]:
@@ -84,11 +96,14 @@ class Record:
             raise unknown("quantity", quantity, self.quantities)
         return name
 
-    def quantities_of(self, setting: int) -> list[str]:
+    def check_setting(self, setting: int) -> None:
         if setting not in range(len(self.settings)):
             raise StudyError(
                 f"There is no setting {setting!r}: they run from 0 to {len(self.settings) - 1}."
             )
+
+    def quantities_of(self, setting: int) -> list[str]:
+        self.check_setting(setting)
         summary = self.tables["summary"]
         start, stop = np.searchsorted(summary["setting"].to_numpy(), [setting, setting + 1])
         return list(summary["quantity"].array[start:stop])
@@ -142,6 +157,16 @@ def number(value: Any, digits: int = 3) -> str:
     return (
         f"{value:,.0f}" if 10 ** (digits - 1) <= abs(value) < 1e6 else f"{value + 0.0:.{digits}g}"
     )
+
+
+def ratio(log: float) -> str:
+    """Write a Bayes factor from its logarithm, since the factor may be beyond any float."""
+    return f"exp({log:.0f})" if abs(log) >= 700 else number(math.exp(log))
+
+
+def count_bad(table: pd.DataFrame) -> int:
+    """How many rows are unreliable or failed."""
+    return int(table["status"].isin([UNRELIABLE, FAILED]).sum())
 
 
 def _plain(table: pd.DataFrame) -> pd.DataFrame:

@@ -83,11 +83,8 @@ def _encode(frame: pd.DataFrame) -> dict[str, Any]:
             codes, labels = coded.codes, coded.categories
             attributes["labels"], values = json.dumps(labels.tolist()), codes.astype(np.int32)
         is_plain = str(name).isidentifier() and name != "row"
-        variables[str(name) if is_plain else f"column {number}"] = (
-            "row",
-            np.asarray(values),
-            attributes,
-        )
+        variable = str(name) if is_plain else f"column {number}"
+        variables[variable] = "row", np.asarray(values), attributes
     return variables
 
 
