@@ -72,8 +72,8 @@ def _plot(record: Record, measure: _Measure, against: Against, ax: Axes | None) 
     else:
         names = choosing.by_influence(record, rows, ["value"])[:1]
     choosing.check_names(record, names)
-    if len(names) > 2:
-        raise StudyError("A plot can show one varied name, or two.")
+    if len(names) > 2 or len(set(names)) < len(names):
+        raise StudyError("A plot can show one varied name, or two different ones.")
     ax = style.axes(ax)
     trusted = rows[rows["status"] == OK]
     if trusted.empty:
@@ -177,7 +177,8 @@ def _surface(
     on_grid = own[
         np.logical_and(*(own.groupby(name)["value"].transform("size") > 1 for name in names))
     ]
-    if 0 < on_grid[names].nunique().prod() <= 2 * len(on_grid):
+    sides = on_grid[names].nunique()
+    if sides.min() > 1 and sides.prod() <= 2 * len(on_grid):
         cells = on_grid.pivot_table("value", index=names[1], columns=names[0])
         edges = map(_cell_edges, (cells.columns, cells.index), logs)
         image = ax.pcolormesh(*edges, cells.to_numpy(), rasterized=True, **look)

@@ -45,6 +45,7 @@ def as_html(record: Record, pictures: list[Picture] | None = None) -> str:
         about=record.about,
         heading=answer.heading(record),
         findings=answer.findings(record),
+        verdicts=answer.decisions(record),
         pictures=lambda *kinds: [each for each in pictures if each.plot.kind in kinds],
         tables=lambda name, make, *arguments: (
             list(getattr(tables, make)(record, *arguments)) if name in record.tables else []

@@ -1,6 +1,7 @@
 """The report's tables."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -53,9 +54,10 @@ def estimates(record: Record, most: int = MOST_ROWS) -> Table:
 
 
 def convergence(record: Record) -> Table:
-    groups = record.tables["summary"].groupby("quantity", sort=False, observed=True)
+    summary = record.tables["summary"]
+    groups = summary.groupby("quantity", sort=False, observed=True)
     rows = groups.agg({"r_hat": "max", "ess": "min", "tail_ess": "min"})
-    base = groups.head(1).set_index("quantity")
+    base = summary[summary["setting"] == 0].set_index("quantity")
     rows = rows.assign(r_hat_base=base["r_hat"], ess_base=base["ess"]).reset_index()
     cells: Cells = {
         "Quantity": lambda row: row["quantity"],
@@ -70,23 +72,28 @@ def convergence(record: Record) -> Table:
     return make_table(caption, shown, cells, "summary", len(rows))
 
 
+def _change(first: pd.Series, row: pd.Series) -> str:
+    """The WAMBS deviation. A row has a shift only if `first` is the base's, and is ok."""
+    if not row["setting"] or row[["shift", "mean"]].isna().any():
+        return ""
+    if not abs(first["mean"]) > 5 * first["mcse"]:
+        return ""
+    return f"{round(100 * (row['mean'] / first['mean'] - 1)):+d}%"
+
+
 def by_prior(record: Record) -> Iterator[Table]:
     for quantity in record.focus[:MOST_QUANTITIES]:
         rows = record.rows(quantity)
-        base = rows.iloc[0]
+        first = rows.iloc[0]
         cells: Cells = {
             "Prior": lambda row: record.label(row["setting"]),
-            **_estimate_cells(record, (base["upper"] - base["lower"]) / 10),
+            **_estimate_cells(record, (first["upper"] - first["lower"]) / 10),
             "Shift": lambda row: (
                 f"{row['shift']:+.2f} ± {row['shift_noise']:.2f}"
                 if row["setting"] and pd.notna(row["shift"])
                 else ""
             ),
-            "Change": lambda row, base=base: (
-                f"{round(100 * (row['mean'] / base['mean'] - 1)):+d}%"
-                if row["setting"] and abs(base["mean"]) > 5 * base["mcse"] and pd.notna(row["mean"])
-                else ""
-            ),
+            "Change": partial(_change, first),
         }
         caption = (
             f"{quantity} under each prior, with the {record.interval_name}. The shift is in base "

@@ -3,11 +3,13 @@ import re
 import shutil
 import subprocess
 
+import numpyro
+import numpyro.distributions as dist
 import pytest
 
 import sensitivity
 from sensitivity.cli import main
-from sensitivity.report import checklists, markup
+from sensitivity.report import checklists, markup, tables
 
 
 @pytest.fixture(scope="module")
@@ -16,6 +18,40 @@ def page(schools_result, tmp_path_factory):
     schools_result.save(folder)
     assert main(["report", str(folder)]) == 0
     return folder / "report.html"
+
+
+def conflict(location_of_the_prior=0.0, τ=0.5):
+    mu = numpyro.sample("μ", dist.StudentT(5, location_of_the_prior, τ))
+    numpyro.sample("y", dist.StudentT(5, mu, 0.5), obs=0.0)
+
+
+def renamed(τ=0.5):
+    numpyro.sample("y", dist.Normal(numpyro.sample("b", dist.Normal(1, τ)), 1), obs=0.0)
+
+
+@pytest.fixture(scope="module")
+def ragged():
+    """One corner of the grid has two modes, and a scenario has a site that the base lacks."""
+    return sensitivity.sweep(
+        conflict,
+        vary={"location_of_the_prior": [0, 40], "τ": [0.5, 30]},
+        scenarios={"another_likelihood": {"model": renamed}},
+        decisions={"small": "mean(μ) < 100"},
+        summary_only=True,
+    )
+
+
+def test_a_grid_with_an_unreliable_corner_still_gets_its_report(ragged, tmp_path):
+    assert ragged.rows("μ")["status"].tolist() == ["ok", "ok", "unreliable", "ok"]
+    text = ragged.report(tmp_path).read_text("utf-8")
+    assert "against two prior constants" in text
+    assert "The decisions were not computed." in text and "Where the decisions change" not in text
+
+
+def test_nothing_stands_in_for_a_base_that_lacks_the_quantity(ragged):
+    _, of_b = tables.by_prior(ragged)
+    assert [row[of_b.header.index("Change")] for row in of_b.rows] == ["", ""]
+    assert tables.convergence(ragged).rows[1][:3] == ["b", "", ""]
 
 
 def test_the_page_opens_with_the_answer_and_needs_no_network(page):
