@@ -23,13 +23,9 @@ _TABLES = (
     *("summary", "evidence", "bayes_factors", "decisions", "tipping_points", "nearest_prior"),
     *("importance", "power_scaling", "checks", "loo", "diagnostics"),
 )
-FILE_NAMES = (
-    *(f"{name}.csv" for name in _TABLES),
-    storage.FILE_NAME,
-    "report.html",
-    "tables.md",
-    "tables.tex",
-)
+_TABLE_FILES = tuple(f"{name}.csv" for name in _TABLES)
+_PAGE = "report.html"
+FILE_NAMES = (*_TABLE_FILES, storage.FILE_NAME, _PAGE, "tables.md", "tables.tex")
 
 
 class Result(Record):
@@ -185,16 +181,15 @@ class Result(Record):
 
         return plot_ranks(self, quantity, setting, ax)
 
-    def report(self, path: str | os.PathLike[str] = "report.html") -> Path:
+    def report(self, path: str | os.PathLike[str] = _PAGE) -> Path:
         """Write the report as one HTML file, and return its path. A folder gets report.html."""
         from sensitivity.report.page import as_html
 
-        file = (
-            Path(path)
-            if Path(path).suffix and not Path(path).is_dir()
-            else Path(path, "report.html")
-        )
-        with Folder(file.parent) as folder, folder.writing(file.name) as partial:
+        file = Path(path)
+        file = file if file.suffix and not file.is_dir() else file / _PAGE
+        # A page that the user named is theirs to keep, and no later run should clear it away.
+        folder = Folder(file.parent) if file.name == _PAGE else Folder(file.parent, "pages")
+        with folder, folder.writing(file.name) as partial:
             partial.write_text(as_html(self), "utf-8")
         return file
 
@@ -202,6 +197,7 @@ class Result(Record):
         """Write the tables as CSV files, and the whole result for `sensitivity.load`."""
         with Folder(folder) as opened:
             self.write(opened)
+            opened.remove_stale(_TABLE_FILES)
 
     def write(self, folder: Folder, only: Sequence[str] | None = None) -> None:
         """Write into an open folder: everything, or `only` some tables."""

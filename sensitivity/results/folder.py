@@ -21,12 +21,15 @@ _FINGERPRINTED_BYTES = 2**22
 
 
 class Folder:
-    """Enter it to take the lock, which the system releases if the process dies."""
+    """Enter it to take the lock, which the system releases if the process dies.
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
+    Files listed in another `ledger` are not a run's, so a run neither replaces nor deletes them.
+    """
+
+    def __init__(self, path: str | os.PathLike[str], ledger: str = "written") -> None:
         self.path = Path(path)
         self.state = self.path / STATE
-        self._scratch, self._ledger = self.state / "partial", self.state / "written.json"
+        self._scratch, self._ledger = self.state / "partial", self.state / f"{ledger}.json"
         self._lock = FileLock(self.state / "lock", timeout=0, thread_local=False)
         self._fresh: set[str] = set()
 
@@ -82,9 +85,9 @@ class Folder:
         with self.replacing(path) as partial:
             partial.write_text(json.dumps(content), "utf-8")
 
-    def remove_stale(self) -> None:
+    def remove_stale(self, among: Iterable[str] | None = None) -> None:
         """Delete what an earlier run wrote and this one did not, which would mislead."""
-        for name in self._written.keys() - self._fresh:
+        for name in set(self._written if among is None else among) - self._fresh:
             if self._is_ours(name):
                 (self.path / name).unlink()
 

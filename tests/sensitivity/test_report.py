@@ -93,6 +93,21 @@ def test_a_users_own_file_is_not_replaced(schools_result, tmp_path):
     assert (tmp_path / "report.html").read_text() == "mine"
 
 
+def test_a_later_run_keeps_a_page_that_the_user_named(tmp_path):
+    study = {"data": {"y": 1.0}, "vary": {}, "summary_only": True, "out": tmp_path}
+    result = sensitivity.sweep(support.normal_mean, **study)
+    for name in ("draft.html", "draft.html", "report.html"):
+        result.report(tmp_path / name)
+    sensitivity.sweep(support.normal_mean, **study)
+    assert [file.name for file in tmp_path.glob("*.html")] == ["draft.html"]
+
+
+def test_saving_leaves_no_table_of_another_result(schools_result, ragged, tmp_path):
+    schools_result.save(tmp_path)
+    ragged.save(tmp_path)
+    assert {file.stem for file in tmp_path.glob("*.csv")} == ragged.tables.keys()
+
+
 @pytest.mark.skipif(not shutil.which("chromium"), reason="Chromium is not installed")
 @pytest.mark.parametrize("width", [375, 1280])
 def test_in_a_browser_images_load_and_nothing_overflows(page, tmp_path, width):
