@@ -60,7 +60,7 @@ class _Grounds:
             return AUTHOR, absent
         rows = self.record.tables.get(name)
         if rows is None or (rows["status"] != OK).any():
-            return NOT_MET, f"Some of the {name.replace('_', ' ')} are missing or not ok."
+            return NOT_MET, f"{name}.csv is missing, or has rows that are not ok."
         return MET, text
 
     def compared(self, text: str) -> tuple[str, str]:

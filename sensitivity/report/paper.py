@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from sensitivity.report import markup, methods, tables
+from sensitivity.report import latex, markdown, methods, tables
 from sensitivity.report.cells import Table
 from sensitivity.results.record import Record
 
@@ -20,10 +20,10 @@ def main_tables(record: Record) -> Iterator[Table]:
 
 
 def as_markdown(record: Record) -> str:
-    text = markup.markdown_text(methods.paragraph(record))
-    return "\n\n".join([text, *map(markup.markdown, main_tables(record))]) + "\n"
+    text = markdown.text(methods.paragraph(record))
+    return "\n\n".join([text, *map(markdown.table, main_tables(record))]) + "\n"
 
 
 def as_latex(record: Record) -> str:
-    text = markup.latex_text(methods.paragraph(record))
-    return "\n\n".join([markup.LATEX_NEEDS, text, *map(markup.latex, main_tables(record))]) + "\n"
+    text = latex.text(methods.paragraph(record))
+    return "\n\n".join([latex.NEEDS, text, *map(latex.table, main_tables(record))]) + "\n"

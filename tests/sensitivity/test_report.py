@@ -9,7 +9,8 @@ import pytest
 
 import sensitivity
 from sensitivity.cli import main
-from sensitivity.report import checklists, markup, tables
+from sensitivity.report import checklists, latex, markdown, paper, tables
+from tests import support
 
 
 @pytest.fixture(scope="module")
@@ -78,8 +79,20 @@ def test_only_what_was_checked_is_ticked(schools_result):
 
 
 def test_text_stays_text_in_markdown_and_latex():
-    assert markup.latex_text(r"\input{x} 5% a_b") == r"\textbackslash{}input\{x\} 5\% a\_b"
-    assert markup.markdown_text("a|b\n<i>[c](d)") == r"a\|b \<i\>\[c\](d)"
+    assert latex.text(r"\input{x} 5% a_b") == r"\textbackslash{}input\{x\} 5\% a\_b"
+    assert markdown.text("a|b\n<i>[c](d)") == r"a\|b \<i\>\[c\](d)"
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdfLaTeX is not installed")
+def test_the_latex_compiles_and_stays_within_the_margins(schools_result, ragged, tmp_path):
+    packages = latex.NEEDS.removeprefix("% Needs ").removesuffix(".")
+    # Without leave to spread into the margins, a table that is too wide shows as overfull.
+    body = [paper.as_latex(schools_result).replace(" minus 1fil", ""), paper.as_latex(ragged)]
+    lines = [r"\documentclass{article}", packages, r"\begin{document}", *body, r"\end{document}"]
+    (tmp_path / "paper.tex").write_text("\n".join(lines), "utf-8")
+    command = ["pdflatex", "-interaction=nonstopmode", "-halt-on-error", "paper.tex"]
+    run = subprocess.run(command, cwd=tmp_path, capture_output=True, timeout=120, check=True)
+    assert not re.search(rb"Overfull .* in alignment", run.stdout)
 
 
 def test_a_notebook_shows_the_answer(schools_result):
