@@ -1,6 +1,8 @@
 """A result as one netCDF file. `docs/results.md` describes the format."""
 
 import json
+import weakref
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -55,19 +57,26 @@ def refuse_newer(path: Path, version: int) -> None:
 def read(path: Path) -> Contents:
     import xarray as xr
 
-    try:
-        # An open file keeps its contents, even if another result later takes its name.
-        tree = xr.open_datatree(path.open("rb"), engine=_ENGINE, decode_cf=False, cache=False)
-        version = tree.attrs["format_version"]
-    except (OSError, KeyError, ValueError) as error:
-        raise StudyError(f"There is no readable result at {path}. {first_line(error)}") from None
-    refuse_newer(path, version)
+    with ExitStack() as opened:
+        try:
+            # An open file keeps its contents, even if another result later takes its name.
+            file = opened.enter_context(path.open("rb"))
+            tree = xr.open_datatree(file, engine=_ENGINE, decode_cf=False, cache=False)
+            opened.callback(tree.close)
+            version = tree.attrs["format_version"]
+        except (OSError, KeyError, ValueError) as error:
+            raise StudyError(
+                f"There is no readable result at {path}. {first_line(error)}"
+            ) from None
+        refuse_newer(path, version)
+        draws = Draws(tree["draws"]["values"].variable, tree["draws"]["picks"].variable)
+        # HDF5 crashes if it is left to close a Python file after the interpreter has ended.
+        weakref.finalize(draws, opened.pop_all().close)
     tables = {name: _decode(group) for name, group in tree["tables"].children.items()}
     slots = {
         kind: {row[0]: Slot(*row[1:]) for row in _decode(group).to_numpy().tolist()}
         for kind, group in tree["slots"].children.items()
     }
-    draws = Draws(tree["draws"]["values"].variable, tree["draws"]["picks"].variable)
     return _decode(tree["settings"]), tables, json.loads(tree.attrs["about"]), draws, slots
 
 

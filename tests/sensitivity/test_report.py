@@ -2,13 +2,13 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 
 import numpyro
 import numpyro.distributions as dist
 import pytest
 
 import sensitivity
-from sensitivity.cli import main
 from sensitivity.report import checklists, latex, markdown, paper, tables
 from tests import support
 
@@ -17,7 +17,8 @@ from tests import support
 def page(schools_result, tmp_path_factory):
     folder = tmp_path_factory.mktemp("report")
     schools_result.save(folder)
-    assert main(["report", str(folder)]) == 0
+    # In a process of its own, since a result that is left open can crash the interpreter's exit.
+    subprocess.run([sys.executable, "-m", "sensitivity", "report", folder], check=True)
     return folder / "report.html"
 
 
