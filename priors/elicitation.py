@@ -120,6 +120,6 @@ def maximum_entropy(
         case [False, False, True, True]:
             return dist.Uniform(low, high)
     raise StudyError(
-        "MaxEnt takes a mean and sd (normal), a mean and low (exponential), or low and high "
-        "(uniform)."
+        "MaxEnt takes a mean and sd (normal), a mean and low (exponential), "
+        "or low and high (uniform)."
     )

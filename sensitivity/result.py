@@ -80,8 +80,8 @@ class Result(Record):
             self.check_setting(setting)
             if self.check_more is None:
                 raise StudyError(
-                    f"Setting {setting} was not checked. Run again with settings = [{setting}] "
-                    "under [checks]."
+                    f"Setting {setting} was not checked. "
+                    f"Run again with settings = [{setting}] under [checks]."
                 )
             self.check_more(setting)
         table = self.table("checks")
