@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from priors.errors import StudyError, unknown
-from sensitivity.columns import OK
-from sensitivity.results.draws import Draws, DrawWriter
+from sensitivity.columns import FAILED, OK, UNRELIABLE
+from sensitivity.results.draws import Draws, DrawWriter, by_site
 from sensitivity.results.storage import Slots
 
 DEFAULT_FOCUS = 4
@@ -37,6 +37,17 @@ class Record:
     @property
     def varied(self) -> list[str]:
         return list(self.about["axes"])
+
+    @property
+    def centre(self) -> str:
+        """The column that goes with the interval."""
+        return "mode" if self.about["run"]["interval"] == "hdi" else "median"
+
+    @property
+    def interval_name(self) -> str:
+        run = self.about["run"]
+        kind = "highest-density" if run["interval"] == "hdi" else "equal-tailed"
+        return f"{100 * run['mass']:g}% {kind} interval"
 
     @cached_property
     def quantities(self) -> list[str]:
@@ -66,7 +77,10 @@ class Record:
         if "setting" in rows:
             settings = self.settings.astype({"scenario": "category"})
             front = settings.take(rows["setting"].to_numpy()).reset_index(drop=True)
-            rows = pd.concat([front, rows.drop(columns="setting").reset_index(drop=True)], axis=1)
+            own = rows.drop(columns="setting").reset_index(drop=True)
+            # Only some studies have the tables of checks and LOO, so a name such as `se` is allowed.
+            front = front.rename(columns={name: f"{name} (varied)" for name in own})
+            rows = pd.concat([front, own], axis=1)
         return _plain(rows) if plain else rows
 
     def rows(self, quantity: str) -> pd.DataFrame:
@@ -82,11 +96,14 @@ class Record:
             raise unknown("quantity", quantity, self.quantities)
         return name
 
-    def quantities_of(self, setting: int) -> list[str]:
+    def check_setting(self, setting: int) -> None:
         if setting not in range(len(self.settings)):
             raise StudyError(
                 f"There is no setting {setting!r}: they run from 0 to {len(self.settings) - 1}."
             )
+
+    def quantities_of(self, setting: int) -> list[str]:
+        self.check_setting(setting)
         summary = self.tables["summary"]
         start, stop = np.searchsorted(summary["setting"].to_numpy(), [setting, setting + 1])
         return list(summary["quantity"].array[start:stop])
@@ -108,11 +125,7 @@ class Record:
             if group == "posterior"
             else about["groups"][group][str(setting)]
         )
-        pieces = np.split(values, np.cumsum([math.prod(shape) for shape in layout.values()]))
-        return {
-            name: piece.T.reshape(values.shape[1], *shape)
-            for (name, shape), piece in zip(layout.items(), pieces, strict=False)
-        }
+        return by_site(values, layout)
 
     def add_group(self, group: str, setting: int, arrays: dict[str, np.ndarray]) -> None:
         """Store arrays as `group` returns them. Only a result that is being made can take more."""
@@ -144,6 +157,16 @@ def number(value: Any, digits: int = 3) -> str:
     return (
         f"{value:,.0f}" if 10 ** (digits - 1) <= abs(value) < 1e6 else f"{value + 0.0:.{digits}g}"
     )
+
+
+def ratio(log: float) -> str:
+    """Write a Bayes factor from its logarithm, since the factor may be beyond any float."""
+    return f"exp({log:.0f})" if abs(log) >= 700 else number(math.exp(log))
+
+
+def count_bad(table: pd.DataFrame) -> int:
+    """How many rows are unreliable or failed."""
+    return int(table["status"].isin([UNRELIABLE, FAILED]).sum())
 
 
 def _plain(table: pd.DataFrame) -> pd.DataFrame:

@@ -2,20 +2,58 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 
+import numpyro
+import numpyro.distributions as dist
 import pytest
 
 import sensitivity
-from sensitivity.cli import main
-from sensitivity.report import checklists, markup
+from sensitivity.report import checklists, latex, markdown, paper, tables
+from tests import support
 
 
 @pytest.fixture(scope="module")
 def page(schools_result, tmp_path_factory):
     folder = tmp_path_factory.mktemp("report")
     schools_result.save(folder)
-    assert main(["report", str(folder)]) == 0
+    # In a process of its own, since a result that is left open can crash the interpreter's exit.
+    subprocess.run([sys.executable, "-m", "sensitivity", "report", folder], check=True)
     return folder / "report.html"
+
+
+def conflict(location_of_the_prior=0.0, τ=0.5):
+    mu = numpyro.sample("μ", dist.StudentT(5, location_of_the_prior, τ))
+    numpyro.sample("y", dist.StudentT(5, mu, 0.5), obs=0.0)
+
+
+def renamed(τ=0.5):
+    numpyro.sample("y", dist.Normal(numpyro.sample("b", dist.Normal(1, τ)), 1), obs=0.0)
+
+
+@pytest.fixture(scope="module")
+def ragged():
+    """One corner of the grid has two modes, and a scenario has a site that the base lacks."""
+    return sensitivity.sweep(
+        conflict,
+        vary={"location_of_the_prior": [0, 40], "τ": [0.5, 30]},
+        scenarios={"another_likelihood": {"model": renamed}},
+        decisions={"small": "mean(μ) < 100"},
+        summary_only=True,
+    )
+
+
+def test_a_grid_with_an_unreliable_corner_still_gets_its_report(ragged, tmp_path):
+    assert ragged.rows("μ")["status"].tolist() == ["ok", "ok", "unreliable", "ok"]
+    text = ragged.report(tmp_path).read_text("utf-8")
+    assert "against two prior constants" in text
+    assert "The decisions were not computed." in text and "Where the decisions change" not in text
+
+
+def test_nothing_stands_in_for_a_base_that_lacks_the_quantity(ragged):
+    _, of_b = tables.by_prior(ragged)
+    assert [row[of_b.header.index("Change")] for row in of_b.rows] == ["", ""]
+    assert tables.convergence(ragged).rows[1][:3] == ["b", "", ""]
 
 
 def test_the_page_opens_with_the_answer_and_needs_no_network(page):
@@ -42,8 +80,20 @@ def test_only_what_was_checked_is_ticked(schools_result):
 
 
 def test_text_stays_text_in_markdown_and_latex():
-    assert markup.latex_text(r"\input{x} 5% a_b") == r"\textbackslash{}input\{x\} 5\% a\_b"
-    assert markup.markdown_text("a|b\n<i>[c](d)") == r"a\|b \<i\>\[c\](d)"
+    assert latex.text(r"\input{x} 5% a_b") == r"\textbackslash{}input\{x\} 5\% a\_b"
+    assert markdown.text("a|b\n<i>[c](d)") == r"a\|b \<i\>\[c\](d)"
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdfLaTeX is not installed")
+def test_the_latex_compiles_and_stays_within_the_margins(schools_result, ragged, tmp_path):
+    packages = latex.NEEDS.removeprefix("% Needs ").removesuffix(".")
+    # Without leave to spread into the margins, a table that is too wide shows as overfull.
+    body = [paper.as_latex(schools_result).replace(" minus 1fil", ""), paper.as_latex(ragged)]
+    lines = [r"\documentclass{article}", packages, r"\begin{document}", *body, r"\end{document}"]
+    (tmp_path / "paper.tex").write_text("\n".join(lines), "utf-8")
+    command = ["pdflatex", "-interaction=nonstopmode", "-halt-on-error", "paper.tex"]
+    run = subprocess.run(command, cwd=tmp_path, capture_output=True, timeout=120, check=True)
+    assert not re.search(rb"Overfull .* in alignment", run.stdout)
 
 
 def test_a_notebook_shows_the_answer(schools_result):
@@ -55,6 +105,21 @@ def test_a_users_own_file_is_not_replaced(schools_result, tmp_path):
     with pytest.raises(sensitivity.StudyError, match="not written by this program"):
         schools_result.report(tmp_path)
     assert (tmp_path / "report.html").read_text() == "mine"
+
+
+def test_a_later_run_keeps_a_page_that_the_user_named(tmp_path):
+    study = {"data": {"y": 1.0}, "vary": {}, "summary_only": True, "out": tmp_path}
+    result = sensitivity.sweep(support.normal_mean, **study)
+    for name in ("draft.html", "draft.html", "report.html"):
+        result.report(tmp_path / name)
+    sensitivity.sweep(support.normal_mean, **study)
+    assert [file.name for file in tmp_path.glob("*.html")] == ["draft.html"]
+
+
+def test_saving_leaves_no_table_of_another_result(schools_result, ragged, tmp_path):
+    schools_result.save(tmp_path)
+    ragged.save(tmp_path)
+    assert {file.stem for file in tmp_path.glob("*.csv")} == ragged.tables.keys()
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="Chromium is not installed")
