@@ -152,8 +152,7 @@ def _from(trace: Trace) -> Filler:
         if step is not None or jnp.shape(value) != site_shape(site):
             raise StudyError(
                 f"The site '{site['name']}' follows the rows of the data, so the model cannot be "
-                "run "
-                "on other data with the same latent values."
+                "run on other data with the same latent values."
             )
         return value
 

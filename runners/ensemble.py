@@ -3,14 +3,13 @@
 from collections.abc import Sequence
 from functools import partial
 
-import jax
 import numpy as np
 from blackjax.mcmc.hmc import HMCState
 
-from runners import kernels, metric, starts
+from runners import kernels, metric
 from runners.devices import Hardware, Program
 from runners.kernels import BLOCK, Block, Control, Metric, Noise
-from runners.randomness import EXAMPLE_BITS, random_bits
+from runners.starts import Starter
 from runners.target import CHAINS, Target
 
 CPU_SETTINGS_PER_CALL = 16
@@ -50,19 +49,7 @@ class Programs:
         # Under vmap, NUTS waits for the deepest tree; a CPU gains nothing from the width.
         narrow = len(hardware.devices) if hardware.is_cpu else self.width
         self.nuts = Program(partial(block, kernels.nuts_transition), example, narrow, hardware)
-        self.draw_prior = Program(
-            partial(starts.draw_from_prior, target),
-            (EXAMPLE_BITS, position, hyper),
-            self.width * starts.PRIOR_DRAWS,
-            hardware,
-            optimisation=0,
-        )
-        self.climb = Program(
-            partial(starts.climb, target),
-            (position, hyper, 0.0, np.int32(0)),
-            self.width * 2,
-            hardware,
-        )
+        self.starter = Starter(target, self.width, hardware)
 
 
 class Ensemble:
@@ -72,7 +59,7 @@ class Ensemble:
         count, size = len(hyper), programs.target.size
         self.programs, self.hyper = programs, hyper
         self.generators: list[np.random.Generator] = [np.random.default_rng(seed) for seed in seeds]
-        self.states = self._start()
+        self.states = programs.starter(hyper, self.generators)
         self.step_sizes = np.full((count, CHAINS), 0.1)
         self.metric = metric.identity(count, size)
         self.length = np.full(count, 2.0)
@@ -131,28 +118,3 @@ class Ensemble:
             SHORTEST_PATH + (1 - SHORTEST_PATH) * fractions,
             np.broadcast_to(gains, fractions.shape),
         )
-
-    def _start(self) -> HMCState:
-        count, size, draws = len(self.hyper), self.programs.target.size, starts.PRIOR_DRAWS
-        uniform = np.stack([rng.uniform(-2, 2, (draws + 2, size)) for rng in self.generators])
-        bits = np.concatenate([random_bits(rng, draws) for rng in self.generators])
-        fallback = uniform[:, :draws].reshape(-1, size)
-        drawn = self.programs.draw_prior(bits, fallback, self.hyper.repeat(draws, 0))
-        # Draws from a very vague prior can underflow to the edge of the support.
-        drawn = np.where(np.isfinite(drawn), drawn, fallback)
-        at_prior = self._climb(drawn.reshape(count, draws, size), 0)
-        at_data = self._climb(uniform[:, draws:], starts.CLIMB_STEPS)
-        states, log_prior = jax.tree.map(lambda *parts: np.concatenate(parts, 1), at_prior, at_data)
-        chosen = starts.choose(states.logdensity, log_prior)
-        return HMCState(*(part[np.arange(count)[:, None], chosen] for part in states))
-
-    def _climb(self, positions: np.ndarray, steps: int) -> tuple[HMCState, np.ndarray]:
-        count, each, size = positions.shape
-        weights, step_counts = (
-            np.resize(starts.PRIOR_WEIGHTS, count * each),
-            np.full(count * each, steps),
-        )
-        reached = self.programs.climb(
-            positions.reshape(-1, size), self.hyper.repeat(each, 0), weights, step_counts
-        )
-        return jax.tree.map(lambda x: x.reshape(count, each, *x.shape[1:]), reached)  # type: ignore[no-any-return]

@@ -16,10 +16,11 @@ CHAINS = 4
 
 @dataclass(frozen=True)
 class Target:
-    """Densities over `size` unconstrained numbers, indexed by `hyper_size` hyperparameters."""
+    """Densities over `size` unconstrained numbers, indexed by a vector of hyperparameters."""
 
     size: int
-    hyper_size: int
+    base: np.ndarray
+    """The hyperparameters that are most likely to be sensible."""
     log_parts: Callable[[Array, Array], tuple[Array, Array]]
     """(position, hyper) -> (log prior, log likelihood)"""
     draw_prior: Callable[[Array, Array, Array], Array]
@@ -32,7 +33,7 @@ class Target:
     @property
     def example(self) -> tuple[np.ndarray, np.ndarray]:
         """A position and hyperparameters of the right shapes."""
-        return np.zeros(self.size), np.zeros(self.hyper_size)
+        return np.zeros(self.size), np.zeros_like(self.base)
 
     @cached_property
     def evaluation_bytes(self) -> int:

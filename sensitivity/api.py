@@ -1,7 +1,7 @@
 """The entry points, which the command shares."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,7 +10,7 @@ from typing import Any
 from runners.cache import programs_on_disk
 from sensitivity.answers.analysis import Options, analyse
 from sensitivity.engine.journal import Journal
-from sensitivity.result import FILE_NAMES, Result
+from sensitivity.result import REPORT_FILES, RESULT_FILES, Result
 from sensitivity.results.folder import Folder
 from sensitivity.study.plan import Plan
 from sensitivity.study.spec import RunOptions, Study, make_study, read_study
@@ -51,9 +51,10 @@ def sweep(
     """
     fields = {name: value for name, value in study.items() if value is not None}
     options = {name: fields.pop(name) for name in RunOptions.model_fields if name in fields}
-    fields |= {"model": model, "data": data} | (
-        {"run": {**fields.get("run", {}), **options}} if options else {}
-    )
+    fields |= {"model": model, "data": data}
+    # Anything else under `run` is left for the study's own check to refuse.
+    if options and isinstance(given := fields.get("run", {}), Mapping):
+        fields["run"] = {**given, **options}
     output = None if out is None else Output(out, fresh, report=False)
     return execute(make_study(fields), Options(summary_only, progress, client), output)
 
@@ -79,12 +80,14 @@ def execute(study: Study, options: Options, output: Output | None, cluster: Any 
         if output is None:
             return analyse(plan, options)
         with Folder(output.folder) as folder:
-            folder.claim(["summary.csv"] if options.summary_only else FILE_NAMES)
+            wants_report = output.report and not options.summary_only
+            folder.claim(["summary.csv"] if options.summary_only else RESULT_FILES)
+            folder.claim([*REPORT_FILES, *folder.written_in("plots")] if wants_report else [])
             journal = Journal(folder, output.fresh)
             with cluster or nullcontext(options.client) as client:
                 result = analyse(plan, replace(options, journal=journal, client=client))
             result.write(folder, ["summary"] if options.summary_only else None)
-            if output.report and not options.summary_only:
+            if wants_report:
                 from sensitivity.report.files import write_report
 
                 write_report(result, folder, output.formats, output.show_priors)

@@ -19,14 +19,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
     arguments = sys.argv[1:] if arguments is None else arguments
     options = _parser().parse_args(arguments)
     options.line = shlex.join(["sensitivity", *arguments])
+    advice = f" {_GO_ON}" if options.command is _run else ""
     try:
         return int(options.command(options))
     except StudyError as error:
         return _complain(str(error), BAD_INPUT)
     except OSError as error:
-        return _complain(f"{str(error).rstrip('.')}. {_GO_ON}", STOPPED)
+        return _complain(f"{str(error).rstrip('.')}.{advice}", STOPPED)
     except KeyboardInterrupt:
-        return _complain(f"interrupted. {_GO_ON}", INTERRUPTED)
+        return _complain(f"interrupted.{advice}", INTERRUPTED)
 
 
 def console() -> None:

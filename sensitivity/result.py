@@ -25,7 +25,8 @@ _TABLES = (
 )
 _TABLE_FILES = tuple(f"{name}.csv" for name in _TABLES)
 _PAGE = "report.html"
-FILE_NAMES = (*_TABLE_FILES, storage.FILE_NAME, _PAGE, "tables.md", "tables.tex")
+RESULT_FILES = (*_TABLE_FILES, storage.FILE_NAME)
+REPORT_FILES = (_PAGE, "tables.md", "tables.tex")
 
 
 class Result(Record):

@@ -16,9 +16,8 @@ from priors.drawing import prior_position
 from runners.devices import Program
 from runners.randomness import EXAMPLE_BITS, random_bits
 from runners.starts import draw_from_prior
-from sensitivity.columns import FAILED, OK, UNRELIABLE, WITHHELD, worst
+from sensitivity.columns import OK, WITHHELD, worst
 from sensitivity.engine.evaluator import Evaluator
-from sensitivity.engine.fit import Fit
 from sensitivity.engine.solver import Solver
 from sensitivity.results.draws import STORED_CHAINS, by_site
 from sensitivity.study.spec import FULL
@@ -36,12 +35,6 @@ COLUMNS += ["tail_probability", "mcse", "finding", "status", "reason"]
 
 Groups = dict[str, dict[str, np.ndarray]]
 """Arrays with axes (draw, ...), by group and name."""
-
-
-def trust(fit: Fit) -> tuple[str, str]:
-    """The status and reason that a fit's draws pass on."""
-    bad = [flag for flag in fit.flags.values() if flag[0] in (UNRELIABLE, FAILED)]
-    return bad[0] if bad else (OK, "")
 
 
 class Checker:
@@ -67,7 +60,7 @@ class Checker:
         kinds = {"prior": (prior, (OK, "") if is_drawn else (WITHHELD, NO_PRIOR_DRAWS))}
         if key in self.solver.positions:
             chains = np.concatenate(self.solver.positions[key])
-            kinds["posterior"] = chains, trust(self.solver.fits[key])
+            kinds["posterior"] = chains, self.solver.fits[key].trust
         for kind, (positions, verdict) in kinds.items():
             replicated = self._replicate(key, positions, size, rng)
             for site, (observed, shown) in data.items():
@@ -108,9 +101,9 @@ class Checker:
         bits, hyper = random_bits(seed, PRIOR_DRAWS), np.tile(key.hyper, (PRIOR_DRAWS, 1))
         known = np.full((PRIOR_DRAWS, density.size), np.nan)
         if normaliser is None:
-            return np.asarray(evaluator.sampler.draw_prior(bits, known, hyper))
+            return np.asarray(evaluator.sampler.starter.drawing(bits, known, hyper))
         given = normaliser.structure.density.latent_shapes
-        if given and trust(self.solver.fits[normaliser])[0] == OK:
+        if given and self.solver.fits[normaliser].trust[0] == OK:
             columns = np.repeat(
                 [site in given for site in density.latent_shapes],
                 [math.prod(shape) for shape in density.latent_shapes.values()],

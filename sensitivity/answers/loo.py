@@ -9,7 +9,6 @@ from scipy.special import logsumexp
 
 from priors.observations import pointwise_likelihood
 from runners import diagnostics
-from sensitivity.answers.checks import trust
 from sensitivity.columns import OK, UNRELIABLE, WITHHELD
 from sensitivity.engine.solver import Solver
 from sensitivity.stats.weighted import most_k
@@ -43,7 +42,7 @@ def loo_table(solver: Solver, settings: list[int]) -> pd.DataFrame:
     keys = [solver.plan.settings[number].fits[FULL] for number in settings]
     rows, base = [], None
     for number, key in zip(settings, keys, strict=True):
-        terms, (status, reason) = pointwise(solver, key), trust(solver.fits[key])
+        terms, (status, reason) = pointwise(solver, key), solver.fits[key].trust
         row: dict[str, Any] = {"setting": number}
         if terms is None:
             reason = reason or NOT_POINTWISE

@@ -1,6 +1,6 @@
 """The summary and sampler tables, from the fits of a plan's settings."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
@@ -10,21 +10,14 @@ from sensitivity.columns import (
     DISTANCES,
     ERRORS,
     ESTIMATES,
-    FAILED,
     METHODS,
-    OK,
     STATUSES,
-    UNRELIABLE,
-    worst,
 )
-from sensitivity.engine.fit import Fit
+from sensitivity.engine.marginals import Fits
 from sensitivity.study.plan import Plan
 from sensitivity.study.spec import FULL
-from sensitivity.study.structures import FitKey
 
 NO_BASE = "no shift or CJS distance: the base has no such quantity that is ok"
-
-Fits = Mapping[FitKey, Fit]
 
 
 def summary_table(plan: Plan, fits: Fits) -> pd.DataFrame:
@@ -70,8 +63,7 @@ def sampler_table(plan: Plan, fits: Fits) -> pd.DataFrame:
     rows = []
     for number, setting in enumerate(plan.settings):
         fit = fits[setting.fits[FULL]]
-        status = worst(OK, *(s for s, _ in fit.flags.values() if s in (UNRELIABLE, FAILED)))
-        reason = next((why for s, why in fit.flags.values() if s == status != OK), "")
+        status, reason = fit.trust
         outcome = {name: value for name, value in vars(fit.outcome).items() if name != "fault"}
         rows.append(
             {"setting": number, "method": fit.method, **outcome, "status": status, "reason": reason}

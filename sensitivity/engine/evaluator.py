@@ -28,6 +28,7 @@ class Evaluator:
     def __init__(
         self,
         density: Density,
+        base: np.ndarray,
         varied_priors: Mapping[str, frozenset[str]],
         count: int,
         ess: int,
@@ -37,7 +38,7 @@ class Evaluator:
         # The jit keeps NumPyro from being traced again for each program.
         self.target = Target(
             density.size,
-            len(density.binding.names),
+            base,
             jax.jit(density.log_parts),
             partial(prior_position, density),
         )
@@ -61,7 +62,12 @@ class Evaluator:
     def programs(self, with_evidence: bool) -> list[Program]:
         """What every run needs compiled, slowest first."""
         sampler = self.sampler
-        sampling = [sampler.hmc, sampler.draw_prior, sampler.climb, self.quantities.program]
+        sampling = [
+            sampler.hmc,
+            sampler.starter.drawing,
+            sampler.starter.climbing,
+            self.quantities.program,
+        ]
         return (sampling if self.size else []) + (
             [self.log_density.program] if with_evidence else []
         )

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from runners.chains import Outcome
-from sensitivity.columns import OK, SAMPLED
+from sensitivity.columns import FAILED, OK, SAMPLED, UNRELIABLE
 from sensitivity.results.draws import Slot
 from sensitivity.stats.summaries import Columns
 
@@ -32,3 +32,9 @@ class Fit:
     method: str = SAMPLED
     slot: Slot | None = None
     """Where the draws of the quantities are stored."""
+
+    @property
+    def trust(self) -> tuple[str, str]:
+        """The status and reason that the draws pass on. A fit that failed, failed throughout."""
+        bad = (flag for flag in self.flags.values() if flag[0] in (UNRELIABLE, FAILED))
+        return next(bad, (OK, ""))

@@ -82,9 +82,8 @@ class Journal:
         if causes and self._files:
             raise StudyError(
                 f"Since the run in {self._folder.path}, there is a change in {', '.join(causes)}, "
-                "so "
-                "its draws cannot be reused. Start afresh with --fresh (fresh=True in Python), or "
-                "choose another folder."
+                "so its draws cannot be reused. Start afresh with --fresh (fresh=True in Python), "
+                "or choose another folder."
             )
         self._update("inputs", inputs)
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from sensitivity.columns import FAILED, UNRELIABLE
+from sensitivity.columns import OK
 from sensitivity.engine import geometry
 from sensitivity.engine.fit import Fit
 from sensitivity.engine.pool import STRIDES, Anchor, Pool, forecast_ess
@@ -19,7 +19,7 @@ from sensitivity.stats.mixture import Mixture, mixtures
 from sensitivity.stats.noise import noise_multiple
 from sensitivity.study.structures import Structure
 
-MOST_ANCHORS = 64
+MOST_ANCHORS = 96
 MOST_POOLED_VALUES = 20_000_000
 MOST_ROUNDS = 16
 SCREENED = 96
@@ -62,7 +62,7 @@ class Pooler:
 
     def add_sampled(self, row: int, result: Sampled) -> None:
         fit = self._sampled[row] = result.fit
-        if any(status in (UNRELIABLE, FAILED) for status, _ in fit.flags.values()):
+        if fit.trust[0] != OK:
             self._suspect.add(row)
         elif row in self._joining and result.positions is not None and result.values is not None:
             positions = result.positions.reshape(-1, result.positions.shape[-1])

@@ -10,7 +10,7 @@ from sensitivity.engine.fit import Evidence, Fit
 from sensitivity.engine.journal import Entry
 from sensitivity.engine.pool import STRIDES, Pool
 from sensitivity.engine.sampling import Sampler, remarks
-from sensitivity.stats import bridge, distance, summaries, weighted
+from sensitivity.stats import bridge, distance, kde, summaries, weighted
 from sensitivity.stats.distance import Reference
 from sensitivity.stats.mixture import BATCHES
 from sensitivity.stats.quality import convergence_in
@@ -104,7 +104,7 @@ class Reweigher:
         columns["tail_ess"] = np.where(kinds.constant | kinds.discrete, np.nan, columns["tail_ess"])
         span = draws.quantiles(ranks, np.array([rarest, 1 - rarest]))[0]
         marks = draws.rough_quantiles(ranks, np.array([0.025, 0.975, 0.25, 0.75]))
-        columns["robust_sd"] = (marks[..., 3] - marks[..., 2]) / 1.349
+        columns["robust_sd"] = (marks[..., 3] - marks[..., 2]) / kde.NORMAL_IQR
 
         def resampled(setting: int, quantities: np.ndarray) -> np.ndarray:
             return np.sort(draws.values[np.ix_(quantities, picks[setting])], axis=1)

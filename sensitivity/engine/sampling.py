@@ -91,8 +91,7 @@ class Sampler:
         with np.errstate(all="ignore"):
             [needed] = self._judge([result], positions[None], hyper[None], [seed])
         self.conclude([result])
-        was_short = any(status == UNRELIABLE for status, _ in fit.flags.values())
-        return result if needed <= 1 or was_short else None
+        return result if needed <= 1 or fit.trust[0] == UNRELIABLE else None
 
     def _judge(
         self, results: list[Sampled], positions: np.ndarray, hyper: np.ndarray, seeds: list[int]

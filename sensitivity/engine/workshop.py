@@ -29,6 +29,7 @@ class Blueprint:
     """All that a worker needs to build a workshop for its own devices."""
 
     binding: Binding
+    base: np.ndarray
     varied_priors: dict[str, frozenset[str]]
     random_sites: set[str]
     count: int
@@ -43,7 +44,7 @@ class Blueprint:
             rule = Rule(
                 run.ess * (COUNTING_EFFORT if structure.is_counted else 1), sampler=run.sampler
             )
-        facts = (audit.varied_priors, audit.random_sites, len(structure.vectors))
+        facts = (structure.base, audit.varied_priors, audit.random_sites, len(structure.vectors))
         return cls(structure.density.binding, *facts, rule, run.precision, with_evidence)
 
 
@@ -56,7 +57,12 @@ class Workshop:
             density = density or Density(blueprint.binding)
         hardware = hardware or Hardware.local(blueprint.precision)
         self.evaluator = Evaluator(
-            density, blueprint.varied_priors, blueprint.count, blueprint.rule.effort, hardware
+            density,
+            blueprint.base,
+            blueprint.varied_priors,
+            blueprint.count,
+            blueprint.rule.effort,
+            hardware,
         )
         self.sampler = Sampler(
             density, blueprint.random_sites, self.evaluator, blueprint.rule, blueprint.with_evidence

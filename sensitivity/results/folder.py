@@ -60,6 +60,10 @@ class Folder:
                     "since. Move it away, or choose another folder."
                 )
 
+    def written_in(self, subfolder: str) -> list[str]:
+        """The names that earlier runs wrote there."""
+        return [name for name in self._written if name.startswith(f"{subfolder}/")]
+
     @contextmanager
     def writing(self, name: str) -> Iterator[Path]:
         """Yield a path to write to. It takes the place of `name` when the block ends."""

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+NORMAL_IQR = 1.349
+
 GRID = 512
 _TAIL = 0.001
 
@@ -11,7 +13,7 @@ def bandwidth(ascending: np.ndarray) -> float:
     count = len(ascending)
     quarter = count // 4
     densest = np.min(ascending[quarter:] - ascending[: count - quarter]) / 0.637
-    robust = (ascending[3 * quarter] - ascending[quarter]) / 1.349
+    robust = (ascending[3 * quarter] - ascending[quarter]) / NORMAL_IQR
     return float(1.4 * min(robust, 2 * densest) * count**-0.2)
 
 

@@ -67,15 +67,22 @@ def _solve(members: np.ndarray, log_priors: np.ndarray, guess: np.ndarray) -> Mi
     count, _, length = log_priors.shape
     scaled = log_priors.reshape(count, -1) - guess[:, None]
     peak = scaled.max(0)
-    scaled, correction = np.exp(scaled - peak), np.zeros(count)
+    scaled -= peak
+    np.exp(scaled, out=scaled)
+    shares, correction = np.empty_like(scaled), np.zeros(count)
     for _ in range(_MAX_ITERATIONS):
-        total = np.exp(-correction) @ scaled
-        shares = scaled * np.exp(-correction)[:, None] / total
+        factors = np.exp(-correction)
+        total = factors @ scaled
+        # Each member's share of each draw, but for its factor, which is cheaper to apply to sums.
+        np.multiply(scaled, 1 / total, out=shares)
+        sums, products = factors * shares.sum(1), np.outer(factors, factors) * (shares @ shares.T)
         # The constants are known only up to a shared term; the last addend pins it.
-        curvature = np.diag(shares.sum(1)) - shares @ shares.T + length / count
-        step = np.linalg.solve(curvature, shares.sum(1) - length)
+        curvature = np.diag(sums) - products + length / count
+        step = np.linalg.solve(curvature, sums - length)
         if np.abs(step).max() < 1e-6:
-            by_batch = shares.reshape(count, count, BATCHES, -1).sum((1, 3))
+            by_batch = factors[:, None] * np.einsum(
+                "acbn->ab", shares.reshape(count, count, BATCHES, -1)
+            )
             influence = np.linalg.solve(curvature, by_batch - by_batch.mean(1, keepdims=True))
             log_density = (peak + np.log(total * length)).reshape(count, length)
             return Mixture(members, log_priors, guess + correction, log_density, influence)

@@ -63,7 +63,7 @@ def estimate(ranked: Ranked, kinds: Kinds, rule: Rule) -> Columns:
         columns[ERROR_OF[name]] = (ends[:, 1] - ends[:, 0]) / 4
     if rule.interval == "hdi":
         columns |= densest(draws, kinds, rule.mass)
-    columns["robust_sd"] = np.diff(ranked.quantiles(_QUARTILES))[:, 0] / 1.349
+    columns["robust_sd"] = np.diff(ranked.quantiles(_QUARTILES))[:, 0] / kde.NORMAL_IQR
     columns["tail_k"] = np.where(kinds.discrete, np.nan, heavy_tail(ranked.sorted))
     return columns
 

@@ -20,6 +20,8 @@ BIN = 25
 # What a factorisation leaves out of a row of weights, relative to its length. Even at worst, that
 # moves a CDF by a small fraction of its Monte Carlo error.
 FACTORING_TOLERANCE = 3e-5
+# Squared weights only carry a measured error over to neighbouring settings.
+SQUARES_TOLERANCE = 1e-3
 # A product with this is quicker than `cumsum` on short rows.
 _RUNNING_SUM = np.triu(np.ones((BIN, BIN)))
 
@@ -73,12 +75,12 @@ def is_stable(weights: np.ndarray) -> np.ndarray:
     return np.asarray(stable)
 
 
-def factored(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def factored(rows: np.ndarray, tolerance: float) -> tuple[np.ndarray, np.ndarray]:
     """Two matrices whose product is `rows`. Neighbouring settings' weights need few in the second."""
     gram = rows @ rows.T
     lengths = np.sqrt(np.diag(gram))[:, None]
     values, vectors = np.linalg.eigh(gram / lengths / lengths.T)
-    vectors = vectors[:, values > FACTORING_TOLERANCE**2]
+    vectors = vectors[:, values > tolerance**2]
     return vectors * lengths, (vectors / lengths).T @ rows
 
 
@@ -94,11 +96,19 @@ def batch_variance(errors: np.ndarray) -> np.ndarray:
 
 
 class Ranks(NamedTuple):
-    """Some settings' weights, accumulated over each quantity's bins: axes (setting, quantity, bin)."""
+    """Some settings' weights, accumulated over each quantity's bins: axes (setting, quantity, edge)."""
 
     weights: np.ndarray
     cumulative: np.ndarray
-    cumulative_squares: np.ndarray
+    square_factors: tuple[np.ndarray, np.ndarray]
+    """The same for the squared weights, as (setting, factor) and (quantity, edge, factor)."""
+
+    def squares_below(self, edges: np.ndarray) -> np.ndarray:
+        """The squared weights' sum up to edges with axes (setting, quantity, level)."""
+        mixing, totals = self.square_factors
+        return np.asarray(
+            np.vecdot(totals[np.arange(len(totals))[:, None], edges], mixing[:, None, None])
+        )
 
 
 class PooledDraws:
@@ -157,30 +167,29 @@ class PooledDraws:
 
     def ranks(self, weights: np.ndarray) -> Ranks:
         """One sparse product sums the weights, and their squares, into bins of consecutive ranks."""
-        (mixing, basis), (square_mixing, square_basis) = factored(weights), factored(weights**2)
+        mixing, basis = factored(weights, FACTORING_TOLERANCE)
+        square_mixing, square_basis = factored(weights**2, SQUARES_TOLERANCE)
         binned = self._bins @ np.concatenate([basis.T, square_basis.T], axis=1)
         binned = binned.reshape(len(self.values), -1, binned.shape[1])
         totals = np.zeros((len(binned), binned.shape[1] + 1, binned.shape[2]))
         np.cumsum(binned, axis=1, out=totals[:, 1:])
-        own, squares = np.split(totals.reshape(-1, totals.shape[2]).T, [len(basis)])
-        shape = (len(weights), *totals.shape[:2])
-        return Ranks(
-            weights, (mixing @ own).reshape(shape), (square_mixing @ squares).reshape(shape)
-        )
+        cumulative = mixing @ totals.reshape(-1, totals.shape[2])[:, : len(basis)].T
+        squares = square_mixing, totals[..., len(basis) :]
+        return Ranks(weights, cumulative.reshape(len(weights), *totals.shape[:2]), squares)
 
     def quantiles(self, ranks: Ranks, levels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Weighted quantiles, and the squared weights' sum up to each.
 
         `levels` broadcasts to (setting, quantity, level).
         """
-        bins, places, remainder = self._locate(ranks, levels)
+        bins, _, remainder = self._locate(ranks, levels)
         setting, quantity = np.ogrid[: len(bins), : bins.shape[1], :1][:2]
         members = self._order.reshape(bins.shape[1], -1, BIN)[quantity, bins]
         inside = ranks.weights.take(members + ranks.weights.shape[1] * setting[..., None])
         below = (inside.reshape(-1, BIN) @ _RUNNING_SUM).reshape(inside.shape) < remainder[
             ..., None
         ]
-        squares = ranks.cumulative_squares.take(places) + np.vecdot(inside * below, inside)
+        squares = ranks.squares_below(bins) + np.vecdot(inside * below, inside)
         return self.sorted[quantity, BIN * bins + np.minimum(below.sum(-1), BIN - 1)], squares
 
     def rough_quantiles(self, ranks: Ranks, levels: np.ndarray) -> np.ndarray:
@@ -209,9 +218,9 @@ class PooledDraws:
         """
         levels = np.array([0.5, rule.tail, 1 - rule.tail])
         points, below = self.quantiles(ranks, levels)
-        variance = (1 - levels) ** 2 * below + levels**2 * (
-            ranks.cumulative_squares[..., -1:] - below
-        )
+        total = np.vecdot(ranks.weights, ranks.weights)[:, None, None]
+        below = np.clip(below, 0, total)
+        variance = (1 - levels) ** 2 * below + levels**2 * (total - below)
         for start in range(0, len(points), alike):
             probe = (start + min(start + alike, len(points))) // 2
             actual = self._cdf_variance(ranks.weights[probe], points[probe])

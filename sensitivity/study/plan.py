@@ -76,8 +76,8 @@ class Plan:
         self.statistics = {text: names.statistic(text) for text in study.checks.statistics}
         if (last := max(study.checks.settings, default=0)) >= len(self.settings):
             raise StudyError(
-                f"[checks] names setting {last}, but there are {len(self.settings)}, counted from "
-                "0."
+                f"[checks] names setting {last}, but there are {len(self.settings)}, "
+                "counted from 0."
             )
         refuse_oversized([s.fits[FULL].structure for s in self.settings], study.run.ess)
         self.focus = names.expand_focus(study.focus, self.structures)
@@ -144,8 +144,8 @@ class Plan:
         inspection = self.settings[0].fits[FULL].structure.inspect()
         written = self.variants[BASE][FULL].sites.without_prior
         notes = [
-            f"The base prior for {label} is {inspection.priors[label]}; the model's code has "
-            f"{original}."
+            f"The base prior for {label} is {inspection.priors[label]}; "
+            f"the model's code has {original}."
             for label, original in inspection.originals.items()
             if not written
         ]

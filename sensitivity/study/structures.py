@@ -58,17 +58,17 @@ class Structure:
     def __init__(self, binding: Binding, base: Values, label: str, data: Data) -> None:
         self.label, self.data, self.names = label, data, binding.names
         self.reported, self.is_counted = not binding.internal, COUNTED in binding.quantities
-        self._base = np.array([base[name] for name in self.names], float)
+        self.base = np.array([base[name] for name in self.names], float)
         with jax.enable_x64(True), blaming_the_model(binding.model, binding.constants):
-            self.density = build_density(binding, self._base)
+            self.density = build_density(binding, self.base)
             self.audit = Audit(self.density)
             self.labels: Labels = {}
             if binding.only is None:
-                refuse_out_of_range(self.audit, self._base)
+                refuse_out_of_range(self.audit, self.base)
             if self.reported:
                 levels = {k: v for k, v in data.levels.items() if k in binding.constants}
-                self.labels = find_labels(self.density, self._base, levels)
-                refuse_moving_predictions(self.density, self._base)
+                self.labels = find_labels(self.density, self.base, levels)
+                refuse_moving_predictions(self.density, self.base)
         self.undefined_evidence = self.audit.undefined_evidence
         self.vectors: list[tuple[float, ...]] = []
         self.normalisers: dict[int, FitKey] = {}
@@ -83,7 +83,7 @@ class Structure:
         """Register a setting, if it is new."""
         vector = tuple(
             float(values[name]) if name in self.audit.used else float(base)
-            for name, base in zip(self.names, self._base, strict=True)
+            for name, base in zip(self.names, self.base, strict=True)
         )
         if vector not in self._rows:
             self._rows[vector] = len(self.vectors)

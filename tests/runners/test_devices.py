@@ -41,13 +41,18 @@ def test_four_devices_agree_with_one(tmp_path):
 def test_the_sampling_programs_lower_for_accelerators(platform, precision):
     target = Target(
         3,
-        1,
+        np.ones(1),
         lambda x, h: (-(x**2).sum() / h[0], x[0]),
         lambda key, x, h: jax.random.normal(key, (3,)),
     )
     hardware = Hardware(tuple(jax.local_devices()[:1]), precision)
     programs = Programs(target, 8, hardware)
-    for program in (programs.hmc, programs.nuts, programs.climb, programs.draw_prior):
+    for program in (
+        programs.hmc,
+        programs.nuts,
+        programs.starter.climbing,
+        programs.starter.drawing,
+    ):
         with hardware.active():
             exported = jax.export.export(program.jitted, platforms=[platform])(*program.arguments)
         assert exported.platforms == (platform,)

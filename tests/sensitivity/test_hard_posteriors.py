@@ -99,3 +99,22 @@ def test_a_setting_that_fails_leaves_the_rest():
     assert_matches(rows.loc[[0, 2]], support.normal_posterior(3, 1, 0, [1, 3]))
     assert result.evidence()["status"].tolist() == ["withheld", "failed", "withheld"]
     assert "prior or likelihood" in result.evidence()["reason"][0]
+
+
+def test_vague_priors_do_not_leave_every_chain_on_a_plateau():
+    """Flooring the probabilities makes a local mode wherever the thresholds are out of order."""
+    counts = np.array([[37, 29, 62, 59, 113], [55, 38, 60, 58, 89], [85, 46, 41, 58, 70]])
+
+    def ratings(spread):
+        mean = numpyro.sample("mean", dist.Normal(3, 20).expand([3, 1]))
+        sd = numpyro.sample("sd", dist.LogNormal(0.5, 3).expand([3, 1]))
+        inner = numpyro.sample("inner", dist.Normal(jnp.array([2.5, 3.5]), spread))
+        below = dist.Normal(mean, sd).cdf(jnp.array([1.5, *inner, 4.5]))
+        shares = jnp.maximum(jnp.diff(below, prepend=0.0, append=1.0), 1e-12)
+        numpyro.sample("counts", dist.Multinomial(counts.sum(1), shares), obs=counts)
+
+    vary = {"spread": np.geomspace(0.5, 8, 24)}
+    rows = quick_sweep(ratings, vary=vary, method="sample", summary_only=True).rows("inner[0]")
+    assert (rows["status"] == "ok").all()
+    # The pooled shares put it at 1.5 + 3 (z(0.322) - z(0.197)) / (z(0.698) - z(0.197)) = 2.36.
+    assert (np.abs(rows["mean"] - 2.36) < rows["sd"]).all()

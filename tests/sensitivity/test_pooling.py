@@ -59,6 +59,44 @@ def test_errors_are_calibrated_over_independent_pools():
         assert_calibrated([row[name] for row in found], [row[error] for row in found], value)
 
 
+def test_factored_weights_give_the_weighted_quantiles():
+    draws = np.random.default_rng(0).standard_t(3, size=(2, 4000))
+    centres = np.linspace(-1, 1, 60)[:, None]
+    weights = weighted.normalise(stats.norm(centres, 2).logpdf(draws[0]))[0]
+    assert len(weighted.factored(weights, weighted.FACTORING_TOLERANCE)[1]) < 10
+    pooled, levels = weighted.PooledDraws(draws, np.zeros((1, 50))), np.array([0.025, 0.5, 0.975])
+    for own, points in zip(
+        weights, pooled.quantiles(pooled.ranks(weights), levels)[0], strict=True
+    ):
+        below, up_to = (
+            np.vecdot(compare(draws[:, None], points[..., None]), own)
+            for compare in (np.less, np.less_equal)
+        )
+        negligible = 0.01 * np.linalg.norm(own) * np.sqrt(levels * (1 - levels))
+        assert ((below < levels + negligible) & (up_to > levels - negligible)).all()
+
+
+@pytest.mark.parametrize("design", [{}, {"design": "sobol", "size": 1024}])
+def test_a_large_design_over_separate_priors(design):
+    """It is thinned, and each prior is evaluated only at its own distinct values."""
+
+    def model(m, s, t):
+        a, b = numpyro.sample("a", dist.Normal(m, s)), numpyro.sample("b", dist.Normal(0, t))
+        numpyro.sample("y", dist.Normal(jnp.stack([a, b]), 1), obs=np.array([1.0, -2.0]))
+
+    ranges = {"m": [0, 1], "s": [1, 4], "t": [1, 5]}
+    vary = {name: {"base": 1, "range": ends, "n": 10} for name, ends in ranges.items()}
+    result = quick_sweep(model, vary=vary, **design)
+    a, b, evidence = result.rows("a"), result.rows("b"), result.evidence()
+    assert share_reweighted(result) > 0.95
+    assert_matches(a, support.normal_posterior(1, 1, a["m"], a["s"]))
+    assert_matches(b, support.normal_posterior(-2, 1, 0, b["t"]))
+    exact = support.normal_evidence(1, 1, a["m"], a["s"]) + support.normal_evidence(
+        -2, 1, 0, a["t"]
+    )
+    assert_close(evidence["log_evidence"], evidence["mcse"], exact)
+
+
 def test_a_prior_that_widens_a_hundredfold():
     vary = {"s": {"base": 0.1, "range": [0.1, 10], "log": True, "n": 400}}
     result = quick_sweep(
