@@ -28,7 +28,8 @@ def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'sensitivity' has no attribute '{name}'")
     _refuse_shadowing()
-    return getattr(importlib.import_module(_HOMES[name]), name)
+    globals()[name] = getattr(importlib.import_module(_HOMES[name]), name)
+    return globals()[name]
 
 
 def _refuse_shadowing() -> None:
@@ -38,8 +39,7 @@ def _refuse_shadowing() -> None:
         if spec and spec.origin and Path(spec.origin).resolve() != home / name / "__init__.py":
             raise ImportError(
                 f"{spec.origin} hides the package '{name}' that prior-sensitivity needs. Rename "
-                "it, "
-                "or run a study file with the `sensitivity` command, where both can live."
+                "it, or run a study file with the `sensitivity` command, where both can live."
             )
 
 

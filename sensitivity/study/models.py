@@ -11,10 +11,19 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import sensitivity
 from priors.errors import StudyError, first_line, unknown
 from priors.interception import MODEL_LOCK
 
 _OURS = {"priors", "runners", "sensitivity"}
+
+
+class _Module(types.ModuleType):
+    """A user's module. It is pickled whole: by name, a worker would take our `priors` for theirs."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        contents = {name: value for name, value in vars(self).items() if name != "__builtins__"}
+        return types.ModuleType, (self.__name__,), contents
 
 
 class _Folder:
@@ -46,6 +55,9 @@ class _Folder:
                 sys.path.remove(self.path)
                 self.modules = self._take_from_sys()
                 sys.modules.update(others)
+                for module in self.modules.values():
+                    if type(module) is types.ModuleType:
+                        module.__class__ = _Module
 
 
 class ModelLoader:
@@ -63,7 +75,7 @@ class ModelLoader:
         if not isinstance(reference, str) or ".py:" not in reference:
             raise StudyError(f"Name the model as 'file.py:function', not {reference!r}.")
         if reference not in self._models:
-            self._models[reference] = self._load(*reference.rsplit(":", 1))
+            self._models[reference] = self._load(*map(str.strip, reference.rsplit(":", 1)))
         return self._models[reference]
 
     def sources(self) -> dict[str, bytes]:
@@ -103,6 +115,8 @@ def _run(path: Path) -> tuple[_Folder, types.ModuleType]:
     module.__file__ = str(path)
     folder.names.add(path.stem)
     folder.modules[path.stem] = module
+    for name in ("StudyError", "from_log_likelihood"):
+        getattr(sensitivity, name)  # these live in our `priors`, which the user's may now hide
     try:
         with folder.importable():
             exec(compile(path.read_bytes(), path, "exec"), vars(module))
