@@ -3,6 +3,8 @@
 import contextlib
 import difflib
 import json
+import re
+import unicodedata
 from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any
@@ -11,10 +13,13 @@ import numpy as np
 import pandas as pd
 
 from priors.errors import StudyError, first_line, unknown
-from sensitivity.study.sheets import WORKBOOKS, Sheet, plain, read_text
+from sensitivity.study.sheets import WORKBOOKS, Sheet, convert, plain, read_text
+from sensitivity.study.spec import misplaced
 
-_FILE_SUFFIXES = (".csv", ".tsv", ".txt", ".json", ".parquet", *WORKBOOKS)
+_PARQUET = (".parquet", ".pq")
+_FILE_SUFFIXES = (".csv", ".tsv", ".txt", ".json", *_PARQUET, *WORKBOOKS)
 _ENTRY_KEYS = ("file", "column", "columns", "levels")
+_STUDY_KEYS = {"title", "design", "focus", "exclude"}
 
 Columns = Mapping[str, str | list[str]]
 
@@ -34,28 +39,54 @@ class _Source:
     def get(self, name: str) -> Any:
         """A column; text as a categorical, in its own order if it has one and else sorted."""
         value = self._read(name)
-        is_categorical = isinstance(getattr(value, "dtype", None), pd.CategoricalDtype)
-        categories = value.cat.remove_unused_categories().cat.categories if is_categorical else None
+        order = _own_order(value)
         if hasattr(value, "to_numpy"):
-            value = value.to_numpy()
-            if value.dtype.kind == "O" and not any(isinstance(cell, str) for cell in value):
-                value = pd.to_numeric(value, errors="coerce")
+            value = self._array(name, value.to_numpy())
         if not isinstance(value, np.ndarray) or value.dtype.kind not in "OUT":
             return value
         for row in (row for row, cell in enumerate(value) if not isinstance(cell, str)):
             raise StudyError(
                 f"{self.label}, column '{name}', row {row + 1}: the value is missing or not text."
             )
+        labels = [_composed(cell) for cell in value]
         spellings: dict[str, str] = {}
-        for label in dict.fromkeys(value):
-            if (first := spellings.setdefault(plain(label).rstrip("."), label)) != label and len(
-                label
-            ) > 1:
+        for label in dict.fromkeys(labels):
+            first = spellings.setdefault(plain(label).rstrip("."), label)
+            if first != label and len(label) > 1:
                 raise StudyError(
-                    f"{self.label}, column '{name}', row {list(value).index(label) + 1} of the data: "
+                    f"{self.label}, column '{name}', row {labels.index(label) + 1} of the data: "
                     f"'{label}' and '{first}' would be two groups. Spell them alike, or clearly apart."
                 )
-        return pd.Categorical(value, categories)
+        if order is not None:
+            order = list(dict.fromkeys(_composed(str(level)) for level in order))
+        return pd.Categorical(labels, order).remove_unused_categories()
+
+    def _array(self, name: str, cells: np.ndarray) -> np.ndarray:
+        """A typed column, with its numbers at full width: the square of an 8-bit age overflows."""
+        if cells.dtype.kind == "O" and not any(isinstance(cell, str) for cell in cells):
+            try:
+                is_nested = len(cells) and np.ndim(cells[0])
+                cells = np.stack(list(cells)) if is_nested else pd.to_numeric(cells)
+            except (ValueError, TypeError):
+                raise StudyError(
+                    f"{self.label}, column '{name}': the values must be numbers, text, or lists of "
+                    f"one length, not such as {cells[0]!r:.60}."
+                ) from None
+        if cells.dtype.kind == "f":
+            return cells.astype(float)
+        is_whole = cells.dtype.kind in "iu" and cells.max(initial=0) <= np.iinfo(np.int64).max
+        return cells.astype(np.int64) if is_whole else cells
+
+
+def _own_order(column: Any) -> Any:
+    """The levels of a pandas categorical or a Polars enum."""
+    levels = getattr(getattr(column, "dtype", None), "categories", None)
+    return levels if hasattr(levels, "to_list") else None
+
+
+def _composed(label: str) -> str:
+    """An accented letter may be stored as one character or as two."""
+    return unicodedata.normalize("NFC", label)
 
 
 class Data:
@@ -78,6 +109,7 @@ class Data:
                 self._wanted.update(
                     c for key in _ENTRY_KEYS[1:] for c in np.atleast_1d(entry.get(key, []))
                 )
+            self._refuse_misplaced()
             self._sources = [
                 self._open(file) for file in (files if isinstance(files, list) else [files])
             ]
@@ -120,7 +152,8 @@ class Data:
                 if np.ndim(self._cache.get(name, 0))
                 else _numeric(value)
             )
-        codes = pd.Index(self.levels[name]).get_indexer(labels := np.atleast_1d(value))
+        labels = np.array([_composed(str(label)) for label in np.atleast_1d(value)])
+        codes = pd.Index(self.levels[name]).get_indexer(labels)
         for label in labels[codes < 0]:
             raise unknown("level", str(label), self.levels[name], f"of '{name}'")
         return codes
@@ -132,6 +165,14 @@ class Data:
                 str(name).lower(), [n.lower() for n in unfilled], cutoff=0.6
             ):
                 raise unknown("data key", name, unfilled, "(the model has no such argument)")
+
+    def _refuse_misplaced(self) -> None:
+        """In TOML, a key that is typed below [data] belongs to it, and would go unnoticed."""
+        for key in sorted(_STUDY_KEYS - self._wanted) if self._folder is not None else ():
+            words = self._entries.get(key)
+            word = words[0] if isinstance(words, list) and words else words
+            if isinstance(word, str) and not word.lower().endswith(_FILE_SUFFIXES):
+                raise StudyError(f"In 'data': {misplaced(key)}")
 
     def _is_recipe(self, entry: Any) -> bool:
         return isinstance(entry, dict) and (
@@ -189,11 +230,13 @@ class Data:
                 f"Data must be a file name, a table of values or a frame, not {file!r:.60}."
             )
         path = (self._folder or Path()) / file
-        if path.suffix.lower() == ".parquet":
+        if re.search(r"[\b\t\n\f\r]", str(file)):
+            raise StudyError(f"Write the path {file!r} with / in place of each backslash.")
+        if path.suffix.lower() in _PARQUET:
             return _parquet(path)
         if path.suffix.lower() != ".json":
             sheet = Sheet(path, self._wanted)
-            return _Source(str(path), sheet.names, sheet.column)
+            return _Source(sheet.label, sheet.names, sheet.column)
         try:
             values = json.loads(read_text(path))
         except json.JSONDecodeError as error:
@@ -201,7 +244,7 @@ class Data:
         if not isinstance(values, dict):
             raise StudyError(f'{path} must hold one object, such as {{"y": [1, 2]}}.')
         return _Source(
-            str(path), values, lambda name: _from_json(values[name], f"'{name}' in {path}")
+            str(path), values, lambda name: _from_json(values[name], f"{path}, '{name}'")
         )
 
 
@@ -213,10 +256,21 @@ def _parquet(path: Path) -> _Source:
     except (OSError, pl.exceptions.PolarsError) as error:
         raise StudyError(f"Cannot read the data file {path}. {first_line(error)}") from None
 
+    if frame.is_empty():
+        raise StudyError(f"{path} has no rows.")
+
     def column(name: str) -> Any:
-        for row in frame[name].is_null().arg_true():
-            raise StudyError(f"{path}, column '{name}', row {row + 1}: the value is missing.")
-        return frame[name]
+        def place(position: int) -> str:
+            return f"{path}, column '{name}', row {position + 1}"
+
+        cells = frame[name]
+        for position in cells.is_null().arg_true():
+            raise StudyError(f"{place(position)}: the value is missing.")
+        if cells.dtype.is_temporal() or cells.dtype in (pl.Struct, pl.Binary):
+            raise StudyError(f"{place(0)}: '{cells[0]}' is not a plain number.")
+        if cells.dtype.is_integer():
+            return np.array(cells.to_list())  # NumPy has no type for Parquet's widest
+        return convert(cells, place) if cells.dtype == pl.String else cells
 
     return _Source(str(path), frame.columns, column)
 
@@ -240,9 +294,12 @@ def _from_json(value: Any, label: str) -> Any:
             return json.loads(value)
     if not isinstance(value, list) or isinstance(value := _numeric(value), np.ndarray):
         return value
-    if all(isinstance(cell, str) and cell[:1].isalpha() for cell in value) and value:
-        return np.array(value)
+    if not any(isinstance(cell, list | dict) for cell in value):
+        # Stan writes "NaN" and "Inf" as text, among numbers.
+        gap = "NaN" if any(isinstance(cell, int | float) for cell in value) else "null"
+        cells = (gap if cell is None else str(cell) for cell in value)
+        return convert(cells, lambda position: f"{label}, value {position + 1}")
     try:
-        return np.array(value, float)  # Stan writes "NaN" and "Inf" as text
+        return np.array(value, float)
     except (ValueError, TypeError):
         raise StudyError(f"{label} is not a rectangular array of numbers.") from None

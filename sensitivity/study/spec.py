@@ -1,5 +1,6 @@
 """The study as the user states it. A file and a Python call both end up as one `Study`."""
 
+import re
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
@@ -14,6 +15,20 @@ from priors.errors import StudyError, unknown
 
 BASE = "base"
 FULL = "full"
+_TOP_KEYS = ("title", "model", "data", "design", "size", "focus", "exclude")
+_SLIPS = {
+    r"[\u2018\u2019\u201c\u201d\u201e]": "Use straight quotes.",
+    r"[\xa0\u2000-\u200b\u202f\u3000]": "It holds a special space, as pasted text may. Type it again.",
+    r"\\": "Write paths with / in place of each backslash.",
+    r"^[^=\"'\[]+[\[,][^=]*=": 'Put the name in quotes, as in "b[2]" = ...',
+    r"=\s*(True|False|TRUE|FALSE)\b": "Write true and false in lower case.",
+    r"[=\[,]\s*-?\.\d|\d\.\s*([,\]}]|$)": "A decimal point needs a digit on each side, as in 0.5.",
+    r"=\s*(?!true|false|inf|nan)[A-Za-z]": "Put text and expressions in quotes.",
+}
+
+
+def misplaced(key: str) -> str:
+    return f"If '{key}' is meant for the whole study, move it above the first [table] of the file."
 
 
 def _plain_value(value: Any) -> Any:
@@ -45,7 +60,8 @@ class Section(pydantic.BaseModel):
         given = cls._expand(given)
         for key in given if isinstance(given, Mapping) else ():
             if key not in cls.model_fields:
-                raise unknown("key", str(key), cls.model_fields)
+                error = unknown("key", str(key), cls.model_fields)
+                raise StudyError(f"{error} {misplaced(key)}") if key in _TOP_KEYS else error
         return given
 
     @classmethod
@@ -239,16 +255,29 @@ def make_study(fields: Mapping[str, Any], folder: Path | None = None) -> Study:
     return study
 
 
+def _slip(text: str, error: ValueError) -> str:
+    """Quote the line that TOML rejects, and name the usual slip in it: the parser names none."""
+    if not (where := re.search(r"at line (\d+)", str(error))):
+        return ""
+    line = text.split("\n")[int(where[1]) - 1].strip(" \t")
+    causes = _SLIPS.items() if re.match("Invalid|Expected|Unescaped|Unclosed", str(error)) else ()
+    advice = next((f" {cure}" for slip, cure in causes if re.search(slip, line)), "")
+    return f" The line is `{line:.100}`.{advice}"
+
+
 def read_study(
     path: Path, data: Path | None = None, method: str | None = None, command: str = ""
 ) -> Study:
     """Read a study file. `data` replaces its data file, and `method` its method."""
     try:
-        fields = tomllib.loads(path.read_text("utf-8-sig"))
-    except (OSError, ValueError) as error:
-        raise StudyError(
-            f"Cannot read the study {path}: {getattr(error, 'strerror', None) or error}."
-        ) from None
+        text = path.read_text("utf-8-sig")
+        fields = tomllib.loads(text)
+    except OSError as error:
+        raise StudyError(f"Cannot read the study {path}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise StudyError(f"The study {path} is not UTF-8 text. Save it as UTF-8.") from None
+    except ValueError as error:
+        raise StudyError(f"Cannot read the study {path}: {error}.{_slip(text, error)}") from None
     if data is not None:
         table, file = fields.get("data"), str(data.absolute())
         fields["data"] = table | {"file": file} if isinstance(table, dict) else file

@@ -1,6 +1,8 @@
 """Files as people save them."""
 
 import contextlib
+import datetime
+import json
 
 import numpy as np
 import numpyro
@@ -15,7 +17,7 @@ from hypothesis import strategies as st
 from sensitivity import StudyError
 from sensitivity.study.data import Data
 from sensitivity.study.plan import Plan
-from sensitivity.study.spec import Study, make_study
+from sensitivity.study.spec import Study, make_study, read_study
 from tests import support
 
 CLEAN = {"y": [1.5, -2.25, 0.123456789012], "n": [3, 4, 5]}
@@ -72,12 +74,121 @@ def test_workbooks_parquet_and_frames(tmp_path):
         (b"y,n\nLeeds,1\nleeds,2\n", "'leeds' and 'Leeds'"),
         (b"town,y,n\nYork,1,2\nTotal,1,2\n", "row 3.*totals"),
         (b"y,y,n\n1,2,3\n", "two columns"),
+        (b'y,n,note\n1,2,"about\n3,4,\n5,6,\n', "row 2.*stray quote"),
+        (b'y,n,note\n1,2,"about\n3,4,"or so\n5,6,\n', "row 2.*stray quote"),
+        (b'y,n,note\n1,2,"two\nlines"\nx,4,\n', "column 'y', row 4.*'x'"),
+        (b'y\n1\n""\n3\n', "column 'y', row 3.*missing"),
+        (b"y,n\nLeeds,1\nYork,2\n0,3\n", "row 4: '0' is a number in a column of text"),
     ],
 )
 def test_a_bad_cell_is_located(tmp_path, content, message):
     (tmp_path / "data.csv").write_bytes(content)
     with pytest.raises(StudyError, match=f"data.csv.*{message}"):
         read(tmp_path / "data.csv")
+
+
+def workbook(path, **sheets):
+    with xlsxwriter.Workbook(path) as book:
+        book.add_chartsheet().set_chart(chart := book.add_chart({"type": "line"}))
+        for name, rows in sheets.items():
+            sheet = book.add_worksheet(name)
+            sheet.hide() if name == "hidden" else sheet.activate()
+            for number, row in enumerate(rows):
+                sheet.write_row(number, 0, row)
+        chart.add_series({"values": [name, 1, 0, 2, 0]})
+    return path
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_workbook_is_read_from_the_first_visible_sheet_with_the_columns(tmp_path):
+    path = workbook(
+        tmp_path / "data.xlsx",
+        hidden=[["y", "n"], [0, 0]],
+        notes=[["Collected in 2020"]],
+        trial=[list(CLEAN), *zip(*CLEAN.values(), strict=True)],
+        pilot=[["y", "n"], [9, 9]],
+    )
+    assert read(path) == CLEAN
+
+
+def test_a_bad_cell_has_the_row_that_the_sheet_shows(tmp_path):
+    path = workbook(tmp_path / "data.xlsx", trial=[["y", "note"], [1, "two\nlines"], [], ["x"]])
+    with pytest.raises(StudyError, match="sheet 'trial', column 'y', row 4"):
+        read(path)
+
+
+def typed_file(folder, suffix, columns):
+    path = folder / f"data.{suffix}"
+    if suffix == "json":
+        path.write_text(json.dumps(columns))
+    else:
+        pl.DataFrame(columns).write_parquet(path)
+    return path
+
+
+@pytest.mark.parametrize("suffix", ["parquet", "json"])
+def test_text_in_a_typed_file_is_read_as_in_a_csv_file(tmp_path, suffix):
+    columns = {name: list(map(str, values)) for name, values in CLEAN.items()}
+    columns["town"] = ["Z\u00fcrich", " 1st ward", "Zu\u0308rich "]
+    found = read(typed_file(tmp_path, suffix, columns), list(columns))
+    assert found == CLEAN | {"town": [1, 0, 1]} and isinstance(found["n"][0], int)
+
+
+@pytest.mark.parametrize(
+    ("suffix", "cells", "message"),
+    [
+        ("parquet", ["10", "<5"], "row 2: '<5'"),
+        ("parquet", ["Leeds", ""], "row 2.*missing"),
+        ("parquet", [1.0, None], "row 2.*missing"),
+        ("parquet", [datetime.time(12)], "row 1.*not a plain number"),
+        ("parquet", [[1.0, 2.0], [3.0]], "lists of one length"),
+        ("json", [1.5, "n/a"], "value 2.*missing"),
+        ("json", ["Leeds", None], "value 2.*missing"),
+    ],
+)
+def test_a_bad_cell_of_a_typed_file_is_located(tmp_path, suffix, cells, message):
+    with pytest.raises(StudyError, match=f"data.{suffix}.*'y'.*{message}"):
+        read(typed_file(tmp_path, suffix, {"y": cells}))
+
+
+def test_typed_columns_keep_their_meaning(tmp_path):
+    columns = {
+        "age": pl.Series([20, 90], dtype=pl.Int8),
+        "dose": pl.Series(["low", "high"], dtype=pl.Enum(["none", "low", "high"])),
+        "site": pl.Series(["20", "10"], dtype=pl.Categorical),
+        "x": pl.Series([[1.0, 2.0], [3.0, 4.0]]),
+    }
+    for source in (typed_file(tmp_path, "parquet", columns), pl.DataFrame(columns)):
+        found = Data(source, {}, None, columns).select(columns)
+        assert (found["age"] ** 2).tolist() == [400, 8100]
+        assert found["dose"].tolist() == [0, 1] and found["site"].tolist() == [1, 0]
+        assert found["x"].tolist() == [[1, 2], [3, 4]]
+
+
+def test_gaps_in_a_frame_become_nan():
+    frame = pd.DataFrame({"y": pd.array([True, None], "boolean"), "n": pd.array([1, None], "Int8")})
+    np.testing.assert_equal(read(frame), {"y": [1, np.nan], "n": [1, np.nan]})
+
+
+@pytest.mark.parametrize(
+    ("typed", "message"),
+    [
+        ("title = \u201cTrial\u201d", "line 2.*straight quotes"),
+        ('title =\xa0"Trial"', "special space"),
+        ('data = "C:\\Users\\trial.csv"', "backslash"),
+        ('data = "data\\trial.csv"', "backslash"),
+        ("[priors]\nb = Normal(0, s)", r"`b = Normal\(0, s\)`. Put text and expressions in quotes"),
+        ('[priors]\nb[2] = "Normal(0, s)"', "Put the name in quotes"),
+        ("[vary]\ns = [1, .5]", "digit on each side"),
+        ("[run]\nimportance = False", "lower case"),
+        ('[run]\nfocus = "mu"', "above the first"),
+        ('[data]\ny = 1\nexclude = ["z"]', "above the first"),
+    ],
+)
+def test_a_slip_in_the_study_file_is_named(tmp_path, typed, message):
+    (tmp_path / "study.toml").write_text(f'model = "model.py:model"\n{typed}\n', "utf-8")
+    with pytest.raises(StudyError, match=message):
+        Data(read_study(tmp_path / "study.toml").data, {}, tmp_path, ["y"])
 
 
 def grouped(town, y, count=2):
