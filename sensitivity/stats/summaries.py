@@ -1,8 +1,10 @@
 """Estimates, each with its Monte Carlo error, from draws with axes (quantity, chain, draw)."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import ndtr, ndtri
 
 from runners import diagnostics
 from runners.diagnostics import Convergence, Ranked
@@ -59,13 +61,26 @@ def estimate(ranked: Ranked, kinds: Kinds, rule: Rule) -> Columns:
     for name, level in levels.items():
         columns[name] = ranked.quantiles(np.array([level]))[:, 0]
         spread = np.sqrt(level * (1 - level) / ranked.ess_below(columns[name]))
-        ends = ranked.quantiles(level + np.outer(spread, [-2, 2]))
-        columns[ERROR_OF[name]] = (ends[:, 1] - ends[:, 0]) / 4
+        columns[ERROR_OF[name]] = quantile_error(ranked.quantiles, level, spread)
     if rule.interval == "hdi":
         columns |= densest(draws, kinds, rule.mass)
     columns["robust_sd"] = np.diff(ranked.quantiles(_QUARTILES))[:, 0] / kde.NORMAL_IQR
     columns["tail_k"] = np.where(kinds.discrete, np.nan, heavy_tail(ranked.sorted))
     return columns
+
+
+def quantile_error(
+    quantiles: Callable[[np.ndarray], np.ndarray], level: float, spread: np.ndarray
+) -> np.ndarray:
+    """A quantile's error, given the `spread` of the CDF's estimate there.
+
+    The quantile function's slope is taken against normal scores, where it is nearly straight. A
+    wide window makes the slope steady, and a narrow one catches a gap between two modes.
+    """
+    score = ndtri(level)
+    step = spread * np.sqrt(2 * np.pi) * np.exp(score**2 / 2)
+    ends = quantiles(ndtr(score + step[..., None] * np.array([-5, -2, 2, 5])))
+    return np.asarray(np.maximum(ends[..., 3] - ends[..., 0], 2 * (ends[..., 2] - ends[..., 1])) / 10)
 
 
 def heavy_tail(ascending: np.ndarray) -> np.ndarray:

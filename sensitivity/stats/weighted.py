@@ -3,6 +3,7 @@
 Draws are ordered by (batch, anchor, draw). Weights have axes (setting, draw) and sum to 1.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +15,7 @@ from sensitivity.columns import ERROR_OF
 from sensitivity.stats import distance
 from sensitivity.stats.mixture import BATCHES
 from sensitivity.stats.quality import Rule
-from sensitivity.stats.summaries import Columns
+from sensitivity.stats.summaries import Columns, quantile_error
 
 BIN = 25
 # What a factorisation leaves out of a row of weights, relative to its length. Even at worst, that
@@ -225,11 +226,12 @@ class PooledDraws:
             probe = (start + min(start + alike, len(points))) // 2
             actual = self._cdf_variance(ranks.weights[probe], points[probe])
             variance[start : start + alike] *= actual / variance[probe]
-        spread = 2 * np.sqrt(variance)
-        low, high = (self.rough_quantiles(ranks, levels + sign * spread) for sign in (-1, 1))
         columns = {"tail_ess": (levels * (1 - levels) / variance)[..., 1:].min(-1)}
         for i, name in enumerate(("median", "lower", "upper")):
-            columns[name], columns[ERROR_OF[name]] = points[..., i], (high - low)[..., i] / 4
+            columns[name] = points[..., i]
+            columns[ERROR_OF[name]] = quantile_error(
+                partial(self.rough_quantiles, ranks), levels[i], np.sqrt(variance[..., i])
+            )
         return columns
 
     def cjs(
