@@ -17,6 +17,7 @@ MAX_DIVERGENT_SHARE = 1e-3
 # Above this, in any coordinate, no quantity of the setting can be trusted.
 GROSS_R_HAT = 1.05
 GROWTH = 1.5
+PILOT_DRAWS = 100
 CLEARLY_SHORT = 0.97
 UNSTARTED = "the density or its gradient is not finite at any starting point"
 
@@ -35,7 +36,7 @@ class Attempt:
 
 
 ATTEMPTS = (
-    Attempt(Tuning("hmc", 0.94, (50,)), max_draws=32, max_gradients=300),
+    Attempt(Tuning("hmc", 0.95, (50,)), max_draws=32, max_gradients=450),
     Attempt(Tuning("hmc", 0.975, (50, 150), cautious=True), max_draws=64, max_gradients=1500),
     Attempt(Tuning("hmc", 0.995, (100,), cautious=True), max_draws=64, max_gradients=2000),
     Attempt(Tuning("nuts", 0.99, (100, 200), cautious=True), max_draws=32, max_gradients=1500),
@@ -93,8 +94,12 @@ class _Run:
         for row in rows:
             self.outcomes[row] = Outcome(sampler, step_size=float(chains.step_sizes[row, 0]))
         gradients_before = chains.gradients.copy()
-        kept = np.empty((len(rows), CHAINS, 0, chains.programs.target.size))
-        length, thinning, unfinished = first_draws(self.ess), 1, []
+        kept, first = self._draw(rows, PILOT_DRAWS, sampler).position, first_draws(self.ess)
+        divergences = np.array([self.outcomes[row].divergences for row in rows])
+        # These would fail their first judgement whatever came next.
+        doomed = _is_beyond_chance(divergences, CHAINS * first) & (attempt is not ATTEMPTS[-1])
+        unfinished, rows, kept = list(rows[doomed]), rows[~doomed], kept[~doomed]
+        length, thinning = first - PILOT_DRAWS, 1
         while rows.size:
             if kept.shape[2] + length > kept_draws(self.ess):
                 kept, thinning, length = _thinned(kept), 2 * thinning, _even_blocks(length / 2)
@@ -117,7 +122,7 @@ class _Run:
             if (unseen := hopeless & self._unjudged[rows]).any() and attempt is ATTEMPTS[-1]:
                 self.judge(rows[unseen], kept[unseen])
             going = (needed > 1) & ~hopeless
-            if going.any() and kept.shape[2] == length:
+            if going.any() and kept.shape[2] == first and thinning == 1:
                 self.warmup.lengthen(rows[going], Block(*(part[going] for part in block)))
             rows, kept, length = (
                 rows[going],
@@ -153,11 +158,11 @@ class _Run:
         needed = np.maximum(needed, r_hat_ratio(r_hat, GROSS_R_HAT))
         for i, row in enumerate(rows):
             outcome = self.outcomes[row]
-            allowed, outcome.fault = MAX_DIVERGENT_SHARE * outcome.draws, ""
-            if outcome.divergences >= allowed:
+            outcome.fault = ""
+            if outcome.divergences >= MAX_DIVERGENT_SHARE * outcome.draws:
                 outcome.fault = f"{outcome.divergences:,} divergences in {outcome.draws:,} draws"
-                by_chance = outcome.divergences < allowed + np.sqrt(allowed)
-                needed[i] = max(needed[i], GROWTH) if by_chance else np.inf
+                is_certain = _is_beyond_chance(outcome.divergences, outcome.draws)
+                needed[i] = np.inf if is_certain else max(needed[i], GROWTH)
             if r_hat[i] > GROSS_R_HAT:
                 outcome.fault = (
                     f"the chains disagree (split R-hat {r_hat[i]:.3g}): the posterior may have "
@@ -168,6 +173,12 @@ class _Run:
                 outcome.fault = "the draws miss a second mode that a chain visited earlier"
                 needed[i] = np.inf
         return np.asarray(needed)
+
+
+def _is_beyond_chance(divergences: np.ndarray | int, draws: int) -> np.ndarray:
+    """Whether more draws are unlikely to bring the share of divergences under its limit."""
+    allowed = MAX_DIVERGENT_SHARE * draws
+    return np.asarray(divergences >= allowed + np.sqrt(allowed))
 
 
 def _screen(series: np.ndarray) -> dict[str, np.ndarray]:

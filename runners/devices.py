@@ -15,7 +15,7 @@ from jax.extend.core import Jaxpr, jaxprs_in_params
 from jax.sharding import Mesh, PartitionSpec
 
 # A CPU gains from width only until a call's arrays leave its cache.
-CPU_CACHE_BYTES = 2**18
+CPU_CACHE_BYTES = 200_000
 # The share of an accelerator's memory for one call; several threads may each have one in flight.
 ACCELERATOR_SHARE = 0.1
 
