@@ -1,11 +1,12 @@
 """Compare scenarios' predictions of the data by PSIS-LOO (Vehtari, Gelman and Gabry 2017)."""
 
+from collections.abc import Iterator
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.special import logsumexp
+from scipy.special import logsumexp, softmax
 
 from priors.observations import pointwise_likelihood
 from runners import diagnostics
@@ -16,6 +17,12 @@ from sensitivity.study.spec import FULL
 from sensitivity.study.structures import FitKey
 
 MOST_OBSERVATIONS = 20_000
+MOST_MATCHED = 20
+MATCHING_STEPS = 6
+# Above this k the error of the weights is itself ill estimated, so a better proposal is sought.
+GOOD_K = 0.25
+# A low k is not believed if the weights rest on fewer draws than this.
+LEAST_WEIGHTED_DRAWS = 100
 NOT_POINTWISE = f"LOO needs observed sites alone, with {MOST_OBSERVATIONS:,} values at most"
 _NUMBERS = ["elpd", "se", "mcse", "p_loo", "difference", "difference_se", "pareto_k"]
 
@@ -24,17 +31,98 @@ def pointwise(
     solver: Solver, key: FitKey, most: int = MOST_OBSERVATIONS
 ) -> dict[str, np.ndarray] | None:
     """Each observation's log likelihood with axes (chain, draw, ...), if there are not too many."""
-    structure, count = key.structure, key.structure.inspect().observed[key.row][0]
-    has_factors = set(structure.audit.factors) - structure.audit.prior_factors
-    if key not in solver.positions or has_factors or not 0 < count <= most:
-        return None
-    evaluate = solver.dispatcher(structure).workshop.evaluator.pointwise(
-        partial(pointwise_likelihood, structure.density)
+    return (
+        _Observations(solver, key).by_site(solver.positions[key])
+        if _is_pointwise(solver, key, most)
+        else None
     )
-    return {
-        site: terms[0]
-        for site, terms in evaluate(solver.positions[key][None], key.hyper[None]).items()
-    }
+
+
+def _is_pointwise(solver: Solver, key: FitKey, most: int = MOST_OBSERVATIONS) -> bool:
+    audit, count = key.structure.audit, key.structure.inspect().observed[key.row][0]
+    has_factors = set(audit.factors) - audit.prior_factors
+    return key in solver.positions and not has_factors and 0 < count <= most
+
+
+class _LeftOut(NamedTuple):
+    """Each field has an entry for each observation."""
+
+    elpd: np.ndarray
+    influence: np.ndarray
+    """Each draw's part in the error of `elpd`."""
+    k: np.ndarray
+    effective: np.ndarray
+    """The number of draws that the weights rest on."""
+
+    @property
+    def is_good(self) -> np.ndarray:
+        are_even = self.effective >= 0.9 * self.influence[0].size
+        return are_even | (self.k <= GOOD_K) & (self.effective >= 4 * LEAST_WEIGHTED_DRAWS)
+
+    @property
+    def mcse(self) -> float:
+        """The error of the sum. All observations share the draws, so their errors are correlated."""
+        total = self.influence.sum(0)
+        return float(np.sqrt(np.sum(total**2) * total.size / diagnostics.ess(total[None])[0]))
+
+
+class _Observations:
+    """The likelihood of each observation under one fit."""
+
+    def __init__(self, solver: Solver, key: FitKey) -> None:
+        self._positions, self._hyper = solver.positions[key], key.hyper[None]
+        evaluator = solver.dispatcher(key.structure).workshop.evaluator
+        self._terms = evaluator.pointwise(partial(pointwise_likelihood, key.structure.density))
+        self._log_density = evaluator.log_density
+
+    def by_site(self, positions: np.ndarray) -> dict[str, np.ndarray]:
+        return dict(self._terms(positions, self._hyper))
+
+    def leave_each_out(self) -> tuple[np.ndarray, _LeftOut]:
+        """The fitted and the left-out log density of each observation that no mask hides."""
+        series = self._series(self._positions)
+        counted = np.flatnonzero(series.any((1, 2)))
+        series = series[counted]
+        found = _estimate(series[:, None], -series[:, None])
+        poor = sorted(np.flatnonzero(~found.is_good), key=lambda i: found.effective[i])
+        for i in poor[:MOST_MATCHED]:
+            for attempt in self._match_moments(counted[i], series[i]):
+                if attempt.is_good or attempt.effective > found.effective[i]:
+                    for column, [value] in zip(found, attempt, strict=True):
+                        column[i] = value
+                if attempt.is_good:
+                    break
+        return logsumexp(series, axis=(1, 2)) - np.log(series[0].size), found
+
+    def _series(self, positions: np.ndarray) -> np.ndarray:
+        terms = (t.reshape(*t.shape[:2], -1) for t in self.by_site(positions).values())
+        return np.concatenate([np.moveaxis(t, -1, 0) for t in terms])
+
+    def _match_moments(self, observation: int, own: np.ndarray) -> Iterator[_LeftOut]:
+        """Add a copy of the draws, moved and widened to where they lie without one observation.
+
+        This is the split proposal of Paananen, Piironen, Bürkner and Vehtari (2021).
+        """
+        draws = self._positions
+        centre, spread = draws.mean((0, 1)), draws.std((0, 1))
+        here = self._density(draws)
+        points, ratios = draws[None], -own[None]
+        for _ in range(MATCHING_STEPS):
+            weights = softmax(ratios)
+            mean = np.tensordot(weights, points, 3)
+            # The ratio of variances, not of sds: a copy that is too wide bounds the weights.
+            scale = np.fmax(np.tensordot(weights, (points - mean) ** 2, 3) / spread**2, 1)
+            points = np.stack([draws, mean + (draws - centre) * scale])
+            posterior = np.stack([here, self._density(points[1])])
+            origins = np.stack([self._density(centre + (draws - mean) / scale), here])
+            terms = np.stack([own, self._series(points[1])[observation]])
+            ratios = posterior - terms - np.logaddexp(posterior, origins - np.log(scale).sum())
+            if not np.isfinite(ratios).all():
+                break
+            yield _estimate(terms[None], ratios[None])
+
+    def _density(self, positions: np.ndarray) -> np.ndarray:
+        return np.nan_to_num(self._log_density(positions, self._hyper), nan=-np.inf)
 
 
 def loo_table(solver: Solver, settings: list[int]) -> pd.DataFrame:
@@ -42,24 +130,23 @@ def loo_table(solver: Solver, settings: list[int]) -> pd.DataFrame:
     keys = [solver.plan.settings[number].fits[FULL] for number in settings]
     rows, base = [], None
     for number, key in zip(settings, keys, strict=True):
-        terms, (status, reason) = pointwise(solver, key), solver.fits[key].trust
+        status, reason = solver.fits[key].trust
         row: dict[str, Any] = {"setting": number}
-        if terms is None:
+        if not _is_pointwise(solver, key):
             reason = reason or NOT_POINTWISE
             rows.append(row | {"status": WITHHELD if status == OK else status, "reason": reason})
             continue
-        series = np.concatenate(
-            [np.moveaxis(t.reshape(*t.shape[:2], -1), -1, 0) for t in terms.values()]
-        )
-        elpd, fitted, variance, ks = _leave_one_out(series[series.any((1, 2))])
+        fitted, found = _Observations(solver, key).leave_each_out()
+        elpd, influence, ks, effective = found
         base = elpd if key == keys[0] else base
-        row |= {"elpd": elpd.sum(), "se": _error(elpd), "mcse": np.sqrt(variance.sum())}
+        row |= {"elpd": elpd.sum(), "se": _error(elpd), "mcse": found.mcse}
         row |= {"p_loo": (fitted - elpd).sum(), "pareto_k": ks.max()}
         if base is not None and key.has_data_of(keys[0]) and len(elpd) == len(base):
             row |= {"difference": (elpd - base).sum(), "difference_se": _error(elpd - base)}
-        if status == OK and (unstable := np.sum(ks > most_k(series[0].size))):
+        is_stable = (ks <= most_k(influence[0].size)) & (effective >= LEAST_WEIGHTED_DRAWS)
+        if status == OK and (unstable := np.sum(~is_stable)):
             status = UNRELIABLE
-            reason = f"Pareto k is too high for {unstable} of {len(ks)} observations"
+            reason = f"the weights are unstable for {unstable} of {len(ks)} observations"
         rows.append(row | {"status": status, "reason": reason})
     table = pd.DataFrame(rows, columns=["setting", *_NUMBERS, "status", "reason"])
     if table["status"][0] != OK:
@@ -67,23 +154,20 @@ def loo_table(solver: Solver, settings: list[int]) -> pd.DataFrame:
     return table.astype(dict.fromkeys(_NUMBERS, float))
 
 
-def _leave_one_out(series: np.ndarray) -> tuple[np.ndarray, ...]:
-    """Per observation: the left-out and the fitted log predictive density, the former's Monte
-    Carlo variance, and Pareto k."""
+def _estimate(terms: np.ndarray, log_ratios: np.ndarray) -> _LeftOut:
+    """The axes are (observation, copy of the draws, chain, draw)."""
     from arviz_stats.base import array_stats
 
-    flat = series.reshape(len(series), -1)
-    log_weights, ks = np.zeros_like(flat), np.zeros(len(flat))
-    # ArviZ refuses an observation whose likelihood is constant.
-    if (varies := np.ptp(flat, axis=1) > 1e-12).any():
-        log_weights[varies], ks[varies] = array_stats.psislw(flat[varies], axis=-1)
+    flat, ratios = (each.reshape(len(terms), -1) for each in (terms, log_ratios))
+    log_weights, ks = np.zeros_like(flat), np.where(np.isfinite(ratios).all(1), 0, np.inf)
+    # ArviZ refuses constant ratios, and takes them with their sign turned.
+    if (varies := (ks == 0) & (np.ptp(ratios, axis=1) > 1e-12)).any():
+        log_weights[varies], ks[varies] = array_stats.psislw(-ratios[varies], axis=-1)
     log_weights -= logsumexp(log_weights, axis=1, keepdims=True)
     elpd = logsumexp(log_weights + flat, axis=1)
     influence = np.exp(log_weights + flat - elpd[:, None]) - np.exp(log_weights)
-    variance = (
-        np.sum(influence**2, 1) * flat.shape[1] / diagnostics.ess(influence.reshape(series.shape))
-    )
-    return elpd, logsumexp(flat, axis=1) - np.log(flat.shape[1]), variance, ks
+    effective = np.exp(-logsumexp(2 * log_weights, axis=1))
+    return _LeftOut(elpd, influence.reshape(terms.shape).sum(1), ks, effective)
 
 
 def _error(values: np.ndarray) -> float:

@@ -110,6 +110,18 @@ def test_loo_equals_refitting(regression):
     assert rows["difference"].tolist() == pytest.approx([0, np.diff(rows["elpd"])[0]])
 
 
+def test_loo_is_right_despite_an_observation_of_high_leverage():
+    x, y = np.array([1.0, -1, 0.5, -0.5, 1.5]), np.array([0.2, -0.1, 0.3, 0.1, 8])
+    scales = np.geomspace(1, 4, 11)
+    scenarios = {f"s{s}": {"values": {"s": s}} for s in scales[1:]}
+    scenarios["other"] = {"model": lambda x, y: line(x, y, 1.0)}
+    rows = support.quick_sweep(line, {"x": x, "y": y}, vary={"s": [1.0]}, scenarios=scenarios).loo()
+    variance = 1 / (1 / np.r_[scales, 1][:, None] ** 2 + x @ x - x**2)
+    left_out = stats.norm(x * variance * (x @ y - x * y), np.sqrt(1 + x**2 * variance))
+    assert (rows["status"] == "ok").all()
+    assert_close(rows["elpd"], rows["mcse"], left_out.logpdf(y).sum(1))
+
+
 def test_a_model_with_no_observations_has_nothing_to_check():
     result = sensitivity.sweep(support.normal_mean, {"y": np.zeros(0)}, vary={})
     assert_matches(result.summary(), stats.norm())
