@@ -1,5 +1,6 @@
 """Assess decisions at priors off the design, for many searches at once."""
 
+import itertools
 from collections import ChainMap
 from collections.abc import Generator, Sequence
 from dataclasses import dataclass, replace
@@ -102,13 +103,16 @@ class Prober:
         )
         if positions.shape[-1] != evaluator.size:
             return fit
+        structure, hyper = key.structure, np.stack([key.hyper, moved.hyper])
+        changed = set(itertools.compress(structure.names, key.hyper != moved.hyper))
         with np.errstate(all="ignore"):
-            before, after = (
-                evaluator.log_density(positions, each.hyper[None]) for each in (key, moved)
-            )
+            if evaluator.size and changed <= structure.audit.prior_only:
+                before, after = evaluator.varied_prior(hyper, positions)
+            else:
+                before, after = evaluator.log_density(positions.repeat(2, 0), hyper)[:, None]
             [weights], [log_total] = weighted.normalise(np.nan_to_num(after - before, nan=-np.inf))
         columns = {name: values.copy() for name, values in fit.columns.items()}
-        hidden = [place for name, place in key.structure.quantities.items() if is_hidden(name)]
+        hidden = [place for name, place in structure.quantities.items() if is_hidden(name)]
         draws = evaluator.quantities(positions, moved.hyper[None])[0].T[hidden] if hidden else ()
         for place, values in zip(hidden, draws, strict=True):
             order, mean = values.argsort(), weights @ values

@@ -20,6 +20,9 @@ from sensitivity.engine.varied_prior import VariedPrior
 # The draws of one chunk come back to the host, which must hold them.
 HOST_BYTES_PER_CHUNK = 2**29
 POINTS_PER_CALL = 2048
+# What depends on large data alone is computed again in each call, so calls should not be narrow.
+LEAST_POINTS_PER_CALL = 16
+HOST_BYTES_PER_CALL = 2**28
 
 
 class Evaluator:
@@ -78,6 +81,11 @@ class Evaluator:
         # Forward evaluation fuses well, and needs far less than the sum of its intermediates.
         lane_bytes = self.target.evaluation_bytes / (128 if self._exact.is_cpu else 1)
         width = self._exact.width(lane_bytes, points, POINTS_PER_CALL)
+        if self._exact.is_cpu:
+            fitting = min(
+                LEAST_POINTS_PER_CALL, HOST_BYTES_PER_CALL // self.target.evaluation_bytes
+            )
+            width = max(width, fitting * len(self._exact.devices))
         return Pointwise(function, self.target.example, width, self._exact)
 
 
