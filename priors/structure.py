@@ -1,6 +1,7 @@
 """Build a binding's density, and decide which of its numbers must be compiled in."""
 
 import inspect
+import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
@@ -32,8 +33,13 @@ def blaming_the_model(model: Callable[..., Any], constants: Mapping[str, Any]) -
         source = getattr(getattr(inspect.unwrap(model), "__code__", None), "co_filename", None)
         lines = [f.lineno for f in inspect.trace(0) if f.filename == source]
         place = f" at line {lines[-1]} of {source}" if lines else ""
-        holes = "".join(f" Note that {hole}." for hole in missing_values(constants))
-        raise StudyError(f"The model failed{place}. {first_line(error)}{holes}") from error
+        quoted = [
+            f"{name} is the text '{value}', not a number"
+            for name, value in constants.items()
+            if isinstance(value, str) and re.fullmatch(r"[-+]?[\d.,]+", value)
+        ]
+        notes = "".join(f" Note that {note}." for note in (*missing_values(constants), *quoted))
+        raise StudyError(f"The model failed{place}. {first_line(error)}{notes}") from error
 
 
 def numeric_names(values: Values) -> tuple[str, ...]:

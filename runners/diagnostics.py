@@ -134,6 +134,7 @@ class Ranked:
         """Draws that come with their `ascending` values are not sorted, and give no convergence."""
         self.draws = draws
         self.flat = draws.reshape(len(draws), -1)
+        self._order: np.ndarray | None
         self.sorted, self._order = ordered(self.flat) if ascending is None else (ascending, None)
 
     def quantiles(self, probabilities: np.ndarray) -> np.ndarray:

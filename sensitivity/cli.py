@@ -2,6 +2,7 @@
 
 import argparse
 import gc
+import io
 import os
 import shlex
 import shutil
@@ -33,6 +34,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def console() -> None:
     """The program's entry. What it imports lives to the end, so collecting that only costs time."""
     gc.set_threshold(100_000)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A redirected console may lack a letter of some name, and that must not end a finished run.
+        sys.stdout.reconfigure(errors="backslashreplace")
     status = main()
     if status == INTERRUPTED:
         # Every file is whole or absent, so there is no need to wait for running chunks.

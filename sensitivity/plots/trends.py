@@ -12,13 +12,14 @@ from matplotlib.axis import Axis
 from matplotlib.colors import CenteredNorm
 
 from priors.errors import StudyError, unknown
-from sensitivity.columns import OK, REWEIGHTED
+from sensitivity.columns import ERROR_OF, OK, REWEIGHTED
 from sensitivity.plots import choosing, style
 from sensitivity.plots.style import Entries
 from sensitivity.results.record import Record, number
 
 MOST_IN_FOREST = 30
 MOST_MARKERS = 40
+ERRORS_PER_SCALE = 30
 Against = str | Sequence[str] | None
 
 
@@ -31,12 +32,17 @@ class _Measure:
     interval: str
     is_log_ratio: bool = False
 
+    @property
+    def noise(self) -> float:
+        """The usual Monte Carlo error of a value."""
+        return float(self.rows["error"].median())
+
 
 def plot_estimate(record: Record, quantity: str, against: Against, ax: Axes | None) -> Axes:
     rows = record.rows(quantity)
     label = f"Posterior {record.centre} of {style.literal(quantity)}"
-    measure = _Measure(rows.assign(value=rows[record.centre]), label, record.interval_name)
-    return _plot(record, measure, against, ax)
+    rows = rows.assign(value=rows[record.centre], error=rows[ERROR_OF[record.centre]])
+    return _plot(record, _Measure(rows, label, record.interval_name), against, ax)
 
 
 def bayes_factor_rows(
@@ -57,8 +63,9 @@ def plot_bayes_factors(
     record: Record, against: Against, numerator: str | None, ax: Axes | None
 ) -> Axes:
     rows, (top, bottom) = bayes_factor_rows(record, numerator)
-    value, margin = rows["log_bf"] / np.log(10), style.INTERVAL_ERRORS * rows["mcse"] / np.log(10)
-    rows = rows.assign(value=value, lower=value - margin, upper=value + margin)
+    value, error = rows["log_bf"] / np.log(10), rows["mcse"] / np.log(10)
+    margin = style.INTERVAL_ERRORS * error
+    rows = rows.assign(value=value, error=error, lower=value - margin, upper=value + margin)
     measure = _Measure(rows, f"Bayes factor: {top} over {bottom}", "95% Monte Carlo interval", True)
     return _plot(record, measure, against, ax)
 
@@ -168,11 +175,8 @@ def _surface(
     own = sliced if len(sliced) > 3 else own
     logs = [style.is_log(record, name) for name in names]
     ax.set(xscale="log" if logs[0] else "linear", yscale="log" if logs[1] else "linear")
-    straddles = measure.is_log_ratio and own["value"].min() < 0 < own["value"].max()
     image: Any
-    look: dict[str, Any] = (
-        {"cmap": "PuOr", "norm": CenteredNorm()} if straddles else {"cmap": "viridis"}
-    )
+    look = _colours(measure, own["value"])
     # A base off the grid would add a row and a column that are empty but for itself.
     on_grid = own[
         np.logical_and(*(own.groupby(name)["value"].transform("size") > 1 for name in names))
@@ -195,6 +199,15 @@ def _surface(
         if is_log:
             style.plain_log_ticks(axis)
     return _base_mark(ax, *(record.about["axes"][name]["base"] for name in names))
+
+
+def _colours(measure: _Measure, values: pd.Series) -> dict[str, Any]:
+    """A colour scale so wide that Monte Carlo noise alone does not show as a pattern."""
+    low, high, least = values.min(), values.max(), ERRORS_PER_SCALE * measure.noise
+    if measure.is_log_ratio and low < 0 < high:
+        return {"cmap": "PuOr", "norm": CenteredNorm(halfrange=np.fmax(max(-low, high), least / 2))}
+    margin = np.fmax(least - (high - low), 0) / 2
+    return {"cmap": "viridis", "vmin": low - margin, "vmax": high + margin}
 
 
 def _base_mark(ax: Axes, x: float, y: float) -> Entries:

@@ -208,7 +208,8 @@ def checks(record: Record, kind: str) -> Iterator[Table]:
         }
         caption = (
             f"{kind.capitalize()} predictive checks. A tail probability near 0 or 1 means that "
-            f"the {kind} does not expect such data."
+            f"the {kind} does not expect such data. Each site is drawn given the real values of the "
+            "others, so a time series is checked one step ahead."
         )
         yield make_table(caption, rows.head(MOST_ROWS), cells, "checks", len(rows), labels=3)
 

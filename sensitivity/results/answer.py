@@ -12,6 +12,8 @@ from sensitivity.results.record import Record, count_bad, number, ratio
 from sensitivity.stats.noise import noise_multiple
 
 SHOWN = 3
+# A posterior sd is mentioned if it changes by this factor.
+NOTABLE_RATIO = 1.25
 _VERBS = {HOLDS: "holds", FAILS: "fails", UNDETERMINED: "is undetermined"}
 
 
@@ -103,9 +105,9 @@ def _unmoved(record: Record) -> Finding:
     details = (
         f"The spread or shape of {row.quantity} did change: CJS distance {number(row.cjs, 2)} "
         f"under {record.label(row.setting, short=True)}."
-        for row in changed.nlargest(1, "cjs").itertuples()
+        for row in changed.nlargest(0 if spread(record) else 1, "cjs").itertuples()
     )
-    return Finding("No estimate that is ok moved by more than Monte Carlo noise.", tuple(details))
+    return Finding("No mean that is ok moved by more than Monte Carlo noise.", tuple(details))
 
 
 def movement(record: Record) -> list[Finding]:
@@ -127,6 +129,27 @@ def movement(record: Record) -> list[Finding]:
             f"{number(row[kind])}) under {record.label(row['setting'], short=True)}"
         )
     return [Finding("Moved most, in posterior standard deviations of the base:", tuple(lines))]
+
+
+def spread(record: Record) -> list[Finding]:
+    """The largest change of a posterior sd. A prior can widen an interval and leave its mean."""
+    summary = record.tables["summary"]
+    rows = summary.loc[summary["status"] == OK, ["setting", "quantity", "sd", "sd_mcse"]]
+    rows = rows[rows["sd"] > 0]
+    base = rows[rows["setting"] == 0].set_index("quantity").reindex(rows["quantity"])
+    change = np.abs(np.log(rows["sd"] / base["sd"].to_numpy()))
+    noise = np.hypot(rows["sd_mcse"] / rows["sd"], (base["sd_mcse"] / base["sd"]).to_numpy())
+    change = change[change > np.maximum(noise_multiple(len(rows)) * noise, np.log(NOTABLE_RATIO))]
+    if change.empty:
+        return []
+    focused = change[rows["quantity"].isin(record.about["focus"])]
+    largest = (change if focused.empty else focused).idxmax()
+    row, before = rows.loc[largest], base["sd"].iloc[rows.index.get_loc(largest)]
+    text = (
+        f"The sd of {row['quantity']} goes from {number(before)} to {number(row['sd'])} under "
+        f"{record.label(row['setting'], short=True)}."
+    )
+    return [Finding(text)]
 
 
 def bayes_factors(record: Record) -> list[Finding]:
@@ -156,7 +179,11 @@ def culprits(record: Record) -> list[Finding]:
         f"For {row.quantity}: {row.name}, which is involved in {row.total:.0%} of its variation."
         for row in (wanted.head(SHOWN + 1) if len(wanted) else leaders.head(SHOWN)).itertuples()
     )
-    return [Finding("The prior constant that matters most:", lines)] if lines else []
+    return (
+        [Finding("The prior constant that moves a mean or a Bayes factor most:", lines)]
+        if lines
+        else []
+    )
 
 
 def conflicts(record: Record) -> list[Finding]:
@@ -234,7 +261,7 @@ def heading(record: Record) -> str:
 
 
 def findings(record: Record) -> list[Finding]:
-    parts = (decisions, movement, bayes_factors, culprits, conflicts, surprises, trust)
+    parts = (decisions, movement, spread, bayes_factors, culprits, conflicts, surprises, trust)
     return [finding for part in parts for finding in part(record)]
 
 

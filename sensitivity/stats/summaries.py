@@ -80,7 +80,9 @@ def quantile_error(
     score = ndtri(level)
     step = spread * np.sqrt(2 * np.pi) * np.exp(score**2 / 2)
     ends = quantiles(ndtr(score + step[..., None] * np.array([-5, -2, 2, 5])))
-    return np.asarray(np.maximum(ends[..., 3] - ends[..., 0], 2 * (ends[..., 2] - ends[..., 1])) / 10)
+    return np.asarray(
+        np.maximum(ends[..., 3] - ends[..., 0], 2 * (ends[..., 2] - ends[..., 1])) / 10
+    )
 
 
 def heavy_tail(ascending: np.ndarray) -> np.ndarray:

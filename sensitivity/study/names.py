@@ -9,7 +9,7 @@ from priors.errors import StudyError, unknown
 from priors.expressions import Expression
 from priors.prior import named_parameters, parse_targets
 from sensitivity.study.assembly import Variants
-from sensitivity.study.spec import FULL, Study
+from sensitivity.study.spec import FULL, TOP_KEYS, Study, misplaced
 from sensitivity.study.structures import Structure
 
 
@@ -24,6 +24,8 @@ def refuse_unknown(study: Study, varied: list[str], variants: Variants) -> None:
                 f"The varied name '{name}' is a site of the model. Vary a constant of its "
                 f'prior: put {name} = "Normal(0, {name}_sd)" in [priors], and vary {name}_sd.'
             )
+        if name not in mentioned and name in TOP_KEYS:
+            raise StudyError(f"The varied name '{name}' changes nothing. {misplaced(name)}")
         if name not in mentioned:
             raise StudyError(
                 f"{unknown('name', name, mentioned - sites, 'in [vary]')} It is in no prior and "

@@ -3,6 +3,7 @@
 from collections import Counter
 
 from sensitivity.results.answer import automatic_lines
+from sensitivity.results.record import number
 from sensitivity.study.limits import values_per_setting
 from sensitivity.study.plan import Plan
 from sensitivity.study.spec import BASE, FULL
@@ -17,7 +18,10 @@ def outline(plan: Plan) -> str:
     priors = structure.inspect().priors
 
     def named(site: str) -> str:
-        return f"{site} {list(sites.shapes[site])}" if sites.shapes.get(site) else site
+        shape = sites.shapes.get(site, ())
+        return (
+            f"{site} {list(shape)}" if shape and all(shape) else site
+        )  # a factor's value is empty
 
     rows = [
         (
@@ -50,7 +54,7 @@ def outline(plan: Plan) -> str:
     megabytes = USUAL_GROWTH * 8 * values / 1e6
     lines += [
         f"{settings}; model structures to compile: {len(plan.structures)}.",
-        f"If every setting is sampled, expect about {megabytes:,.0f} MB of draws on disk.",
+        f"If every setting is sampled, expect about {number(megabytes, 2)} MB of draws on disk.",
     ]
     lines += automatic_lines(plan.automatic)
     return "\n".join([*lines, *plan.notes(), "The study is ready to run."])

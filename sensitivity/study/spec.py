@@ -15,7 +15,7 @@ from priors.errors import StudyError, unknown
 
 BASE = "base"
 FULL = "full"
-_TOP_KEYS = ("title", "model", "data", "design", "size", "focus", "exclude")
+TOP_KEYS = ("title", "model", "data", "design", "size", "focus", "exclude")
 _SLIPS = {
     r"[\u2018\u2019\u201c\u201d\u201e]": "Use straight quotes.",
     r"[\xa0\u2000-\u200b\u202f\u3000]": "It holds a special space, as pasted text may. Type it again.",
@@ -61,7 +61,7 @@ class Section(pydantic.BaseModel):
         for key in given if isinstance(given, Mapping) else ():
             if key not in cls.model_fields:
                 error = unknown("key", str(key), cls.model_fields)
-                raise StudyError(f"{error} {misplaced(key)}") if key in _TOP_KEYS else error
+                raise StudyError(f"{error} {misplaced(key)}") if key in TOP_KEYS else error
         return given
 
     @classmethod
@@ -110,6 +110,12 @@ class Earlier(Section):
 
     data: Any
     power: float | str = 1.0
+
+    @model_validator(mode="after")
+    def _is_a_weight(self) -> Self:
+        if not isinstance(self.power, str) and not 0 <= self.power < np.inf:
+            raise ValueError("the power must be a finite number, at least 0")
+        return self
 
 
 class Prediction(Section):

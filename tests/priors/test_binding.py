@@ -13,10 +13,10 @@ from scipy import stats
 from priors.audit import Audit
 from priors.binding import Binding
 from priors.errors import StudyError
+from priors.log_likelihood import from_log_likelihood
 from priors.prior import Formula, Prior, parse_targets
 from priors.sites import Sites
 from priors.structure import build_density
-from priors.wrapper import from_log_likelihood
 
 
 @pytest.fixture(autouse=True)

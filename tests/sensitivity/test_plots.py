@@ -50,3 +50,10 @@ def test_many_settings_get_a_colour_bar_and_a_band():
         ax.figure.canvas.draw()
     for against in (None, ["s", "m"]):
         assert "base" in legend(result.plot_bayes_factors(against))
+
+
+def test_noise_alone_takes_little_of_a_colour_scale():
+    vary = {"s": 1 + 1e-9 * np.arange(3), "m": 1e-9 * np.arange(3)}
+    result = support.quick_sweep(support.normal_mean, {"y": 1.0}, vary=vary)
+    [mesh] = result.plot_estimate("mu", ["s", "m"]).findobj(QuadMesh)
+    assert np.ptp(mesh.norm(mesh.get_array())) < 1 / 3
