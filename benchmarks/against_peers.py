@@ -3,6 +3,7 @@
 import argparse
 import importlib.util
 import json
+import sys
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -111,6 +112,9 @@ def main():
         ours[name] = product_runs(name, options.jobs)
         if "1k" in options.jobs and not options.no_full_run:
             full[name] = time_product(name, 1024).seconds
+        for job in options.jobs:
+            runs = [ours[name][job], *(runs[job] for runs in theirs[name])]
+            print(f"  {job}: {'; '.join(map(repr, runs))}", file=sys.stderr, flush=True)
 
     def cell(run):
         return f"{run.seconds:,.1f} s, {run.passing:.0%}, {run.megabytes / 1000:.1f} GB"

@@ -1,5 +1,6 @@
 """Time a fresh process with cold caches, and read its peak memory."""
 
+import compileall
 import json
 import os
 import subprocess
@@ -11,6 +12,10 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 CORES = len(os.sched_getaffinity(0))
+
+# Installed libraries come with their bytecode, and a checkout does not.
+for package in ("priors", "runners", "sensitivity", "benchmarks"):
+    compileall.compile_dir(ROOT / package, quiet=1)
 
 
 @dataclass(frozen=True)

@@ -47,3 +47,13 @@ def survival(x, time, event, effect_sd, shape_sd):
     log_cumulative = level + x @ effect + shape * jnp.log(time)
     log_hazard = log_cumulative + jnp.log(shape) - jnp.log(time)
     numpyro.factor("time", jnp.sum(event * log_hazard - jnp.exp(log_cumulative)))
+
+
+def items(correct, difficulty_sd, discrimination_sd):
+    """The two-parameter logistic model of item responses."""
+    persons, count = correct.shape
+    ability = numpyro.sample("ability", dist.Normal(0, 1).expand([persons]))
+    difficulty = numpyro.sample("difficulty", dist.Normal(0, difficulty_sd).expand([count]))
+    slope = numpyro.sample("slope", dist.LogNormal(0, discrimination_sd).expand([count]))
+    logits = slope * (ability[:, None] - difficulty)
+    numpyro.sample("correct", dist.Bernoulli(logits=logits), obs=correct)

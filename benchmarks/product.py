@@ -107,7 +107,7 @@ def workers():
                 times.append(
                     run_workload(
                         "logistic",
-                        196,
+                        900,
                         "--method",
                         "sample",
                         "--scheduler",
@@ -116,13 +116,13 @@ def workers():
                 )
     markdown(
         ["Comparison", "Two workers", "One worker", "Ratio"],
-        [pair("logistic, 197 sampled priors", *times[::-1])],
+        [pair("logistic, 901 sampled priors", *times[::-1])],
     )
     print(measure("-m", "benchmarks.client_load").output)
 
 
 def features():
-    sizes = [(5, 10, 100), (10_000, 10, 100), (5, 1000, 100), (5, 10, 100_000)]
+    sizes = [(5, 10, 100), (10_000, 10, 100), (5, 1000, 100), (5, 10, 100_000), (10_000, 1000, 100)]
     found = [json.loads(measure("-m", "benchmarks.features", *size).output) for size in sizes]
     header = [
         "Seconds, for settings, quantities, rows",

@@ -44,3 +44,11 @@ def survival(x, time, event, effect_sd, shape_sd):
     log_cumulative = level + pm.math.dot(x, effect) + shape * np.log(time)
     log_hazard = log_cumulative + pm.math.log(shape) - np.log(time)
     pm.Potential("time", pm.math.sum(event * log_hazard - pm.math.exp(log_cumulative)))
+
+
+def items(correct, difficulty_sd, discrimination_sd):
+    persons, count = correct.shape
+    ability = pm.Normal("ability", shape=persons)
+    difficulty = pm.Normal("difficulty", 0, difficulty_sd, shape=count)
+    slope = pm.LogNormal("slope", 0, discrimination_sd, shape=count)
+    pm.Bernoulli("correct", logit_p=slope * (ability[:, None] - difficulty), observed=correct)

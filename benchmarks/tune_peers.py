@@ -63,8 +63,8 @@ def tune(peer_name, name):
         None,
     )
     alternatives = HARD_ALTERNATIVES if is_hard else ALTERNATIVES
-    if name == "multilevel":
-        # With 89 dimensions and a short warm-up, NumPyro's dense metric is 40 times slower.
+    if name in ("multilevel", "items"):
+        # From 89 dimensions, with a short warm-up, NumPyro's dense metric is 40 times slower.
         alternatives = alternatives | {"dense": ()}
     for change in [
         {},

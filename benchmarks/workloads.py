@@ -61,7 +61,6 @@ def _horseshoe(rng, scale):
 
 
 def _survival(rng, scale):
-    """Chosen after the sampler was tuned."""
     rows = 800 * scale
     x = np.column_stack([rng.binomial(1, 0.4, (rows, 4)), rng.normal(size=(rows, 4))])
     failure = (rng.exponential(size=rows) / np.exp(-3 + x @ rng.normal(0, 0.4, 8))) ** (1 / 1.4)
@@ -70,12 +69,21 @@ def _survival(rng, scale):
     return Workload(data, {"effect_sd": (0.1, 1, 10), "shape_sd": (0.1, 0.5, 2)})
 
 
+def _items(rng, scale):
+    """Held out: nothing in the product was tuned to it."""
+    ability = rng.normal(size=(100 * scale, 1))
+    logits = rng.lognormal(0, 0.3, 12) * (ability - rng.normal(size=12))
+    ranges = {"difficulty_sd": (0.5, 1, 5), "discrimination_sd": (0.1, 0.5, 1)}
+    return Workload({"correct": rng.binomial(1, 1 / (1 + np.exp(-logits)))}, ranges)
+
+
 BUILDERS = {
     "schools": _schools,
     "logistic": _logistic,
     "multilevel": _multilevel,
     "horseshoe": _horseshoe,
     "survival": _survival,
+    "items": _items,
 }
 
 
