@@ -117,7 +117,9 @@ class _Run:
                 np.maximum(draws / attempt.max_draws, gradients / attempt.max_gradients) / effort
             )
             # The forecast is rough, so a setting is given up only if it is far out of reach.
-            hopeless = (needed > 1) & ((spent >= 1) | (spent * needed > 3))
+            # One that is a step from done takes that step, which costs less than starting again.
+            allowed = np.where(needed < GROWTH, GROWTH, 1)
+            hopeless = (needed > 1) & ((spent >= allowed) | (spent * needed > 3))
             unfinished.extend(rows[hopeless])
             if (unseen := hopeless & self._unjudged[rows]).any() and attempt is ATTEMPTS[-1]:
                 self.judge(rows[unseen], kept[unseen])
