@@ -13,10 +13,6 @@ from pathlib import Path
 ROOT = Path(__file__).parents[1]
 CORES = len(os.sched_getaffinity(0))
 
-# Installed libraries come with their bytecode, and a checkout does not.
-for package in ("priors", "runners", "sensitivity", "benchmarks"):
-    compileall.compile_dir(ROOT / package, quiet=1)
-
 
 @dataclass(frozen=True)
 class Measurement:
@@ -28,6 +24,9 @@ class Measurement:
 
 def measure(*arguments, cache=None):
     """Run Python with `arguments`. Compilation caches are empty, unless `cache` is a used folder."""
+    # Installed libraries come with their bytecode, and a checkout does not.
+    for package in ("priors", "runners", "sensitivity", "benchmarks"):
+        compileall.compile_dir(ROOT / package, quiet=1)
     with tempfile.TemporaryDirectory() as scratch:
         folder = cache or scratch
         environment = os.environ | {
