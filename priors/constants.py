@@ -9,6 +9,7 @@ import numpyro.distributions as dist
 from numpyro.distributions import Distribution, constraints
 
 from priors.families import FAMILIES
+from priors.mending import TransformedDistribution
 from priors.reshaping import layers
 from priors.supports import elementary
 
@@ -55,7 +56,7 @@ class Constants:
             return f"Truncated({self._expression(stem, fn.base_dist)}, {', '.join(ends)})"
         if isinstance(fn, dist.FoldedDistribution):
             return f"FoldedDistribution({self._family(stem, fn.base_dist, held={'loc'})})"
-        if type(fn) is dist.TransformedDistribution:
+        if type(fn) is TransformedDistribution:
             if [type(t) for t in fn.transforms] != [dist.transforms.OrderedTransform]:
                 raise UnsupportedError("its prior is a transformed distribution")
             inner = f"{self._expression(stem, fn.base_dist)}.expand({list(fn.shape())})"

@@ -12,13 +12,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from numpyro.distributions import biject_to
 
 from priors.binding import Binding, Filler, Trace, at_origin, is_latent, site_shape
+from priors.charts import chart_of
 from priors.errors import StudyError
 from priors.interception import Message
 from priors.replacement import PART_OF, Replacer, factor
-from priors.terms import counted, is_prior, log_term
+from priors.terms import FREE, counted, is_prior, log_term
 
 EARLIER = "earlier data"
 
@@ -48,9 +48,7 @@ class Density:
             if site["type"] != "sample":
                 continue
             if is_latent(site):
-                transform = biject_to(site["fn"].support)
-                value = jnp.reshape(site["value"], transform.forward_shape(free[name].shape))
-                log_prior += jnp.sum(transform.log_abs_det_jacobian(free[name], value))
+                log_prior += chart_of(site["fn"]).log_jacobian(free[name])
             if is_prior(site, self.binding.factors):
                 log_prior += log_term(site)
             else:
@@ -67,11 +65,15 @@ class Density:
 
     def quantities(self, position: Array, hyper: Array) -> Array:
         """Every reported value, flattened in the order of `reported_shapes`."""
-        return flatten(self.reported(*self.run(position, hyper)))
+        # A value that rounds to a bound is shown so. Its logarithm is then not finite, not wrong.
+        return flatten(self.reported(*self._run(hyper, self.filler(position, inner=False))))
 
     def run(self, position: Array, hyper: Array) -> tuple[Trace, Replacer]:
         """Trace the model at a position."""
-        return self._run(hyper, self.filler(position))
+        trace, replacer = self._run(hyper, self.filler(position))
+        for name, free in self._split(position).items():
+            trace[name][FREE] = free
+        return trace, replacer
 
     def _run(self, hyper: Array, fill: Filler) -> tuple[Trace, Replacer]:
         binding = self.binding
@@ -95,15 +97,16 @@ class Density:
             )
         return trace, replacer
 
-    def filler(self, position: Array) -> Callable[[Message], Any]:
+    def filler(self, position: Array, inner: bool = True) -> Callable[[Message], Any]:
         """The function that gives each latent site its constrained value at `position`."""
         free = self._split(position)
 
         def fill(site: Message) -> Any:
             step = site["infer"].get("_scan_current_index")
             own = free[site["name"]] if step is None else free[site["name"]][step]
-            transform = biject_to(site["fn"].support)
-            return transform(own.reshape(transform.inverse_shape(site_shape(site))))
+            chart = chart_of(site["fn"])
+            own = jnp.reshape(own, chart.free_shape(site_shape(site)))
+            return chart.inner_value(own) if inner else chart.value(own)
 
         return fill
 
@@ -119,8 +122,7 @@ class Density:
         trace, replacer = self._run(hyper, at_origin)
         for name, site in trace.items():
             if is_latent(site):
-                transform = biject_to(site["fn"].support)
-                self.latent_shapes[name] = tuple(transform.inverse_shape(jnp.shape(site["value"])))
+                self.latent_shapes[name] = chart_of(site["fn"]).free_shape(jnp.shape(site["value"]))
                 self.masked += [name] if np.ndim(counted(site)) else []
         reported = self.reported(trace, replacer)
         self.reported_shapes = {name: jnp.shape(value) for name, value in reported.items()}

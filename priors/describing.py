@@ -8,7 +8,7 @@ import numpy as np
 import numpyro.distributions as dist
 from numpyro.distributions import Distribution, constraints
 
-from priors.reshaping import Elements, layers
+from priors.reshaping import Elements, components, layers
 from priors.supports import bounds
 
 SHOWN_VALUES = 6
@@ -20,11 +20,6 @@ def _parameters(fn: Distribution) -> dict[str, Any]:
     if isinstance(fn, dist.InverseGamma | dist.LogNormal):
         return {name: getattr(fn, name) for name in fn.arg_constraints}
     return given
-
-
-def _components(fn: Distribution) -> list[Distribution]:
-    members = (m for v in vars(fn).values() for m in (v if isinstance(v, list | tuple) else [v]))
-    return [member for member in members if isinstance(member, Distribution)]
 
 
 def template(fn: Distribution) -> tuple[str, list[Any]]:
@@ -42,7 +37,7 @@ def template(fn: Distribution) -> tuple[str, list[Any]]:
         arrays = [bound for bound in bounds(fn.support) if bound is not None]
         slots = ["{}"] * len(arrays)
     if name.endswith("Distribution") or name.startswith(("Mixture", "Truncated")):
-        for text, values in map(template, _components(fn)):
+        for text, values in map(template, components(fn)):
             slots.append(text)
             arrays += values
     return f"{name.removesuffix('Distribution')}({', '.join(slots)})", arrays
@@ -78,5 +73,5 @@ def requirements(fn: Distribution) -> Iterator[tuple[str, Any]]:
         low, high = bounds(fn.support)
         if low is not None and high is not None and not fn.support.is_discrete:
             yield f"the lower bound of {name} must be below its upper bound", jnp.all(low < high)
-    for component in _components(fn):
+    for component in components(fn):
         yield from requirements(component)

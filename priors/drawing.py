@@ -5,17 +5,18 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
-from numpyro.distributions import Distribution, TransformedDistribution, biject_to
+from numpyro.distributions import Distribution, TransformedDistribution
 
 from priors.binding import COUNTED, Trace, is_latent
+from priors.charts import chart_of
 from priors.density import Density, flatten
-from priors.errors import StudyError
-from priors.families import truncated
 from priors.interception import Message, unvalidated
 from priors.replacement import Replacer
 from priors.reshaping import Bounded, Elements, is_improper, layers
 from priors.supports import bounds, elementary
+from priors.tails import has_cdf, log_mass
 
 REJECTION_TRIES = 32
 
@@ -27,7 +28,7 @@ def prior_position(
     from `fallback`."""
     trace, _ = _run(density, key, fallback, hyper, restricted=True, given=given)
     sites = {name: trace[name] for name in density.latent_shapes}
-    return flatten({name: biject_to(s["fn"].support).inv(s["value"]) for name, s in sites.items()})
+    return flatten({name: chart_of(s["fn"]).free(s["value"]) for name, s in sites.items()})
 
 
 def log_share_inside(density: Density, key: Array, hyper: Array) -> tuple[Array, Array]:
@@ -54,20 +55,15 @@ def log_share_inside(density: Density, key: Array, hyper: Array) -> tuple[Array,
 def _log_mass(fn: Bounded) -> Array | None:
     """The log probability between a site's bounds, if its family has a CDF."""
     family, (low, high) = layers(fn.base_dist)[-1], bounds(fn.support)
-    inside = biject_to(fn.support)(jnp.zeros(fn.batch_shape))
     if isinstance(family, Elements):
         # The one bounded element is spread over the whole site, and picked out again below.
-        family, (low, high, inside) = (
-            family.base_dist,
-            jax.tree.map(jnp.squeeze, (low, high, inside)),
-        )
-    try:
-        with unvalidated():
-            log_mass = family.log_prob(inside) - truncated(family, low, high).log_prob(inside)
-    except (StudyError, NotImplementedError, ImportError, TypeError, ValueError):
+        family, (low, high) = family.base_dist, jax.tree.map(jnp.squeeze, (low, high))
+    if not has_cdf(family) or np.size(getattr(fn.base_dist, "kept", 0)) > 1:
         return None
-    log_mass = fn.base_dist.take(log_mass) if isinstance(fn.base_dist, Elements) else log_mass
-    return jnp.sum(jnp.where(fn.is_empty, -jnp.inf, log_mass))
+    with unvalidated():
+        logs = log_mass(family, low, high)
+    logs = fn.base_dist.take(logs) if isinstance(fn.base_dist, Elements) else logs
+    return jnp.sum(jnp.broadcast_to(logs, fn.batch_shape))
 
 
 def _run(

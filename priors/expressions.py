@@ -13,6 +13,7 @@ from numpyro.distributions import Distribution, constraints
 
 from priors.errors import StudyError, first_line, unknown
 from priors.families import FAMILIES
+from priors.mending import mended
 
 MAX_LENGTH = 10_000
 MAX_DEPTH = 100
@@ -162,7 +163,7 @@ class Expression:
 
 def _call(function: Callable[..., Any], labels: list[str], *values: Any) -> Any:
     split = len(values) - len(labels)
-    return function(*values[:split], **dict(zip(labels, values[split:], strict=True)))
+    return mended(function(*values[:split], **dict(zip(labels, values[split:], strict=True))))
 
 
 def _method(name: str, receiver: Any, *args: Any) -> Distribution:

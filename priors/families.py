@@ -1,7 +1,7 @@
 """The distributions that a prior expression may name: NumPyro's, and the few that it lacks."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import jax
@@ -13,7 +13,9 @@ from numpyro.distributions import Distribution, constraints, transforms
 
 from priors import elicitation, hierarchies
 from priors.errors import StudyError
+from priors.mending import Mixing, Truncation
 from priors.supports import bounds, hull, intersection, interval
+from priors.tails import has_cdf
 
 
 class Flat(dist.ImproperUniform):
@@ -24,7 +26,7 @@ class Flat(dist.ImproperUniform):
         self.keeps_site_support = low is None
 
 
-class _Truncated(Distribution):
+class _Truncated(Truncation, Distribution):
     """Truncation of any scalar family with a CDF; NumPyro truncates only a few."""
 
     pytree_data_fields = ("base_dist", "_support")
@@ -35,14 +37,8 @@ class _Truncated(Distribution):
         shapes = (np.shape(bound) for bound in (low, high) if bound is not None)
         super().__init__(np.broadcast_shapes(base.batch_shape, *shapes))
 
-    def log_prob(self, value: ArrayLike, intermediates: Any = None) -> jax.Array:
-        low, high = bounds(self.support)
-        below = 0.0 if low is None else self.base_dist.cdf(low)
-        up_to_high = 1.0 if high is None else self.base_dist.cdf(high)
-        return self.base_dist.log_prob(value) - jnp.log(up_to_high - below)
 
-
-class _Mixture(Distribution):
+class _Mixture(Mixing, Distribution):
     """A mixture of scalar families, whose supports may differ and whose weights may be 0."""
 
     arg_constraints = {"weights": constraints.simplex}  # noqa: RUF012
@@ -56,14 +52,8 @@ class _Mixture(Distribution):
         self._support = hull([component.support for component in components])
         super().__init__(np.broadcast_shapes(*(part.batch_shape for part in components)))
 
-    def log_prob(self, value: ArrayLike, intermediates: Any = None) -> jax.Array:
-        terms = []
-        for weight, part in zip(self.weights, self.components, strict=True):
-            inside = part.support(value)
-            # A value outside the support would put NaN into the gradient, even if unselected.
-            safe = jnp.where(inside, value, part.support.feasible_like(value))
-            terms.append(jnp.where(inside, jnp.log(weight) + part.log_prob(safe), -jnp.inf))
-        return jax.nn.logsumexp(jnp.stack(jnp.broadcast_arrays(*terms)), axis=0)
+    def weighted_parts(self) -> Iterable[tuple[jax.Array, Distribution]]:
+        return zip(jnp.log(self.weights), self.components, strict=True)
 
     def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> jax.Array:
         choice_key, *keys = jax.random.split(key, len(self.components) + 1)
@@ -79,10 +69,10 @@ def truncated(
     base_dist: Distribution, low: ArrayLike | None = None, high: ArrayLike | None = None
 ) -> Distribution:
     """Restrict a scalar family to [low, high], and renormalise it."""
-    low, high = (None if isinstance(end, float) and np.isinf(end) else end for end in (low, high))
+    low, high = bounds(interval(low, high))
     if isinstance(base_dist, dist.LeftTruncatedDistribution.supported_types):
         return dist.TruncatedDistribution(base_dist, low=low, high=high)
-    if type(base_dist).cdf is Distribution.cdf:
+    if not has_cdf(base_dist):
         raise StudyError(f"{type(base_dist).__name__} has no CDF, so it cannot be truncated.")
     return _Truncated(base_dist, low, high)
 

@@ -14,6 +14,8 @@ from numpyro.distributions import Distribution
 from priors.errors import StudyError
 from priors.hierarchies import Hierarchy
 from priors.interception import Message, active, full_name, hidden, send
+from priors.linear import from_front
+from priors.mending import mended
 from priors.prior import Bound, Prior, Target
 from priors.reshaping import Bounded, Elements, elementwise, spread_over
 from priors.supports import elementary, interval
@@ -55,13 +57,13 @@ class Replacer:
             return send(message)
         name = full_name(message)
         if message["type"] == "sample":
-            self.sampled[name] = message["fn"]
+            self.sampled[name] = message["fn"] = mended(message["fn"])
             self.reparameterised.update([name] if self._depth else [])
         priors = [prior for prior in self.priors if any(t.site == name for t in prior.targets)]
         bounds = [bound for bound in self.bounds if bound.target.site == name]
         self._depth += 1
         message = (
-            self._replace(message, name, priors, bounds) if priors or bounds else send(message)
+            self._replace(message, name, priors, bounds) if priors or bounds else _send(message)
         )
         self._depth -= 1
         if not message.get("is_observed"):
@@ -99,7 +101,7 @@ class Replacer:
                 return send(_sample(message, spread_over(fn, shape, name)))
         fn = spread_over(fn, shape, name).to_event(old.event_dim - fn.event_dim)
         try:
-            return send(_sample(message, fn))
+            return _send(_sample(message, fn))
         except (AssertionError, AttributeError, ValueError, NotImplementedError, TypeError):
             # The model's reparameterisation does not suit this family. It only aids sampling.
             with hidden(handlers.reparam):
@@ -141,12 +143,14 @@ class Replacer:
 
     def _bounded(self, fn: Distribution, bounds: list[Bound]) -> Distribution:
         ends = [(bound.formula.evaluate(self.scope), bound.is_upper) for bound in bounds]
+        if np.broadcast_shapes(fn.shape(), *(jnp.shape(end) for end, _ in ends)) != fn.shape():
+            raise StudyError(f"'{bounds[0].target}' has fewer elements than its bound.")
         return Bounded(
             fn, [interval(None, end) if is_upper else interval(end, None) for end, is_upper in ends]
         )
 
     def _distribution(self, prior: Prior, old: Distribution) -> Distribution:
-        new = prior.distribution(self.scope)
+        new = mended(prior.distribution(self.scope))
         if isinstance(new, Hierarchy):
             return new
         structure = elementary(old.support)
@@ -167,8 +171,8 @@ class Replacer:
         fixes or bounds, since these may refer to the others."""
         shape = self.shapes[name]
         places = np.arange(math.prod(shape)).reshape(shape)
-        late = {bound.target for bound in bounds} | {p.targets[0] for p in parts if p.fixed}
-        own = {prior.targets[0]: prior for prior in parts if len(prior.targets) == 1}
+        own = {from_front(p.targets[0], shape): p for p in parts if len(p.targets) == 1}
+        late = {bound.target for bound in bounds} | {t for t, prior in own.items() if prior.fixed}
         pieces = {
             target: piece
             for prior in parts
@@ -176,7 +180,7 @@ class Replacer:
             for target, piece in self._pieces(message, prior).items()
             if target.site == name
         }
-        if late & pieces.keys():
+        if any(np.isin(places[a.index], places[b.index]).any() for a in late for b in pieces):
             raise StudyError(f"An element of '{name}' has a joint prior, so it cannot be bounded.")
 
         def untouched(kept: np.ndarray) -> Distribution:
@@ -219,6 +223,13 @@ class Replacer:
                 zip(prior.targets, map(jnp.reshape, pieces, shapes), strict=True)
             )
         return self._drawn[prior]
+
+
+def _send(message: Message) -> Message:
+    """An angle is sampled on the circle. `CircularReparam` would unroll it, to endless modes."""
+    support = getattr(message.get("fn"), "support", None)
+    with hidden(*[handlers.reparam] * (elementary(support) is dist.constraints.circular)):
+        return send(message)
 
 
 def _site_shape(message: Message) -> tuple[int, ...]:

@@ -7,11 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 from jax.typing import ArrayLike
-from numpyro.distributions import Distribution, biject_to
+from numpyro.distributions import Distribution
 from numpyro.distributions.constraints import Constraint
 
 from priors.errors import StudyError
-from priors.supports import bounds, elementary, intersection
+from priors.supports import bounds, elementary, intersection, interval, point_inside
 
 _WRAPPERS = (dist.Independent, dist.ExpandedDistribution, dist.MaskedDistribution)
 
@@ -19,6 +19,12 @@ _WRAPPERS = (dist.Independent, dist.ExpandedDistribution, dist.MaskedDistributio
 def layers(fn: Distribution) -> list[Distribution]:
     """A distribution and everything under its reshaping and masking wrappers, outermost first."""
     return [fn, *layers(fn.base_dist)] if isinstance(fn, _WRAPPERS) else [fn]
+
+
+def components(fn: Distribution) -> list[Distribution]:
+    """The distributions that `fn` is made of."""
+    members = (m for v in vars(fn).values() for m in (v if isinstance(v, list | tuple) else [v]))
+    return [member for member in members if isinstance(member, Distribution)]
 
 
 def unmasked(fn: Distribution) -> Distribution:
@@ -66,14 +72,14 @@ class Elements(Distribution):
 
     def __init__(self, scalar: Distribution, full_shape: tuple[int, ...], kept: np.ndarray) -> None:
         self.base_dist, self.full_shape, self.kept = scalar, full_shape, kept
-        self._support = jax.tree.map(self.take, scalar.support)
+        self._support = interval(*jax.tree.map(self.take, bounds(scalar.support)))
         super().__init__(kept.shape)
 
     def take(self, full: ArrayLike) -> jax.Array:
         return jnp.broadcast_to(full, self.full_shape).ravel()[self.kept]
 
     def log_prob(self, value: ArrayLike, intermediates: Any = None) -> jax.Array:
-        filler = biject_to(self.base_dist.support)(jnp.zeros(self.full_shape))
+        filler = jnp.broadcast_to(point_inside(self.base_dist.support), self.full_shape)
         full = jnp.ravel(filler).at[self.kept].set(value).reshape(self.full_shape)
         return self.take(self.base_dist.log_prob(full))
 

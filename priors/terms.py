@@ -9,6 +9,7 @@ import numpyro.distributions as dist
 from numpyro.distributions import constraints
 
 from priors.binding import is_latent
+from priors.charts import exact_log_prob
 from priors.interception import Message, unvalidated
 from priors.replacement import IS_PRIOR
 from priors.reshaping import layers
@@ -17,6 +18,8 @@ from priors.supports import elementary
 # Keys in a site's `infer` dictionary, set by `from_log_likelihood`.
 NEEDS_PRIOR = "needs_prior"
 IS_LIKELIHOOD = "is_likelihood"
+# The key under which a latent site holds its free coordinates, where they are known.
+FREE = "free"
 
 
 def is_factor(site: Message) -> bool:
@@ -50,7 +53,8 @@ def in_support(site: Message) -> Any:
 def log_term(site: Message) -> jax.Array:
     """The site's scaled log probability, summed."""
     with unvalidated():
-        log_prob = site["fn"].log_prob(site["value"])
+        log_prob = exact_log_prob(site["fn"], site[FREE], site["value"]) if FREE in site else None
+        log_prob = site["fn"].log_prob(site["value"]) if log_prob is None else log_prob
     total = jnp.sum(log_prob if site["scale"] is None else site["scale"] * log_prob)
     # Several of NumPyro's families return a finite density outside their support.
     inside = True if is_latent(site) else in_support(site)

@@ -153,9 +153,11 @@ class Variant:
         """Apply the hypothesis: by bounds where the sites allow, and otherwise by counting."""
         if (condition := self.recipe.condition) is None:
             return binding
-        order = {name: i for i, name in enumerate(sites.shapes) if name in sites.replaceable}
+        shapes = {name: shape for name, shape in sites.shapes.items() if name not in sites.observed}
         for may_bound in (True, False):
-            resolved = condition.resolve(order, may_bound)
+            resolved = condition.resolve(
+                shapes, sites.replaceable, self.shared.quantities, may_bound
+            )
             priors = override(binding.priors, resolved.fixed)
             sites.check(priors, resolved.bounds)
             needed = _used_by(resolved.counted, self.shared.quantities)
