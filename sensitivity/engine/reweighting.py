@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from sensitivity.columns import REWEIGHTED, UNRELIABLE
+from sensitivity.engine.beyond import account_for_tails
 from sensitivity.engine.fit import Evidence, Fit
 from sensitivity.engine.journal import Entry
 from sensitivity.engine.pool import STRIDES, Pool
@@ -57,13 +58,14 @@ class Reweigher:
                 cost = len(self.local.origins) + DRAWS_PER_QUANTITY * len(pool.values)
                 slabs = math.ceil(len(left) / np.clip(SLAB_VALUES / cost, *SLAB_SETTINGS))
                 for rows in np.array_split(left, slabs):
-                    for i, entry in self._slab(log_prior(hyper[rows], self.local.positions)):
+                    for i, entry in self._slab(hyper[rows]):
                         results[rows[i]] = entry
         return results
 
-    def _slab(self, log_weights: np.ndarray) -> Iterator[tuple[int, Entry]]:
-        """The settings that pass, given their log priors."""
+    def _slab(self, hyper: np.ndarray) -> Iterator[tuple[int, Entry]]:
+        """The settings that pass."""
         pool, local = self.pool, self.local
+        log_weights = self.sampler.evaluator.varied_prior(hyper, local.positions)
         log_weights -= local.log_density
         weights, log_total = weighted.normalise(log_weights)
         kish = 1 / np.vecdot(weights, weights)
@@ -78,7 +80,7 @@ class Reweigher:
         passes = ~(errors > bridge.MAX_ERROR)
         picks = weighted.resample(weights, pool.positions.shape[1])
         if len(pool.values):
-            columns = self._summarise(weights, picks, columns, kish)
+            columns = self._summarise(hyper[rows], weights, picks, columns, kish)
             passes &= self.rule.shortfall(convergence_in(columns)).max(1) <= 1
 
         for i in np.flatnonzero(passes):
@@ -93,7 +95,12 @@ class Reweigher:
             yield rows[i], Entry(fit, local.origins[picks[i]])
 
     def _summarise(
-        self, weights: np.ndarray, picks: np.ndarray, columns: Columns, kish: np.ndarray
+        self,
+        hyper: np.ndarray,
+        weights: np.ndarray,
+        picks: np.ndarray,
+        columns: Columns,
+        kish: np.ndarray,
     ) -> Columns:
         """All the columns of the summary, with axes (setting, quantity)."""
         draws, kinds, rarest = self.local.draws, self.pool.kinds, 0.5 / picks.shape[1]
@@ -115,6 +122,11 @@ class Reweigher:
         suspects = (farthest > _HEAVY_RATIO * usual) & ~kinds.discrete & np.isnan(columns["tail_k"])
         for i in np.flatnonzero(suspects.any(1)):
             columns["tail_k"][i, suspects[i]] = summaries.heavy_tail(resampled(i, suspects[i]))
+
+        def picked(setting: int) -> tuple[np.ndarray, np.ndarray]:
+            return self.local.positions[picks[setting]], draws.values[:, picks[setting]]
+
+        account_for_tails(self.sampler.evaluator, hyper, picked, suspects, columns)
         if self.rule.interval == "hdi":
             each = [summaries.densest(draws.values[:, own], kinds, self.rule.mass) for own in picks]
             columns |= {name: np.stack([found[name] for found in each]) for name in each[0]}

@@ -10,12 +10,16 @@ from priors.density import Density
 from runners import chains, variational
 from runners.diagnostics import TILE_VALUES, Ranked, in_tiles
 from sensitivity.columns import FAILED, OK, SAMPLED, UNRELIABLE, VARIATIONAL, WITHHELD
+from sensitivity.engine.beyond import account_for_tails
 from sensitivity.engine.evaluator import Evaluator
 from sensitivity.engine.fit import Evidence, Fit
 from sensitivity.stats import bridge, summaries
 from sensitivity.stats.distance import Reference
 from sensitivity.stats.quality import Rule, convergence_in
 from sensitivity.stats.summaries import Columns, Kinds
+
+# A tail is looked into if a draw lies this many robust sds from the median.
+SUSPECT_REACH = 6.0
 
 
 @dataclass
@@ -27,6 +31,7 @@ class Sampled:
     values: np.ndarray | None = None
     ascending: np.ndarray | None = None
     """Each quantity's sorted draws, until the task is done with them."""
+    hyper: np.ndarray | None = None
 
 
 class Sampler:
@@ -105,6 +110,7 @@ class Sampler:
                 each[i].copy() if len(results) > 1 else each[i]
                 for each in (positions, values, ascending)
             )
+            result.hyper = hyper[i]
             result.fit.columns = {name: each[i] for name, each in found.items()}
             result.fit.evidence = Evidence()
         ready = np.flatnonzero(needed <= 1)
@@ -148,11 +154,29 @@ class Sampler:
                 columns = in_tiles(self._estimate, values, ascending)
                 for i, result in enumerate(alike):
                     result.fit.columns |= {name: each[i] for name, each in columns.items()}
-                    self._give_statuses(result.fit, Kinds.of(ascending[i], is_sorted=True))
+            if drawn := [result for result in results if result.values is not None]:
+                self._look_beyond(drawn)
+            for result in drawn:
+                self._give_statuses(result.fit, Kinds.of(result.ascending, is_sorted=True))
+
+    def _look_beyond(self, results: list[Sampled]) -> None:
+        def draws(i: int) -> tuple[np.ndarray, np.ndarray]:
+            positions, values = results[i].positions, results[i].values
+            assert positions is not None and values is not None
+            return positions.reshape(-1, self.evaluator.size), values.reshape(len(values), -1)
+
+        columns = _columns_of(results)
+        suspects = (columns.pop("reach") > SUSPECT_REACH) | ~np.isnan(columns["tail_k"])
+        account_for_tails(self.evaluator, _stacked(results, "hyper"), draws, suspects, columns)
+        for i, result in enumerate(results):
+            result.fit.columns = {name: each[i] for name, each in columns.items()}
 
     def _estimate(self, values: np.ndarray, ascending: np.ndarray) -> Columns:
         kinds = Kinds.of(ascending, is_sorted=True)
-        return summaries.estimate(Ranked(values, ascending), kinds, self.rule)
+        columns = summaries.estimate(Ranked(values, ascending), kinds, self.rule)
+        farthest = np.abs(ascending[:, [0, -1]] - columns["median"][:, None]).max(1)
+        is_smooth = ~(kinds.undefined | kinds.constant | kinds.discrete)
+        return columns | {"reach": np.where(is_smooth, farthest / columns["robust_sd"], 0)}
 
     def _give_statuses(self, fit: Fit, kinds: Kinds) -> None:
         found, fault, count = convergence_in(fit.columns), fit.outcome.fault, self.quantity_count
@@ -176,11 +200,7 @@ class Sampler:
 def compare(results: list[Sampled], base: Reference) -> None:
     """Add each fit's distances from the base."""
     for alike in _by_length(results):
-        columns = {
-            name: np.stack([result.fit.columns[name] for result in alike])
-            for name in alike[0].fit.columns
-        }
-        found = base.distances(columns, _stacked(alike, "ascending"))
+        found = base.distances(_columns_of(alike), _stacked(alike, "ascending"))
         for i, result in enumerate(alike):
             result.fit.columns |= {name: each[i] for name, each in found.items()}
 
@@ -201,6 +221,11 @@ def _by_length(results: list[Sampled]) -> list[list[Sampled]]:
                 own.append([])
             own[-1].append(result)
     return [group for own in groups.values() for group in own]
+
+
+def _columns_of(results: list[Sampled]) -> Columns:
+    names = results[0].fit.columns
+    return {name: np.stack([result.fit.columns[name] for result in results]) for name in names}
 
 
 def _stacked(results: list[Sampled], field: str) -> np.ndarray:
