@@ -7,14 +7,14 @@ import jax.numpy as jnp
 import numpy as np
 
 from priors import describing
-from priors.binding import is_latent
+from priors.binding import Trace, is_latent
 from priors.density import Density
 from priors.dependence import POSITION, Traced
 from priors.interception import Message
 from priors.replacement import IS_PRIOR, PART_OF
 from priors.reshaping import Bounded, is_improper, layers
 from priors.supports import bounds
-from priors.terms import IS_LIKELIHOOD, counted, in_support, is_factor, log_term
+from priors.terms import IS_LIKELIHOOD, counted, imputed, in_support, is_factor, log_term
 
 Outputs = dict[tuple[Any, ...], Any]
 
@@ -50,6 +50,7 @@ class Audit:
             if names & self.prior_only
         }
         """For each site whose term some of those names reach, which do."""
+        self.moves_supports = bool(reach["values",] - {POSITION})
         self.random_sites = {site for site, names in quantities.items() if POSITION in names}
 
     @property
@@ -91,7 +92,10 @@ class Audit:
             if site["type"] != "sample":
                 continue
             out["term", name] = log_term(site)
-            (self._latent if is_latent(site) else self._observed)(site, out)
+            if is_latent(site):
+                self._latent(site, out)
+            else:
+                self._observed(site, trace, out)
             if not is_factor(site):
                 self.masked.update([name] if np.ndim(counted(site)) else [])
                 for text, met in describing.requirements(site["fn"]):
@@ -128,7 +132,7 @@ class Audit:
             out["flat",] += sum(jnp.sum(end) for end in ends if end is not None)
             self.improper[name] = f"{jnp.shape(site['value'])} {[e is None for e in ends]} {kept}"
 
-    def _observed(self, site: Message, out: Outputs) -> None:
+    def _observed(self, site: Message, trace: Trace, out: Outputs) -> None:
         name, role = site["name"], self.density.binding.factors.get(site["name"])
         role = "prior" if IS_PRIOR in site["infer"] else role
         self.has_likelihood |= role != "prior"
@@ -141,7 +145,8 @@ class Audit:
                 out["unclassified", name] = out["term", name]
             return
         out["check", name, IN_SUPPORT] = in_support(site)
-        value, shown = jnp.broadcast_arrays(jnp.asarray(site["value"], float), counted(site))
+        is_data = counted(site) & jnp.logical_not(imputed(site, trace))
+        value, shown = jnp.broadcast_arrays(jnp.asarray(site["value"], float), is_data)
         value = jnp.where(shown, value, 0.0)
         totals = jnp.stack([shown.sum(), value.sum(), (value**2).sum()])
         if role != "prior":

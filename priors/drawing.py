@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 from numpyro.distributions import Distribution, TransformedDistribution
 
-from priors.binding import COUNTED, Trace, is_latent
+from priors.binding import COUNTED, Trace, is_latent, site_shape
 from priors.charts import chart_of
 from priors.density import Density, flatten
 from priors.interception import Message, unvalidated
@@ -27,6 +27,21 @@ def prior_position(
     """A position from the prior. The `given` sites, and those that cannot be drawn, take theirs
     from `fallback`."""
     trace, _ = _run(density, key, fallback, hyper, restricted=True, given=given)
+    return _position_of(density, trace)
+
+
+def carried(density: Density, position: Array, source: Array, hyper: Array) -> Array:
+    """The position that has, under `hyper`, the values that `position` has under `source`."""
+    trace, _ = density.run(position, source)
+
+    def fill(site: Message) -> Any:
+        step, value = site["infer"].get("_scan_current_index"), trace[site["name"]]["value"]
+        return value if step is None else jnp.reshape(value[step], site_shape(site))
+
+    return _position_of(density, density.binding.run(hyper, fill)[0])
+
+
+def _position_of(density: Density, trace: Trace) -> Array:
     sites = {name: trace[name] for name in density.latent_shapes}
     return flatten({name: chart_of(s["fn"]).free(s["value"]) for name, s in sites.items()})
 

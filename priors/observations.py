@@ -4,12 +4,13 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from priors.binding import Binding, Trace
 from priors.density import Density
 from priors.interception import Message, unvalidated
 from priors.reshaping import unmasked
-from priors.terms import counted, is_factor, is_prior
+from priors.terms import counted, imputed, is_factor, is_prior
 
 
 def observed_sites(binding: Binding, trace: Trace) -> dict[str, Message]:
@@ -22,23 +23,33 @@ def observed_sites(binding: Binding, trace: Trace) -> dict[str, Message]:
 
 
 def shown_data(density: Density, position: Any, hyper: Any) -> dict[str, tuple[Any, Any]]:
-    """Each observed site's values, flattened, and which of them no mask hides."""
-    sites = observed_sites(density.binding, density.run(position, hyper)[0])
+    """Each observed site's values, flattened, and which of them are data that no mask hides.
+
+    A value that moves with the position, such as an imputed one or a residual, is not data.
+    """
+    elsewhere = position + np.linspace(0.3, 0.7, density.size)
+    here, there = (
+        observed_sites(density.binding, density.run(x, hyper)[0]) for x in (position, elsewhere)
+    )
     pairs = {
-        name: jnp.broadcast_arrays(jnp.asarray(s["value"], float), counted(s))
-        for name, s in sites.items()
+        name: jnp.broadcast_arrays(
+            jnp.asarray(s["value"], float), counted(s) & jnp.equal(s["value"], there[name]["value"])
+        )
+        for name, s in here.items()
     }
     return {name: (value.ravel(), shown.ravel()) for name, (value, shown) in pairs.items()}
 
 
 def pointwise_likelihood(density: Density, position: Any, hyper: Any) -> dict[str, Any]:
-    """The log likelihood of each observation, scaled as in the density."""
-    sites = observed_sites(density.binding, density.run(position, hyper)[0])
-    with unvalidated():
-        return {
-            name: s["fn"].log_prob(s["value"]) * (1 if s["scale"] is None else s["scale"])
-            for name, s in sites.items()
-        }
+    """The log likelihood of each observation, scaled as in the density; 0 for an imputed one."""
+    trace, terms = density.run(position, hyper)[0], {}
+    for name, site in observed_sites(density.binding, trace).items():
+        with unvalidated():
+            term = site["fn"].log_prob(site["value"])
+        is_gap = jnp.asarray(imputed(site, trace))
+        is_gap = is_gap.all(tuple(range(-site["fn"].event_dim, 0)) if is_gap.ndim else ())
+        terms[name] = jnp.where(is_gap, 0.0, term * (1 if site["scale"] is None else site["scale"]))
+    return terms
 
 
 def key_for(bits: Any, stream: int) -> jax.Array:

@@ -8,11 +8,11 @@ import jax.numpy as jnp
 import numpyro.distributions as dist
 from numpyro.distributions import constraints
 
-from priors.binding import is_latent
+from priors.binding import Trace, is_latent
 from priors.charts import exact_log_prob
 from priors.interception import Message, unvalidated
 from priors.replacement import IS_PRIOR
-from priors.reshaping import layers
+from priors.reshaping import is_improper, layers
 from priors.supports import elementary
 
 # Keys in a site's `infer` dictionary, set by `from_log_likelihood`.
@@ -38,6 +38,17 @@ def counted(site: Message) -> Any:
         if isinstance(layer, dist.MaskedDistribution):
             shown = shown & jnp.asarray(layer._mask)[(..., *[None] * layer.event_dim)]
     return shown
+
+
+def imputed(site: Message, trace: Trace) -> Any:
+    """Which of an observed site's values are not data, but those of a flat latent site.
+
+    That is how NumPyro's tutorials fill gaps. It is told by equality, so not at a round position.
+    """
+    flat = [jnp.ravel(s["value"]) for s in trace.values() if is_latent(s) and is_improper(s["fn"])]
+    if not (flat and isinstance(site["value"], jax.core.Tracer)):
+        return False
+    return jnp.isin(site["value"], jnp.concatenate(flat))
 
 
 def in_support(site: Message) -> Any:

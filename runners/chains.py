@@ -10,6 +10,7 @@ from runners.diagnostics import MAX_R_HAT, r_hat_ratio
 from runners.ensemble import Ensemble, Programs
 from runners.kernels import BLOCK, Block
 from runners.modes import Span
+from runners.starts import Summits
 from runners.target import CHAINS
 from runners.warmup import Tuning, Warmup
 
@@ -66,15 +67,18 @@ def kept_draws(ess: int) -> int:
 
 
 def sample(
-    programs: Programs, hyper: np.ndarray, seeds: Sequence[int], ess: int, judge: Judge
+    programs: Programs,
+    hyper: np.ndarray,
+    seeds: Sequence[int],
+    ess: int,
+    judge: Judge,
+    summits: Summits | None = None,
 ) -> list[Outcome]:
     """Sample the posterior for each row of `hyper`. Settings do not influence one another."""
     # Chains that run away overflow. That shows in the diagnostics, and needs no warning.
     with np.errstate(all="ignore"):
-        run = _Run(Warmup(Ensemble(programs, hyper, seeds)), ess, judge)
-        rows = np.flatnonzero(np.isfinite(run.chains.states.logdensity).all(1))
-        if rows.size:
-            run.warmup.search(rows)
+        run = _Run(Warmup(Ensemble(programs, hyper, seeds, summits)), ess, judge)
+        rows = run.warmup.begin(summits)
         for attempt in ATTEMPTS:
             if rows.size:
                 rows = run.attempt(rows, attempt)

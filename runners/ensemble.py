@@ -9,7 +9,7 @@ from blackjax.mcmc.hmc import HMCState
 from runners import kernels, metric
 from runners.devices import Hardware, Program
 from runners.kernels import BLOCK, Block, Control, Metric, Noise
-from runners.starts import Starter
+from runners.starts import Starter, Summits
 from runners.target import CHAINS, Target
 
 CPU_SETTINGS_PER_CALL = 16
@@ -55,11 +55,22 @@ class Programs:
 class Ensemble:
     """The chains of a batch of settings. Methods act on the settings numbered in `rows`."""
 
-    def __init__(self, programs: Programs, hyper: np.ndarray, seeds: Sequence[int]) -> None:
+    def __init__(
+        self,
+        programs: Programs,
+        hyper: np.ndarray,
+        seeds: Sequence[int],
+        start: HMCState | Summits | None = None,
+    ) -> None:
+        """`start` has the chains' states, or summits to consider when choosing them."""
         count, size = len(hyper), programs.target.size
         self.programs, self.hyper = programs, hyper
         self.generators: list[np.random.Generator] = [np.random.default_rng(seed) for seed in seeds]
-        self.states = programs.starter(hyper, self.generators)
+        self.states = (
+            start
+            if isinstance(start, HMCState)
+            else programs.starter(hyper, self.generators, start)
+        )
         self.step_sizes = np.full((count, CHAINS), 0.1)
         self.metric = metric.identity(count, size)
         self.length = np.full(count, 2.0)

@@ -2,12 +2,14 @@
 
 When prior and data conflict there may be a mode near each. Chains that start together would
 agree on one of them, and R-hat would pass. Vague priors bring another danger: all four starts
-may lie in a trap, such as a plateau where a model floors its probabilities. So the best place that
-many climbs find under the base prior is offered to every setting.
+may lie in a trap, such as a plateau where a model floors its probabilities. So the summits that
+scouting finds are offered to every setting.
 """
 
+import math
 from collections.abc import Sequence
-from functools import cached_property, partial
+from functools import partial
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -24,7 +26,22 @@ PRIOR_DRAWS = 16
 CLIMB_STEPS = 100
 # One climb keeps enough prior to hold the directions that the likelihood leaves nearly flat. The
 # other has too little for even a sharp prior to stop it short of distant, heavy-tailed data.
-PRIOR_WEIGHTS = (0.02, 1e-9)
+WEAK_PRIOR = 0.02
+PRIOR_WEIGHTS = (WEAK_PRIOR, 1e-9)
+CLIMBS_PER_CALL = 32
+
+
+class Summits(NamedTuple):
+    """Positions, each with the hyperparameters under which it was found."""
+
+    positions: np.ndarray
+    hyper: np.ndarray
+
+    def take(self, which: Any) -> "Summits":
+        return Summits(self.positions[which], self.hyper[which])
+
+    def joined(self, other: "Summits") -> "Summits":
+        return Summits(*map(np.concatenate, zip(self, other, strict=True)))
 
 
 def draw_from_prior(target: Target, bits: Array, fallback: Array, hyper: Array) -> Array:
@@ -87,57 +104,77 @@ class Starter:
             hardware,
             optimisation=0,
         )
+        lanes = hardware.width(2 * target.evaluation_bytes, CLIMBS_PER_CALL, CLIMBS_PER_CALL)
         self.climbing = Program(
-            partial(climb, target), (position, hyper, 0.0, np.int32(0)), width * 2, hardware
+            partial(climb, target),
+            (position, hyper, 0.0, np.int32(0)),
+            max(2 * width, lanes),
+            hardware,
+        )
+        self._carrying = target.carry and Program(
+            target.carry, (position, hyper, hyper), self.climbing.width, hardware, optimisation=0
         )
 
-    def __call__(self, hyper: np.ndarray, generators: Sequence[np.random.Generator]) -> HMCState:
+    def __call__(
+        self, hyper: np.ndarray, generators: Sequence[np.random.Generator], offered: Summits | None
+    ) -> HMCState:
         """States with axes (setting, chain, ...)."""
         count, size = len(hyper), self._target.size
-        drawn = self._draw(hyper, generators)
-        scouted = np.broadcast_to(self._scouted, (count, 1, size))
+        drawn = self.draw(hyper.repeat(PRIOR_DRAWS, 0), generators, PRIOR_DRAWS)
+        if offered is not None:
+            drawn = np.concatenate([drawn, self.carried(offered, hyper)], 1)
         uniform = np.stack([rng.uniform(-2, 2, (2, size)) for rng in generators])
         states, log_prior = jax.tree.map(
             lambda *parts: np.concatenate(parts, 1),
-            self._climb(np.concatenate([drawn, scouted], 1), hyper, 0, PRIOR_WEIGHTS[:1]),
-            self._climb(uniform, hyper, CLIMB_STEPS, PRIOR_WEIGHTS),
+            self.climb(drawn, hyper[:, None], 0, 1.0),
+            self.climb(uniform, hyper[:, None], CLIMB_STEPS, np.array(PRIOR_WEIGHTS)),
         )
         chosen = _choose(states.logdensity, log_prior)
         return HMCState(*(part[np.arange(count)[:, None], chosen] for part in states))
 
-    @cached_property
-    def _scouted(self) -> np.ndarray:
-        """The highest point reached from the base prior's median and from its draws."""
-        base = self._target.base[None]
-        drawn = self._draw(base, [np.random.default_rng(0)])
-        origins = np.concatenate([np.median(drawn, 1, keepdims=True), drawn[:, 1:]], 1)
-        reached, _ = self._climb(origins, base, CLIMB_STEPS, PRIOR_WEIGHTS[:1])
-        return np.asarray(reached.position[0, reached.logdensity[0].argmax()])
+    def carried(self, summits: Summits, hyper: np.ndarray) -> np.ndarray:
+        """Where the summits' values lie under other settings, with axes (setting, summit, ...)."""
+        count = len(summits.positions)
+        positions, sources = (np.tile(part, (len(hyper), 1)) for part in summits)
+        if self._carrying is not None:
+            moved = self._carrying(positions, sources, hyper.repeat(count, 0))
+            # A value may be outside this setting's support, or on its edge.
+            positions = np.where(np.isfinite(moved), moved, positions)
+        return positions.reshape(len(hyper), count, -1)
 
-    def _draw(self, hyper: np.ndarray, generators: Sequence[np.random.Generator]) -> np.ndarray:
-        shape = (PRIOR_DRAWS, self._target.size)
+    def draw(
+        self, hyper: np.ndarray, generators: Sequence[np.random.Generator], each: int
+    ) -> np.ndarray:
+        """Draws from the prior with axes (generator, draw, ...). `hyper` has a row for every one."""
+        shape = (each, self._target.size)
         fallback = np.concatenate([rng.uniform(-2, 2, shape) for rng in generators])
-        bits = np.concatenate([random_bits(rng, PRIOR_DRAWS) for rng in generators])
-        drawn = self.drawing(bits, fallback, hyper.repeat(PRIOR_DRAWS, 0))
+        bits = np.concatenate([random_bits(rng, each) for rng in generators])
+        drawn = self.drawing(bits, fallback, hyper)
         # Draws from a very vague prior can underflow to the edge of the support.
-        return np.where(np.isfinite(drawn), drawn, fallback).reshape(len(hyper), *shape)
+        return np.where(np.isfinite(drawn), drawn, fallback).reshape(len(generators), *shape)
 
-    def _climb(
-        self, positions: np.ndarray, hyper: np.ndarray, steps: int, weights: Sequence[float]
+    def states(self, positions: np.ndarray, hyper: np.ndarray, steps: int = 0) -> HMCState:
+        """Chain states near positions with axes (setting, chain, coordinate)."""
+        return self.climb(positions, hyper[:, None], steps, 1.0)[0]
+
+    def climb(
+        self, positions: np.ndarray, hyper: np.ndarray, steps: int, weights: Any
     ) -> tuple[HMCState, np.ndarray]:
-        count, each, size = positions.shape
+        """`climb` from positions with any leading axes, to which the other arguments broadcast."""
+        *leading, size = positions.shape
+        count = math.prod(leading)
         reached = self.climbing(
-            positions.reshape(-1, size),
-            hyper.repeat(each, 0),
-            np.resize(weights, count * each),
-            np.full(count * each, steps),
+            positions.reshape(count, size),
+            np.broadcast_to(hyper, (*leading, hyper.shape[-1])).reshape(count, hyper.shape[-1]),
+            np.broadcast_to(weights, leading).ravel(),
+            np.full(count, steps),
         )
-        return jax.tree.map(lambda x: x.reshape(count, each, *x.shape[1:]), reached)  # type: ignore[no-any-return]
+        return jax.tree.map(lambda x: x.reshape(*leading, *x.shape[1:]), reached)  # type: ignore[no-any-return]
 
 
 def _choose(log_density: np.ndarray, log_prior: np.ndarray) -> np.ndarray:
-    """Pick four starts per setting from its candidates: the prior's draws, the scouted
-    point, then two climbs.
+    """Pick four starts per setting from its candidates: the prior's draws, the offered
+    summits, then two climbs.
 
     The prior's densest draw finds the narrow part of a mixture. A chain with no usable candidate
     of its own kind takes the best of all.
@@ -146,6 +183,6 @@ def _choose(log_density: np.ndarray, log_prior: np.ndarray) -> np.ndarray:
     height = np.where(usable, log_density, -np.inf)
     densest = np.where(usable, log_prior, -np.inf)[:, :PRIOR_DRAWS].argmax(1)
     summit = PRIOR_DRAWS + height[:, PRIOR_DRAWS:-1].argmax(1)
-    farthest = np.full(len(usable), PRIOR_DRAWS + 2)
+    farthest = np.full(len(usable), usable.shape[1] - 1)
     chosen = np.column_stack([height[:, :PRIOR_DRAWS].argmax(1), densest, summit, farthest])
     return np.where(np.take_along_axis(usable, chosen, 1), chosen, height.argmax(1)[:, None])

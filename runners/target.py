@@ -25,6 +25,15 @@ class Target:
     """(position, hyper) -> (log prior, log likelihood)"""
     draw_prior: Callable[[Array, Array, Array], Array]
     """(key, fallback position, hyper) -> position"""
+    extremes: np.ndarray | None = None
+    """The settings at the edges of the design."""
+    carry: Callable[[Array, Array, Array], Array] | None = None
+    """(position, its hyper, another hyper) -> the position of the same values, if supports move"""
+
+    @property
+    def landmarks(self) -> np.ndarray:
+        """The settings to look for modes under, the base first."""
+        return np.vstack([self.base, *(() if self.extremes is None else self.extremes)])
 
     def log_density(self, position: Array, hyper: Array) -> Array:
         log_prior, log_likelihood = self.log_parts(position, hyper)

@@ -17,6 +17,7 @@ from runners.devices import Program
 from runners.ensemble import Ensemble, Programs
 from runners.kernels import Metric
 from runners.randomness import EXAMPLE_BITS, as_key, random_bits
+from runners.starts import Summits
 from runners.target import CHAINS, Target
 from runners.warmup import Warmup
 
@@ -66,17 +67,20 @@ def program(programs: Programs, ess: int) -> Program:
 
 
 def sample(
-    programs: Programs, fit: Program, hyper: np.ndarray, seeds: Sequence[int], judge: Judge
+    programs: Programs,
+    fit: Program,
+    hyper: np.ndarray,
+    seeds: Sequence[int],
+    judge: Judge,
+    summits: Summits,
 ) -> list[Outcome]:
     """Like `chains.sample`. Resampling keeps repeats side by side, so the usual ESS counts them."""
     outcomes = [Outcome(fault=UNSTARTED) for _ in hyper]
     with np.errstate(all="ignore"):
-        chains = Ensemble(programs, hyper, seeds)
-        rows = np.flatnonzero(np.isfinite(chains.states.logdensity).all(1))
-        if not rows.size:
-            return outcomes
+        chains = Ensemble(programs, hyper, seeds, summits)
         # A Gaussian cannot see a second mode, nor can its weights. A short search can.
-        Warmup(chains).search(rows)
+        if not (rows := Warmup(chains).begin(summits)).size:
+            return outcomes
         ends, shape = chains.states.position[rows], Metric(*(part[rows] for part in chains.metric))
         is_split = (np.ptp(ends, axis=1) > _APART * np.sqrt(metric.variances(shape))).any(1)
         bits = np.concatenate([random_bits(chains.generators[row], 1) for row in rows])

@@ -3,13 +3,18 @@
 from dataclasses import dataclass
 
 import numpy as np
+from blackjax.mcmc.hmc import HMCState
 
 from runners import metric, modes
 from runners.ensemble import Ensemble
 from runners.kernels import BLOCK, Block
+from runners.starts import Summits
 
 MAX_SEARCH_WINDOWS = 16
 MOST_SEARCH_STEPS = 64
+# A summit is climbed under a setting's own prior, and left untried if it is still this far down.
+SETTLING_STEPS = 40
+MOST_SUMMIT_DEPTH = 100.0
 # The longest path, in standard deviations of the widest direction.
 PATH_LENGTH = 2.8
 # Paths grow while the slowest coordinate's lag-one autocorrelation is above this.
@@ -33,20 +38,60 @@ class Warmup:
     def __init__(self, chains: Ensemble) -> None:
         self.chains = chains
         self.landmarks = [modes.Landmarks() for _ in chains.hyper]
+        self._heaviest = np.zeros(len(chains.hyper), int)
 
-    def search(self, rows: np.ndarray) -> None:
-        """Run short windows, each chain with its own step size, until the chains stop climbing."""
+    def begin(self, summits: Summits | None) -> np.ndarray:
+        """Bring the chains to the posterior. Returns the rows that have somewhere to start.
+
+        Where there are several summits, two chains try them, a pair at a time. The other two keep
+        the heaviest place so far and the farthest from it that has mass, for R-hat to judge.
+        """
         chains = self.chains
-        heights, size = chains.states.logdensity.copy(), chains.programs.target.size
-        noise = 3 + 2 * np.sqrt(size)
-        for window in range(MAX_SEARCH_WINDOWS):
-            block = self._explore(rows, BLOCK, min(8 << window // 2, MOST_SEARCH_STEPS))
-            block = Block(*(part[:, :, BLOCK // 3 :] for part in block))
-            places = self.observe(rows, block)
-            lagging, before = modes.negligible(places), chains.metric.scale[rows]
-            self._refit(rows, block, ~lagging)
-            chains.step_sizes[rows] = 0.5 * size**-0.25
+        rows = np.flatnonzero(np.isfinite(chains.states.logdensity).all(1))
+        if not rows.size:
+            return rows
+        self._search(rows)
+        if summits is None or len(summits.positions) < 2:
+            return rows
+        starter, hyper = chains.programs.starter, chains.hyper[rows]
+        offered = starter.states(starter.carried(summits, hyper), hyper, SETTLING_STEPS)
+        for first in range(0, len(summits.positions), 2):
+            pair = HMCState(*(part[:, first : first + 2] for part in offered))
+            reach = chains.states.logdensity[rows].max(1, keepdims=True) - MOST_SUMMIT_DEPTH
+            which, chain = np.nonzero(pair.logdensity > reach)
+            if which.size:
+                self._make_room(trying := rows[np.unique(which)])
+                chains.place((rows[which], 2 + chain), [part[which, chain] for part in pair])
+                self._search(trying)
+        return rows
 
+    def _make_room(self, rows: np.ndarray) -> None:
+        """Put the heaviest chain and the farthest from it first, and copies of them last."""
+        chains, best = self.chains, self._heaviest[rows]
+        positions = chains.states.position[rows] / chains.metric.scale[rows, None]
+        gaps = np.abs(positions - positions[np.arange(len(rows)), best, None]).max(2)
+        kept = rows[:, None], np.column_stack([best, gaps.argmax(1)] * 2)
+        chains.place(rows, [part[kept] for part in chains.states])
+
+    def window(self, rows: np.ndarray, number: int) -> tuple[Block, modes.Places, np.ndarray]:
+        """Move each chain with its own step size, and refit the metric. Says which chains lag."""
+        block = self._explore(rows, BLOCK, min(8 << number // 2, MOST_SEARCH_STEPS))
+        block = Block(*(part[:, :, BLOCK // 3 :] for part in block))
+        places = self.observe(rows, block)
+        lagging = modes.negligible(places)
+        self._refit(rows, block, ~lagging)
+        self.chains.step_sizes[rows] = 0.5 * self.chains.programs.target.size**-0.25
+        return block, places, lagging
+
+    def _search(self, rows: np.ndarray) -> None:
+        """Run short windows until the chains stop climbing."""
+        chains = self.chains
+        heights = chains.states.logdensity.copy()
+        noise = 3 + 2 * np.sqrt(chains.programs.target.size)
+        for window in range(MAX_SEARCH_WINDOWS):
+            before = chains.metric.scale[rows]
+            block, places, lagging = self.window(rows, window)
+            self._heaviest[rows] = places.log_mass.argmax(1)
             height = block.log_density.mean(2)
             rise, heights[rows] = height - heights[rows], height
             gap = height.max(1, keepdims=True) - height

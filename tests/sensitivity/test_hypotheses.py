@@ -119,6 +119,37 @@ def test_order_and_equality():
     assert_factors(result, each.sum() - equal + np.array([0, *shares]))
 
 
+def test_ties_and_orders_in_any_spelling():
+    y, se = np.array([1.2, 0.1, 0.3]), 0.25
+
+    def groups(y):
+        m = numpyro.sample("m", dist.Normal(0, 1).expand([3]))
+        numpyro.sample("y", dist.Normal(m, se), obs=y)
+
+    hypotheses = {
+        "tie": "m[1] == m[2]",
+        "first": "m[1] == m[2] > m[0]",
+        "second": "m[0] < m[-1] and m[2] == m[1]",
+        "between": "m[0] < m[2] < m[1]",
+        "above the mean": "m[1] > mean(m) - 0.5",
+    }
+    rows = quick_sweep(groups, {"y": y}, vary={}, hypotheses=hypotheses).evidence()
+    assert (rows["status"] == "ok").all(), rows["reason"].unique()
+    each = support.normal_posterior(y, se, 0, 1)
+    mean, sd = each.mean(), each.std()[0]
+    pair = support.normal_posterior(y[1:].mean(), se / 2**0.5, 0, 1)
+    full = support.normal_evidence(y, se, 0, 1)
+    tie = full[0] + stats.multivariate_normal(cov=1 + se**2 * np.eye(2)).logpdf(y[1:])
+    ordered = (
+        tie + np.log(2) + stats.norm.logcdf((pair.mean() - mean[0]) / np.hypot(pair.std(), sd))
+    )
+    x = np.linspace(-2, 3, 2001)[:, None]
+    between = np.trapezoid(each.pdf(x)[:, 2] * each.cdf(x)[:, 0] * each.sf(x)[:, 1], x[:, 0])
+    gaps = np.array([(mean[1] - mean.mean() + 0.5) / sd, 0.5]) / (2 / 3) ** 0.5
+    exact = [0, np.log(6 * between), -np.diff(stats.norm.logcdf(gaps))[0]] + full.sum()
+    assert_close(rows["log_evidence"], rows["mcse"], [exact[0], tie, ordered, ordered, *exact[1:]])
+
+
 def test_the_bargs_figures_and_swapping_sides():
     found = probabilities(np.log([10, 0.1]), 0.95)
     assert found["min_prior_probability"][0] == pytest.approx(0.655, abs=5e-4)

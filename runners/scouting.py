@@ -1,0 +1,169 @@
+"""Look for a model's modes once, so that every setting can start a chain in each.
+
+R-hat sees only the modes that chains were started in. Many climbs, from all scales, give summits.
+Those with no valley between them are one. The rest are tried with chains, since a straight line
+also leaves a curved ridge.
+"""
+
+import threading
+
+import numpy as np
+
+from runners import modes
+from runners.ensemble import Ensemble, Programs
+from runners.starts import CLIMB_STEPS, WEAK_PRIOR, Summits
+from runners.warmup import Warmup
+
+# Climbs share this much work, counted in the bytes of one evaluation.
+CLIMBING_BYTES = 2**24
+CLIMBS = (24, 128)
+SCREENED_PER_CLIMB = 8
+MOST_SUMMITS = 8
+# A summit this far below the highest matters only under a prior that itself leads there.
+MOST_DEPTH = 40.0
+VALLEY_DEPTH = 2.0
+_ALONG = np.array([0.25, 0.5, 0.8])
+TRIAL_WINDOWS = 10
+# Chains have met in a coordinate if they were this many of their scales apart, or fewer.
+MEETING_DISTANCE = 4.0
+
+
+class Scout:
+    def __init__(self, programs: Programs) -> None:
+        self._programs, self._starter = programs, programs.starter
+        self._homes = programs.target.landmarks
+        self._lock, self._found = threading.Lock(), list[Summits]()
+
+    def summits(self) -> Summits:
+        """The separate modes that climbs find under the landmark settings, the highest first."""
+        with self._lock, np.errstate(all="ignore"):
+            if not self._found:
+                reached = self._climb_widely()
+                first, others = reached.take(slice(1)), reached.take(slice(1, None))
+                self._found.append(first.joined(self._separate(first, others)))
+            return self._found[0]
+
+    def unknown(self, visited: Summits) -> Summits:
+        """Those of some chains' places that lie in other modes than the summits."""
+        known = self.summits()
+        with np.errstate(all="ignore"):
+            is_usable = np.isfinite(self._heights(*visited)[0])
+            return self._separate(known, visited.take(is_usable))
+
+    def _climb_widely(self) -> Summits:
+        """Where the climbs end, from the most promising down."""
+        target, rng = self._programs.target, np.random.default_rng(0)
+        half = int(np.clip(CLIMBING_BYTES / target.evaluation_bytes, *CLIMBS)) // 2
+        home = np.arange(half * SCREENED_PER_CLIMB * 2) // 2 % len(self._homes)
+        points = self._starter.draw(self._homes[home], [rng], len(home))[0]
+        points[1::2] = _at_all_scales(rng, points[1::2].shape)
+        # The best of many points find a narrow basin. Points taken as they come find a low one.
+        best = _by_depth(home, self._heights(points, self._homes[home]))[0][: half // 2]
+        chosen = np.r_[best, np.arange(half - len(best))]
+        points, home = points[chosen], home[chosen]
+        points, heights = self._climb(points, home)
+
+        parents = _by_depth(home, heights)[0][np.arange(half) % len(self._homes)]
+        more = self._climb(_mutated(rng, points[parents]), home[parents])
+        points, heights = np.concatenate([points, more[0]]), np.hstack([heights, more[1]])
+        home = np.r_[home, home[parents]]
+        order, depth = _by_depth(home, heights)
+        order = order[: max(1, np.sum(depth < MOST_DEPTH))]
+        return Summits(points[order], self._homes[home[order]])
+
+    def _climb(self, points: np.ndarray, home: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Most climbs all but ignore the prior. The others find the modes that it makes."""
+        weights = np.resize([WEAK_PRIOR, WEAK_PRIOR, 1.0], len(points))
+        states, log_prior = self._starter.climb(points, self._homes[home], CLIMB_STEPS, weights)
+        return states.position, _both_heights(states.logdensity, log_prior)
+
+    def _heights(self, points: np.ndarray, hyper: np.ndarray) -> np.ndarray:
+        states, log_prior = self._starter.climb(points, hyper, 0, 1.0)
+        return _both_heights(states.logdensity, log_prior)
+
+    def _separate(self, known: Summits, others: Summits) -> Summits:
+        """Those of `others` that are in none of the known modes, nor in one another's."""
+        for i in range(len(known.positions)):
+            others = self._across_a_valley(known.take([i]), others)
+        new = others.take(slice(0))
+        while len(others.positions) and len(new.positions) < MOST_SUMMITS:
+            new, first = new.joined(others.take([0])), others.take([0])
+            others = self._across_a_valley(first, others.take(slice(1, None)))
+        return new.take(self._stay_apart(known.take([0]), new)) if len(new.positions) else new
+
+    def _across_a_valley(self, summit: Summits, others: Summits) -> Summits:
+        if not (count := len(others.positions)):
+            return others
+        there = self._starter.carried(summit, others.hyper)[:, 0]
+        shares = np.r_[0, 1, _ALONG][:, None, None]
+        points = (1 - shares) * there + shares * others.positions
+        heights = self._heights(np.concatenate(points), np.tile(others.hyper, (len(points), 1)))
+        heights = heights.reshape(2, len(points), count)
+        has_valley = heights[:, 2:].min(1) < heights[:, :2].min(1) - VALLEY_DEPTH
+        return others.take(has_valley.any(0) | np.isinf(heights[0, 0]))
+
+    def _stay_apart(self, top: Summits, others: Summits) -> np.ndarray:
+        """Which summits hold chains away from the top's, and have mass under some landmark.
+
+        Each is tried under the setting at which the two are most nearly level.
+        """
+        count, settings = len(others.positions), np.concatenate([self._homes, others.hyper])
+        points = self._starter.carried(top.joined(others), settings)
+        heights = self._heights(np.concatenate(points), settings.repeat(1 + count, 0))[1]
+        heights = heights.reshape(len(settings), -1)
+        lead = np.nan_to_num(heights[:, 1:] - heights[:, :1], nan=-1e300)
+        level = np.abs(lead).argmin(0)
+        pairs = np.stack([points[level, 0], points[level, 1 + np.arange(count)]], 1).repeat(2, 1)
+        states = self._starter.states(pairs, settings[level])
+        warmup = Warmup(Ensemble(self._programs, settings[level], range(count), states))
+
+        is_alone = ~np.isfinite(states.logdensity).all(1)
+        rows, unmet = np.flatnonzero(~is_alone), np.ones(others.positions.shape, bool)
+        matters, gain = np.ones(count, bool), lead.max(0) - lead[level, np.arange(count)]
+        for window in range(TRIAL_WINDOWS):
+            if not rows.size:
+                break
+            places = warmup.window(rows, window)[1]
+            gaps = np.abs(places.centre[:, :2, None] - places.centre[:, None, 2:])
+            scales = np.maximum(places.scale[:, :2, None], places.scale[:, None, 2:])
+            unmet[rows] &= (gaps > MEETING_DISTANCE * scales).any((1, 2))
+            places.log_mass[:, 2:] += gain[rows, None]
+            matters[rows] = ~modes.negligible(places)[:, 2:].all(1)
+            rows = rows[unmet[rows].any(1)]
+        return is_alone | unmet.any(1) & matters
+
+
+def _both_heights(log_density: np.ndarray, log_prior: np.ndarray) -> np.ndarray:
+    """The log density with a weakened prior, and as it is."""
+    both = np.stack([log_density - (1 - WEAK_PRIOR) * log_prior, log_density])
+    return np.where(np.isfinite(both), both, -np.inf)
+
+
+def _by_depth(home: np.ndarray, heights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Order points by how far they lie below the best of their own setting, by either height."""
+    best = np.full((home.max() + 1, 2), -np.inf)
+    np.maximum.at(best, home, heights.T)
+    weak, true = np.nan_to_num(best[home] - heights.T, nan=np.inf).T
+    # A funnel's neck is the highest place of all, so the data's choice comes first.
+    depth = np.minimum(weak, true + 1)
+    return np.lexsort([home, depth]), depth
+
+
+def _at_all_scales(rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+    """Points of sizes up to 30, where a bounded site has long reached its bound. One in four
+    ranges over nine orders of magnitude instead."""
+    near = rng.uniform(-1, 1, shape) * rng.choice([2, 10, 30], (shape[0], 1))
+    far = rng.choice([-1, 1], shape) * 10 ** rng.uniform(-4, 5, shape)
+    return np.where(rng.random((shape[0], 1)) < 0.25, far, near)
+
+
+def _mutated(rng: np.random.Generator, points: np.ndarray) -> np.ndarray:
+    """Change the signs, the places or the scales of some coordinates: from a few of them to all."""
+    share = np.geomspace(1, 1 / points.shape[1], len(points))[:, None]
+    chance = rng.random(points.shape)
+    changed = (chance < share) | (chance == chance.min(1, keepdims=True))
+    mutants = np.where(changed, -points, points)
+    mutants[1::3] = np.where(changed, _at_all_scales(rng, points.shape), points)[1::3]
+    for mutant, point, own in zip(mutants[2::3], points[2::3], changed[2::3], strict=True):
+        mutant[own] = np.roll(point[own], 1)
+    return mutants

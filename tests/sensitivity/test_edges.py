@@ -1,0 +1,110 @@
+"""Posteriors at the edge of a support, far out in a tail, or on a circle."""
+
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+import pytest
+from numpyro.infer.reparam import CircularReparam
+from scipy import special, stats
+
+from tests import support
+from tests.support import assert_close, assert_matches, quick_sweep
+
+
+def assert_ok_and_close(rows, column, exact):
+    assert (rows["status"] == "ok").all(), rows["reason"].unique()
+    assert_close(rows[column], rows["mcse"], np.asarray(exact))
+
+
+def test_a_reflected_prior_keeps_its_sign():
+    priors = {"mu": "TransformedDistribution(HalfNormal(s), AffineTransform(0, -1))"}
+    result = quick_sweep(support.normal_mean, {"y": 0.5}, priors=priors, vary={"s": [2, 0.5]})
+    s = np.array([2, 0.5])
+    free = support.normal_posterior(0.5, 1, 0, s)
+    centre, spread = free.mean(), free.std()
+    assert_matches(result.summary(), stats.truncnorm(-np.inf, -centre / spread, centre, spread))
+    evidence = support.normal_evidence(0.5, 1, 0, s) + np.log(2) + free.logcdf(0)
+    assert_ok_and_close(result.evidence(), "log_evidence", evidence)
+
+
+@pytest.mark.parametrize(("k", "name", "claim"), [(14, "b", "p > 0.5"), (26, "a", "p < 0.5")])
+def test_a_hypothesis_far_out_in_either_tail(k, name, claim):
+    skews = np.array([1, 53.5, 9999])
+    result = quick_sweep(
+        support.binomial, {"k": k, "n": 40}, vary={name: skews}, hypotheses={"far": claim}
+    )
+    # Beyond a half, the distance from the end is half of a Beta(skew, 1) variable.
+    share = stats.beta(skews[:, None], 1).ppf((np.arange(200_000) + 0.5) / 200_000)
+    exact = np.log(stats.binom.pmf(26, 40, share / 2).mean(1))
+    assert_ok_and_close(result.evidence().query("hypothesis == 'far'"), "log_evidence", exact)
+
+
+def test_tiny_concentrations_at_either_end():
+    vary, scenarios = {"c": [1, 0.1, 0.02]}, {"mirror": {"data": {"k": 20}}}
+    result = quick_sweep(
+        support.binomial,
+        {"k": 0, "n": 20},
+        priors={"p": "Beta(c, c)"},
+        vary=vary,
+        scenarios=scenarios,
+    )
+    rows = result.summary()
+    k, c = np.where(rows["scenario"] == "mirror", 20, 0), rows["c"].to_numpy()
+    assert_ok_and_close(rows, "mean", (c + k) / (2 * c + 20))
+    assert_ok_and_close(result.evidence(), "log_evidence", stats.betabinom.logpmf(k, 20, c, c))
+
+
+@pytest.mark.parametrize("degrees", [[7, 2, 1.5, 1], np.linspace(1, 7, 61)], ids=["few", "pooled"])
+def test_an_infinite_moment_is_never_printed(degrees):
+    def separated(df):
+        b = numpyro.sample("b", dist.StudentT(df, 0, 2.5))
+        numpyro.deterministic("risk", 1 / (1 + jnp.exp(b)))
+        numpyro.sample("y", dist.Bernoulli(logits=b * np.array([1.0, 2, 3])), obs=1)
+
+    result = quick_sweep(separated, vary={"df": degrees}, summary_only=True)
+    slope, risk = (result.rows(name).query("status == 'ok'") for name in ("b", "risk"))
+    assert slope.loc[slope["df"] <= 2, ["mean", "sd"]].isna().all(axis=None)
+    t = np.linspace(-5, 30, 20001)
+    b = np.sinh(t)
+    weights = stats.t(risk[["df"]].to_numpy(), 0, 2.5).pdf(b) * np.cosh(t)
+    weights *= special.expit(b[:, None] * [1, 2, 3]).prod(1)
+    assert len(risk) > len(degrees) / 2
+    assert_close(risk["mean"], risk["mcse"], weights @ special.expit(-b) / weights.sum(1))
+
+
+def test_an_angle_crosses_from_pi_to_minus_pi():
+    y = np.array([3.0, -3.1, 2.6, -2.8, 2.9])
+
+    @numpyro.handlers.reparam(config={"phi": CircularReparam()})
+    def direction(k):
+        phi = numpyro.sample("phi", dist.VonMises(2.5, k))
+        numpyro.sample("y", dist.VonMises(phi, 4.0), obs=y)
+
+    result = quick_sweep(direction, vary={"k": [1, 5]})
+    grid = np.pi * ((np.arange(4000) + 0.5) / 2000 - 1)
+    joint = stats.vonmises([[1], [5]], 2.5).pdf(grid) * stats.vonmises(4, grid).pdf(
+        y[:, None]
+    ).prod(0)
+    assert_ok_and_close(result.summary(), "mean", joint @ grid / joint.sum(1))
+    assert_ok_and_close(result.evidence(), "log_evidence", np.log(2 * np.pi * joint.mean(1)))
+
+
+def test_imputed_values_are_not_data():
+    x, y = np.array([np.nan, 0.5, -1.0, 0.0]), np.array([0.3, 1.0, -1.4, 0.2])
+
+    def model(x, y):
+        b = numpyro.sample("b", dist.Normal(0, 1))
+        gap = numpyro.sample("gap", dist.Normal(0, 1).mask(False))
+        x = numpyro.sample("x", dist.Normal(0, 1), obs=jnp.asarray(x).at[0].set(gap))
+        numpyro.sample("y", dist.Normal(b * x, 1), obs=y)
+
+    result = quick_sweep(
+        model, {"x": x, "y": y}, vary={}, hypotheses={"null": "b == 0"}, predictive_checks=True
+    )
+    b = np.linspace(-8, 8, 4001)[:, None]
+    likelihood = stats.norm(b * np.nan_to_num(x), np.hypot(1, b * np.isnan(x))).pdf(y).prod(1)
+    exact = np.trapezoid(likelihood * stats.norm.pdf(b[:, 0]), b[:, 0]) / stats.norm.pdf(y).prod()
+    assert_ok_and_close(result.bayes_factors(), "log_bf", np.log(exact))
+    observed = result.checks().query("site == 'x' and statistic == 'mean'")["observed"]
+    assert observed.to_numpy() == pytest.approx(np.nanmean(x))
