@@ -1,0 +1,92 @@
+"""Name a computation by everything in it, in the same way in every process."""
+
+import re
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+import numpyro
+from jax.extend.core import ClosedJaxpr, Jaxpr, Literal
+
+import priors
+from priors.isolation import isolated
+from sensitivity.engine.journal import digest
+
+_CALLS_OUT = {"pure_callback", "io_callback", "buffer_callback", "ffi_call"}
+_PRINTS = {"debug_callback", "debug_print"}
+# JAX's own kernels, which its version identifies.
+_KNOWN_KERNEL = re.compile(r"lapack_|cu[a-z]*_|hip[a-z]*_|mhlo\.|stablehlo\.|xla\.|[A-Z][A-Za-z]+$")
+_LIBRARIES = (*jax.__path__, *numpyro.__path__, *priors.__path__)
+
+
+@dataclass(frozen=True)
+class Identity:
+    name: str
+    is_complete: bool
+    """False if code outside JAX takes part, so that equal names do not prove equal results."""
+
+
+def identify(
+    function: Callable[..., Any], example: tuple[Any, ...], differentiated: bool = False
+) -> Identity:
+    """The identity of a function in float64, whatever the width and device of its programs.
+
+    XLA's text has every operation, but leaves out large constants, callbacks and gradient rules.
+    """
+    with jax.enable_x64(True), isolated():
+        traced = jax.jit(function).trace(*example)
+        text = traced.lower().as_text()
+        jaxprs = list(_nested(traced.jaxpr))
+    equations = [equation for each in jaxprs for equation in _opened(each).eqns]
+    primitives = {equation.primitive.name for equation in equations}
+    is_complete = primitives.isdisjoint(_CALLS_OUT) and all(
+        _KNOWN_KERNEL.match(kernel) or ("callback" in kernel and primitives & _PRINTS)
+        for kernel in re.findall(r'custom_call @"?([\w.$]+)', text)
+    )
+    constants = [constant for each in jaxprs for constant in _constants(each)]
+    digests = {key: _digest_of(c) for key, c in {id(c): c for c in constants}.items()}
+    name = digest(text, [digests[id(constant)] for constant in constants])
+    if differentiated and any(map(_has_users_rule, equations)):
+        # A function without a gradient is never sampled, and sampling says why.
+        with suppress(Exception):
+            slope = identify(jax.value_and_grad(function), example)
+            name, is_complete = digest(name, slope.name), is_complete and slope.is_complete
+    return Identity(name, is_complete)
+
+
+def _opened(jaxpr: Any) -> Jaxpr:
+    return getattr(jaxpr, "jaxpr", jaxpr)
+
+
+def _nested(value: Any) -> Iterator[Any]:
+    """Every jaxpr in `value`, with its constants where it has any."""
+    if isinstance(value, Jaxpr | ClosedJaxpr):
+        yield value
+        value = [each for equation in _opened(value).eqns for each in equation.params.values()]
+    if isinstance(value, tuple | list):
+        for each in value:
+            yield from _nested(each)
+
+
+def _constants(jaxpr: Any) -> Iterator[Any]:
+    yield from getattr(jaxpr, "consts", ())
+    operands = (atom for equation in _opened(jaxpr).eqns for atom in equation.invars)
+    for atom in (*operands, *_opened(jaxpr).outvars):
+        if isinstance(atom, Literal):
+            yield atom.val
+
+
+def _digest_of(constant: Any) -> str:
+    if jax.dtypes.issubdtype(getattr(constant, "dtype", float), jax.dtypes.prng_key):
+        constant = jax.random.key_data(constant)
+    return digest(np.asarray(constant))
+
+
+def _has_users_rule(equation: Any) -> bool:
+    if not equation.primitive.name.startswith(("custom_jvp", "custom_vjp")):
+        return False
+    source = _opened(equation.params["call_jaxpr"]).debug_info.func_filename
+    return not (source or "").startswith(_LIBRARIES)
