@@ -3,17 +3,21 @@
 import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from numpyro import handlers
 from numpyro.distributions import biject_to
 
 from priors.errors import StudyError
 from priors.interception import Message, intercepted
-from priors.prior import Bound, Formula, Prior, named_parameters
+from priors.precision import in_a_precision_that_works, in_precision, with_tolerant_density
+from priors.prior import Bound, Formula, Prior
 from priors.replacement import Replacer, Shapes
 from priors.reshaping import unmasked
+from priors.signatures import call_by_name, named_parameters, takes_any_keyword
 
 Trace = dict[str, Message]
 Filler = Callable[[Message], Any]
@@ -21,6 +25,8 @@ Filler = Callable[[Message], Any]
 
 # The name of the quantity that is 1 where the counted part of a hypothesis holds.
 COUNTED = "(condition)"
+# The key, in an observed site, of the names of the data that it observes unchanged.
+ARGUMENTS = "arguments"
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +57,17 @@ class Binding:
     def run(self, hyper: Any, fill: Filler) -> tuple[Trace, Replacer]:
         """Run the model once; `fill` gives the value of each latent site."""
         given = {**self.constants, **{name: hyper[i] for i, name in enumerate(self.names)}}
+        run = partial(self._run, given, fill, jax.enable_x64.value)
+        trace, replacer = in_a_precision_that_works(run)
+        for site in trace.values():
+            if site["type"] == "sample":
+                site["fn"] = with_tolerant_density(in_precision(site["fn"]))
+            site["value"] = in_precision(site["value"])
+        return trace, replacer
+
+    def _run(self, given: dict[str, Any], fill: Filler, is_x64: bool) -> tuple[Trace, Replacer]:
+        """`is_x64` is the caller's precision, which may be higher than the one now in force."""
+        given, exact = in_precision(given), {}
         parameters = named_parameters(self.model)
         defaults = {k: v for k, v in parameters.items() if v is not inspect.Parameter.empty}
         takes_all = takes_any_keyword(self.model)
@@ -67,17 +84,19 @@ class Binding:
             if site["name"] in self.padded:
                 # Without a density these elements would wander for ever; with one they sum out.
                 site["fn"] = unmasked(site["fn"])
-            return fill(site) if is_kept(site) else at_origin(site)
+            with jax.enable_x64(is_x64):
+                exact[site["name"]] = fill(site) if is_kept(site) else at_origin(site)
+            return in_precision(exact[site["name"]])
 
         with intercepted(replacer):
-            model = handlers.substitute(self.model, substitute_fn=substitute)
-            trace = handlers.trace(model).get_trace(**arguments)
+            model = partial(call_by_name, self.model, arguments)
+            trace = handlers.trace(handlers.substitute(model, substitute_fn=substitute)).get_trace()
+        for name, site in trace.items():
+            if site.get("is_observed"):
+                site[ARGUMENTS] = [key for key, value in given.items() if value is site["value"]]
+            elif is_x64 != jax.enable_x64.value and not site.get("_control_flow_done"):
+                site["value"] = exact.get(name, site["value"])
         return {name: site for name, site in trace.items() if is_kept(site)}, replacer
-
-
-def takes_any_keyword(model: Callable[..., Any]) -> bool:
-    parameters = inspect.signature(model).parameters.values()
-    return any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters)
 
 
 def is_latent(site: Message) -> bool:

@@ -11,12 +11,14 @@ from jax.extend.core import Jaxpr, Literal, jaxprs_in_params
 from jax.interpreters.partial_eval import dce_jaxpr
 
 from priors.density import Density
+from priors.isolation import isolated
 
 POSITION = "(position)"
 
 Taint = frozenset[str]
 
 
+@isolated()
 def for_checks(function: Callable[..., Any], *example: Any) -> Callable[..., Any]:
     """Compile a function that hardly runs: on the host, in float64, and as quickly as possible."""
     with jax.enable_x64(True), jax.default_device(jax.local_devices(backend="cpu")[0]):
@@ -40,6 +42,7 @@ class Traced:
     any latent site; `sites[key]` says which. Both err towards dependence: `0 * x` depends on x.
     """
 
+    @isolated()
     def __init__(self, function: Callable[[Any, Any], Mapping[Any, Any]], density: Density) -> None:
         self._latent, names = list(density.latent_shapes), density.binding.names
         self._sizes = [math.prod(shape) for shape in density.latent_shapes.values()]

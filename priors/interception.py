@@ -13,6 +13,8 @@ from typing import Any
 from numpyro import handlers, primitives
 from numpyro.distributions import Distribution
 
+from priors.isolation import isolated, own_traces
+
 Message = dict[str, Any]
 
 send: Callable[[Message], Message] = primitives.apply_stack
@@ -25,7 +27,7 @@ MODEL_LOCK = threading.RLock()
 def unvalidated() -> Iterator[None]:
     """Switch off NumPyro's validation. It fails on traced bounds and passes traced parameters,
     so designs and supports are checked here instead."""
-    with MODEL_LOCK:
+    with MODEL_LOCK, isolated(), own_traces():
         before, Distribution._validate_args = Distribution._validate_args, False
         try:
             yield

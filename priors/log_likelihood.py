@@ -7,6 +7,7 @@ from typing import Any
 import numpyro
 import numpyro.distributions as dist
 
+from priors.signatures import signature_of
 from priors.terms import IS_LIKELIHOOD, NEEDS_PRIOR
 
 
@@ -19,7 +20,7 @@ def from_log_likelihood(
     dictionary in its first argument. Its other arguments are filled from the data. If it
     returns an array, that is summed.
     """
-    arguments = list(inspect.signature(log_likelihood).parameters.values())
+    arguments = list(signature_of(log_likelihood).parameters.values())
     by_name = shapes.keys() <= {argument.name for argument in arguments}
     others = [a for a in arguments if a.name not in shapes] if by_name else arguments[1:]
 

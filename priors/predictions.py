@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from priors.binding import Binding, Filler, Trace
+from priors.binding import ARGUMENTS, Binding, Filler, Trace
 from priors.errors import StudyError, unknown
 from priors.interception import unvalidated
 from priors.observations import key_for, observed_sites
@@ -61,6 +61,9 @@ class Prediction:
             name: np.asarray(value)[np.zeros(max(rows), int)]
             for name, value in binding.constants.items()
             if rows
-            and (name in observed or any(value is site["value"] for site in observed.values()))
+            and (
+                name in observed
+                or any(name in site.get(ARGUMENTS, ()) for site in observed.values())
+            )
             and np.ndim(value)
         }

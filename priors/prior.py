@@ -12,6 +12,9 @@ from numpyro.distributions import Distribution
 from priors.errors import StudyError, unknown
 from priors.expressions import Expression, Scope
 from priors.hierarchies import Hierarchy
+from priors.isolation import own_traces
+from priors.precision import in_a_precision_that_works, in_precision
+from priors.signatures import call_by_name, named_parameters, signature_of
 
 _TARGET = re.compile(r"\s*([^\[\],]+?)\s*(?:\[(\s*-?\d+\s*(?:,\s*-?\d+\s*)*)\])?\s*")
 _COMMA_OUTSIDE_BRACKETS = re.compile(r",(?![^\[]*\])")
@@ -45,23 +48,18 @@ class _Function:
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function = function
-        self.text = f"{getattr(function, '__name__', 'function')}{inspect.signature(function)}"
+        self.text = f"{getattr(function, '__name__', 'function')}{signature_of(function)}"
         self.parameters = named_parameters(function)
 
     def __call__(self, scope: Scope) -> Any:
         for name, default in self.parameters.items():
             if name not in scope and default is inspect.Parameter.empty:
                 raise unknown("name", name, scope, f"in the arguments of {self.text}")
-        return self.function(**{name: scope[name] for name in self.parameters if name in scope})
-
-
-def named_parameters(function: Callable[..., Any]) -> dict[str, Any]:
-    """A function's named parameters, each with its default or `inspect.Parameter.empty`."""
-    return {
-        name: parameter.default
-        for name, parameter in inspect.signature(function).parameters.items()
-        if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
-    }
+        values = {name: scope[name] for name in self.parameters if name in scope}
+        with own_traces():
+            return in_a_precision_that_works(
+                lambda: call_by_name(self.function, in_precision(values))
+            )
 
 
 class Formula:

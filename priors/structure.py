@@ -18,7 +18,9 @@ from priors.design import Values
 from priors.errors import StudyError, first_line
 from priors.inspection import missing_values
 from priors.interception import Message
+from priors.isolation import isolated
 from priors.predictions import Prediction
+from priors.signatures import written_function
 from priors.terms import counted, log_term
 
 
@@ -26,11 +28,12 @@ from priors.terms import counted, log_term
 def blaming_the_model(model: Callable[..., Any], constants: Mapping[str, Any]) -> Iterator[None]:
     """Turn an exception from the user's code into one message that says where it arose."""
     try:
-        yield
+        with isolated():
+            yield
     except StudyError:
         raise
     except Exception as error:
-        source = getattr(getattr(inspect.unwrap(model), "__code__", None), "co_filename", None)
+        source = getattr(getattr(written_function(model), "__code__", None), "co_filename", None)
         lines = [f.lineno for f in inspect.trace(0) if f.filename == source]
         place = f" at line {lines[-1]} of {source}" if lines else ""
         quoted = [
@@ -46,6 +49,7 @@ def numeric_names(values: Values) -> tuple[str, ...]:
     return tuple(name for name, value in values.items() if not isinstance(value, str | bool))
 
 
+@isolated()
 def can_build(binding: Binding, values: Values, names: tuple[str, ...] | None = None) -> bool:
     """Whether the model runs with `names` as run-time numbers; by default, with all or none."""
     if names is None:

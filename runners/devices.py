@@ -4,8 +4,8 @@ import math
 import os
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -26,6 +26,8 @@ class Hardware:
 
     devices: tuple[Any, ...]
     precision: str = "float64"
+    tracing: Callable[[], AbstractContextManager[Any]] = nullcontext
+    """The context in which programs are traced and lowered."""
 
     @classmethod
     def local(cls, precision: str | None = None) -> "Hardware":
@@ -43,7 +45,8 @@ class Hardware:
 
     def in_float64(self) -> "Hardware":
         """The place for weights, evidence and reported values. TPUs lack a whole float64."""
-        return Hardware.host() if self.devices[0].platform == "tpu" else Hardware(self.devices)
+        devices = Hardware.host().devices if self.devices[0].platform == "tpu" else self.devices
+        return replace(self, devices=devices, precision="float64")
 
     def width(self, lane_bytes: float, lanes: int, cpu_limit: int) -> int:
         """How many of `lanes` inputs to put in one call, if each needs `lane_bytes`."""
@@ -131,10 +134,9 @@ class Program:
         with self._lock, self.hardware.active(), jax.default_device(self.hardware.devices[0]):
             while self._compiled is None:
                 try:
-                    self._compiled = (
-                        self.jitted.lower(*self.arguments).compile(self._options),
-                        self._lanes,
-                    )
+                    with self.hardware.tracing():
+                        lowered = self.jitted.lower(*self.arguments)
+                    self._compiled = lowered.compile(self._options), self._lanes
                 except jax.errors.JaxRuntimeError as error:
                     self._shrink(self._lanes, error)
             return self._compiled

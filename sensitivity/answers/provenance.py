@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from priors.signatures import written_function
 from runners.cluster import versions
 from sensitivity.engine.solver import Solver
 from sensitivity.study.plan import Plan
@@ -22,7 +23,7 @@ def _sha256(content: bytes) -> str:
 
 def _source(model: Callable[..., Any]) -> str:
     try:
-        return inspect.getsource(model)
+        return inspect.getsource(written_function(model))
     except (OSError, TypeError):
         return ""
 

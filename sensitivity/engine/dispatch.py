@@ -16,6 +16,7 @@ from runners.devices import Hardware
 from runners.mapping import Backend, Task, outcome_of
 from sensitivity.columns import DISTANCES
 from sensitivity.engine.fit import Fit
+from sensitivity.engine.identity import Identity, identify
 from sensitivity.engine.journal import Entry, Journal, digest
 from sensitivity.engine.pool import Pool
 from sensitivity.engine.pooling import NEIGHBOURS
@@ -44,7 +45,7 @@ class Dispatcher:
         hardware: Hardware,
         journal: Journal | None,
     ) -> None:
-        self.structure, self.backend, self.journal, self._seed = (
+        self.structure, self.backend, self._journal, self._seed = (
             structure,
             backend,
             journal,
@@ -59,15 +60,29 @@ class Dispatcher:
         self.width, self.devices, self.precision = backend.ask(Workshop.describe, self._shared)
 
     @cached_property
-    def identity(self) -> str:
-        """Names the density. The compiled text holds the model, all it imports, data and priors."""
-        return digest(self.workshop.evaluator.log_density.text())
+    def _density(self) -> Identity:
+        target = self.workshop.evaluator.target
+        return identify(target.log_density, target.example, differentiated=True)
 
     @cached_property
+    def _quantities(self) -> Identity:
+        quantities = self.workshop.evaluator.quantities
+        return identify(quantities.function, quantities.example)
+
+    @property
+    def identity(self) -> str:
+        """Names the density: the model, all that it calls and reads, its data and its priors."""
+        return self._density.name
+
+    @property
+    def journal(self) -> Journal | None:
+        """None where a stored fit could not be shown to be of the same computation."""
+        is_usable = self._journal and self._density.is_complete and self._quantities.is_complete
+        return self._journal if is_usable else None
+
+    @property
     def _report(self) -> str:
-        return digest(
-            self.workshop.evaluator.quantities.text(), self.workshop.blueprint.with_evidence
-        )
+        return digest(self._quantities.name, self.workshop.blueprint.with_evidence)
 
     def use_base(self, base: Reference) -> None:
         """From now on, tasks compare their settings with the base."""

@@ -104,11 +104,6 @@ class Pointwise:
         self.function, self.example = function, example
         self.program = Program(function, example, width, hardware)
 
-    def text(self) -> str:
-        """The function as XLA's text, constants included, whatever the width and device."""
-        with jax.enable_x64(True):
-            return str(jax.jit(self.function).lower(*self.example).as_text())
-
     def __call__(self, positions: np.ndarray, hyper: np.ndarray) -> Any:
         leading = positions.shape[:-1]
         flat = positions.reshape(math.prod(leading), positions.shape[-1])

@@ -2,10 +2,12 @@
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
+from priors.isolation import isolated
 from runners.devices import Hardware
 from runners.mapping import Backend, Task, progress_bar, run_all
 from sensitivity.columns import OK
@@ -41,7 +43,8 @@ class Solver:
         with_evidence: bool,
         progress: bool | None,
     ) -> None:
-        self.plan, self.backend, self.hardware, self.journal = plan, backend, hardware, journal
+        self.plan, self.backend, self.journal = plan, backend, journal
+        self.hardware = replace(hardware, tracing=isolated)
         self.with_evidence, self._progress = with_evidence, progress
         self.fits: dict[FitKey, Fit] = {}
         self.draws = DrawWriter()
@@ -110,11 +113,9 @@ class Solver:
                 self._poolers.setdefault((structure, label), Pooler(structure, sampler)),
                 [],
             )
-            if self.journal is not None:
-                places = [i for i, row in enumerate(group) if dispatcher.key(row) in self.journal]
-                sampled = self.journal.first_anchors(
-                    digest(dispatcher.identity, hyper[group]), places
-                )
+            if (journal := dispatcher.journal) is not None:
+                places = [i for i, row in enumerate(group) if dispatcher.key(row) in journal]
+                sampled = journal.first_anchors(digest(dispatcher.identity, hyper[group]), places)
             featured = [row for row in group if FitKey(structure, row) in self.featured]
             programs.append(evaluator.varied_prior.program)
             yield (

@@ -9,6 +9,7 @@ import numpy as np
 
 from priors.binding import Binding
 from priors.density import Density
+from priors.isolation import isolated
 from runners.devices import Hardware
 from sensitivity.engine.evaluator import Evaluator
 from sensitivity.engine.journal import Entry
@@ -49,13 +50,14 @@ class Blueprint:
 
 
 class Workshop:
+    @isolated()
     def __init__(
         self, blueprint: Blueprint, density: Density | None = None, hardware: Hardware | None = None
     ) -> None:
         self.blueprint = blueprint
         with jax.enable_x64(True):
             density = density or Density(blueprint.binding)
-        hardware = hardware or Hardware.local(blueprint.precision)
+        hardware = replace(hardware or Hardware.local(blueprint.precision), tracing=isolated)
         self.evaluator = Evaluator(
             density,
             blueprint.base,

@@ -14,6 +14,7 @@ from typing import Any
 import sensitivity
 from priors.errors import StudyError, first_line, unknown
 from priors.interception import MODEL_LOCK
+from priors.isolation import forget_traces
 
 _OURS = {"priors", "runners", "sensitivity"}
 
@@ -64,6 +65,7 @@ class ModelLoader:
     """Turns "model.py:name" into a function. Each file runs once."""
 
     def __init__(self, folder: Path) -> None:
+        forget_traces()
         self.folder = folder
         self._files: dict[Path, tuple[_Folder, types.ModuleType]] = {}
         self._sources: dict[str, bytes] = {}
@@ -99,9 +101,9 @@ class ModelLoader:
             raise unknown("function", name, defined, f"in {file}")
 
         @functools.wraps(function, updated=())
-        def model(**arguments: Any) -> Any:
+        def model(*arguments: Any, **keywords: Any) -> Any:
             with folder.importable():
-                return function(**arguments)
+                return function(*arguments, **keywords)
 
         return model
 
