@@ -9,10 +9,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from numpyro import handlers
-from numpyro.distributions import biject_to
 
+from priors.charts import chart_of
 from priors.errors import StudyError
 from priors.interception import Message, intercepted
+from priors.mending import mending
 from priors.precision import in_a_precision_that_works, in_precision, with_tolerant_density
 from priors.prior import Bound, Formula, Prior
 from priors.replacement import Replacer, Shapes
@@ -88,7 +89,7 @@ class Binding:
                 exact[site["name"]] = fill(site) if is_kept(site) else at_origin(site)
             return in_precision(exact[site["name"]])
 
-        with intercepted(replacer):
+        with intercepted(replacer), mending():
             model = partial(call_by_name, self.model, arguments)
             trace = handlers.trace(handlers.substitute(model, substitute_fn=substitute)).get_trace()
         for name, site in trace.items():
@@ -109,8 +110,8 @@ def site_shape(site: Message) -> tuple[int, ...]:
 
 def at_origin(site: Message) -> Any:
     """A filler that puts every site at the origin of its unconstrained space."""
-    transform = biject_to(site["fn"].support)
-    return transform(jnp.zeros(transform.inverse_shape(site_shape(site))))
+    chart = chart_of(site["fn"])
+    return chart.value(jnp.zeros(chart.free_shape(site_shape(site))))
 
 
 def _refuse_unsupported(site: Message) -> None:

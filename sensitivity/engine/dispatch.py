@@ -14,6 +14,7 @@ from priors.interception import MODEL_LOCK
 from runners.chains import Outcome
 from runners.devices import Hardware
 from runners.mapping import Backend, Task, outcome_of
+from runners.starts import Summits
 from sensitivity.columns import DISTANCES
 from sensitivity.engine.fit import Fit
 from sensitivity.engine.identity import Identity, identify
@@ -57,6 +58,7 @@ class Dispatcher:
         with MODEL_LOCK:
             self._shared = backend.share(self.workshop, lasting=True)
         self._base: Any = None
+        self._learnt: Summits | None = None
         self.width, self.devices, self.precision = backend.ask(Workshop.describe, self._shared)
 
     @cached_property
@@ -84,15 +86,30 @@ class Dispatcher:
     def _report(self) -> str:
         return digest(self._quantities.name, self.workshop.blueprint.with_evidence)
 
-    def use_base(self, base: Reference) -> None:
-        """From now on, tasks compare their settings with the base."""
-        self._base, self._base_name = self.backend.share(base, lasting=True), digest(base.ascending)
+    def use_base(self, base: Reference | None) -> None:
+        """From now on, tasks compare their settings with this base, or with none."""
+        self._base = base and self.backend.share(base, lasting=True)
+        self._base_name = base and digest(base.ascending)
+
+    def learning(
+        self, visited: Summits, on_news: Callable[[], None], retries: int = RETRIES
+    ) -> Task:
+        """Look among chains' places for modes that scouting missed. Later tasks try those too."""
+
+        def finish(future: Future[Summits]) -> Iterator[Task]:
+            if retries and isinstance(outcome_of(future), Exception):
+                yield self.learning(visited, on_news, retries - 1)
+            elif len((new := future.result()).positions):
+                self._learnt = new
+                on_news()
+
+        return Task(Workshop.unknown_modes, (self._shared, visited), finish)
 
     def seed(self, row: int, purpose: str = "") -> int:
         return self.structure.seed(self._seed, np.array(self.structure.vectors[row]), purpose)
 
     def key(self, row: int, purpose: str = "") -> str:
-        return digest(self.identity, self.seed(row, purpose))
+        return digest(self.identity, self.seed(row, purpose), *self._learnt or ())
 
     def sampling(
         self, rows: list[int], receive: Callable[[int, Sampled], None], purpose: str = ""
@@ -141,6 +158,7 @@ class Dispatcher:
             self._base,
             list(map(earlier.get, keys)),
             report,
+            self._learnt,
         )
         return Task(Workshop.sample, arguments, finish)
 

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from priors.density import Density
-from priors.drawing import log_share_inside, prior_position
+from priors.drawing import log_share_inside
 from runners.chains import first_draws
 from runners.devices import Hardware, Program
 from runners.ensemble import Programs
@@ -31,20 +31,13 @@ class Evaluator:
     def __init__(
         self,
         density: Density,
-        base: np.ndarray,
+        target: Target,
         varied_priors: Mapping[str, frozenset[str]],
         count: int,
         ess: int,
         hardware: Hardware,
     ) -> None:
-        self.size = density.size
-        # The jit keeps NumPyro from being traced again for each program.
-        self.target = Target(
-            density.size,
-            base,
-            jax.jit(density.log_parts),
-            partial(prior_position, density),
-        )
+        self.size, self.target = density.size, target
         reported = sum(map(math.prod, density.reported_shapes.values()))
         draw_bytes = 8 * CHAINS * first_draws(ess) * (density.size + reported + 1)
         self.most_settings = max(1, HOST_BYTES_PER_CHUNK // draw_bytes)

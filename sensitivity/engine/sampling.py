@@ -9,6 +9,8 @@ import numpy as np
 from priors.density import Density
 from runners import chains, variational
 from runners.diagnostics import TILE_VALUES, Ranked, in_tiles
+from runners.scouting import Scout
+from runners.starts import Summits
 from sensitivity.columns import FAILED, OK, SAMPLED, UNRELIABLE, VARIATIONAL, WITHHELD
 from sensitivity.engine.beyond import account_for_tails
 from sensitivity.engine.evaluator import Evaluator
@@ -49,12 +51,16 @@ class Sampler:
         self._approximation = (
             variational.program(evaluator.sampler, rule.effort) if rule.sampler == "vi" else None
         )
+        self.scout = Scout(evaluator.sampler)
         shapes = density.reported_shapes
         self._sizes = [math.prod(shape) for shape in shapes.values()]
         self._is_random = [name in random_sites for name in shapes]
         self.quantity_count = sum(self._sizes)
 
-    def __call__(self, hyper: np.ndarray, seeds: Sequence[int]) -> list[Sampled]:
+    def __call__(
+        self, hyper: np.ndarray, seeds: Sequence[int], learnt: Summits | None = None
+    ) -> list[Sampled]:
+        """`learnt` has modes that scouting missed, and that other settings' chains found."""
         results = [Sampled(Fit()) for _ in hyper]
         if self.evaluator.size == 0:
             logs = self.evaluator.log_density(np.zeros((len(hyper), 0)), hyper)
@@ -68,11 +74,14 @@ class Sampler:
                 [results[row] for row in rows], positions, hyper[rows], [seeds[row] for row in rows]
             )
 
+        summits = self.scout.summits() if learnt is None else self.scout.summits().joined(learnt)
         if self._approximation is None:
-            outcomes = chains.sample(self.evaluator.sampler, hyper, seeds, self.rule.effort, judge)
+            outcomes = chains.sample(
+                self.evaluator.sampler, hyper, seeds, self.rule.effort, judge, summits
+            )
         else:
             outcomes = variational.sample(
-                self.evaluator.sampler, self._approximation, hyper, seeds, judge
+                self.evaluator.sampler, self._approximation, hyper, seeds, judge, summits
             )
         for result, outcome in zip(results, outcomes, strict=True):
             result.fit.outcome = outcome

@@ -17,6 +17,7 @@ from sensitivity.engine.journal import Entry, Journal, digest
 from sensitivity.engine.pool import Pool
 from sensitivity.engine.pooling import Pooler, Round
 from sensitivity.engine.sampling import Sampled
+from sensitivity.engine.visits import Visits
 from sensitivity.results.draws import DrawWriter
 from sensitivity.stats.distance import Reference
 from sensitivity.study.plan import Plan
@@ -55,6 +56,8 @@ class Solver:
         self._dispatchers: dict[Structure, Dispatcher] = {}
         self._poolers: dict[tuple[Structure, bytes], Pooler] = {}
         self._uncompared: list[FitKey] = []
+        self._visits = Visits()
+        self._failed: dict[FitKey, Fit] = {}
 
     def dispatcher(self, structure: Structure) -> Dispatcher:
         if structure not in self._dispatchers:
@@ -69,12 +72,41 @@ class Solver:
         return self._dispatchers[structure]
 
     def solve(self, keys: Iterable[FitKey]) -> None:
+        """Add fits. Those of the first call, which is for the design, share the modes they find."""
+        is_first = not self.fits
+        self._solve(keys := list(dict.fromkeys(keys)))
+        if is_first:
+            self._share_modes(keys)
+
+    def _solve(self, keys: list[FitKey]) -> None:
         wanted = _by_structure(key for key in keys if key not in self.fits)
         jobs = [job for structure, rows in wanted.items() for job in self._jobs(structure, rows)]
         with progress_bar(sum(map(len, wanted.values())), self._progress) as self._bar:
             for rounds in itertools.zip_longest(*(rounds for _, _, rounds in jobs)):
                 busy = [(*job[:2], now) for job, now in zip(jobs, rounds, strict=True) if now]
                 run_all(self.backend, self._tasks(busy))
+
+    def _share_modes(self, keys: list[FitKey]) -> None:
+        """Fit again the structures that have a mode which their chains were not started in.
+
+        What one setting's chains found holds for the others. A setting that had failed stays so.
+        """
+        taught: set[Structure] = set()
+        tasks = (
+            self.dispatcher(s).learning(visited, partial(taught.add, s))
+            for s in _by_structure(keys)
+            if (visited := self._visits.for_structure(s))
+        )
+        run_all(self.backend, tasks)
+        before = {key: self.fits.pop(key) for key in keys if key.structure in taught}
+        self._failed = {key: fit for key, fit in before.items() if fit.trust[0] != OK}
+        self._poolers = {k: pooler for k, pooler in self._poolers.items() if k[0] not in taught}
+        if self.plan.settings[0].fits[FULL] in before.keys() - self._failed.keys():
+            self._references.clear()
+            self._uncompared = [key for key, fit in self.fits.items() if fit.slot]
+            for dispatcher in self._dispatchers.values():
+                dispatcher.use_base(None)
+        self._solve(keys)
 
     def afresh(self, keys: Iterable[FitKey], purpose: str) -> dict[FitKey, Sampled]:
         """Fits from new chains, independent of every other."""
@@ -133,14 +165,18 @@ class Solver:
         for structure, pooler, now in rounds:
             owners.setdefault(structure, {}).update(dict.fromkeys(now.sample, pooler))
         for structure, each in owners.items():
-            yield from self.dispatcher(structure).sampling(
-                sorted(each), partial(self._sampled, structure, each)
-            )
+            receive, rows = partial(self._sampled, structure, each), []
+            for row in sorted(each):
+                if fit := self._failed.get(FitKey(structure, row)):
+                    receive(row, Sampled(fit))
+                else:
+                    rows.append(row)
+            yield from self.dispatcher(structure).sampling(rows, receive)
         for structure, pooler, now in rounds:
             for pool, rows in now.reweigh:
                 assert pooler is not None
-                receive = self._reweighted(pooler, pool, rows, is_check=bool(now.sample))
-                yield from self.dispatcher(structure).reweighing(pool, rows, receive)
+                deliver = self._reweighted(pooler, pool, rows, is_check=bool(now.sample))
+                yield from self.dispatcher(structure).reweighing(pool, rows, deliver)
 
     def _sampled(
         self, structure: Structure, owners: dict[int, Pooler | None], row: int, result: Sampled
@@ -149,6 +185,7 @@ class Solver:
         self._record(key, fit)
         if (pooler := owners[row]) is not None:
             pooler.add_sampled(row, result)
+        self._visits.add(key, result)
         if key in self.featured and result.positions is not None:
             self.positions[key] = result.positions
         if key not in self._shown or result.values is None:

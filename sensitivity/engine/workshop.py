@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import jax
@@ -9,8 +10,12 @@ import numpy as np
 
 from priors.binding import Binding
 from priors.density import Density
+from priors.drawing import carried, prior_position
 from priors.isolation import isolated
 from runners.devices import Hardware
+from runners.starts import Summits
+from runners.target import Target
+from sensitivity.engine import geometry
 from sensitivity.engine.evaluator import Evaluator
 from sensitivity.engine.journal import Entry
 from sensitivity.engine.pool import Pool
@@ -23,6 +28,7 @@ from sensitivity.study.structures import Structure
 
 # A share that is found by counting needs more draws than a mean does.
 COUNTING_EFFORT = 4
+MOST_EXTREMES = 4
 
 
 @dataclass(frozen=True)
@@ -31,6 +37,8 @@ class Blueprint:
 
     binding: Binding
     base: np.ndarray
+    extremes: np.ndarray
+    moves_supports: bool
     varied_priors: dict[str, frozenset[str]]
     random_sites: set[str]
     count: int
@@ -45,8 +53,32 @@ class Blueprint:
             rule = Rule(
                 run.ess * (COUNTING_EFFORT if structure.is_counted else 1), sampler=run.sampler
             )
-        facts = (structure.base, audit.varied_priors, audit.random_sites, len(structure.vectors))
-        return cls(structure.density.binding, *facts, rule, run.precision, with_evidence)
+        return cls(
+            binding=structure.density.binding,
+            base=structure.base,
+            extremes=_extremes(structure),
+            moves_supports=audit.moves_supports,
+            varied_priors=audit.varied_priors,
+            random_sites=audit.random_sites,
+            count=len(structure.vectors),
+            rule=rule,
+            precision=run.precision,
+            with_evidence=with_evidence,
+        )
+
+    def target(self, density: Density) -> Target:
+        # The jit keeps NumPyro from being traced again for each program.
+        functions = jax.jit(density.log_parts), partial(prior_position, density)
+        carry = partial(carried, density) if self.moves_supports else None
+        return Target(density.size, self.base, *functions, self.extremes, carry)
+
+
+def _extremes(structure: Structure) -> np.ndarray:
+    """The few settings that lie farthest from the base and from one another."""
+    hyper = np.vstack([structure.base, structure.hyper])
+    points = geometry.scaled(hyper)
+    rows = geometry.spread_out(points, points[:1], min(2 * points.shape[1], MOST_EXTREMES))
+    return hyper[[row for row in rows if (hyper[row] != structure.base).any()]]
 
 
 class Workshop:
@@ -60,7 +92,7 @@ class Workshop:
         hardware = replace(hardware or Hardware.local(blueprint.precision), tracing=isolated)
         self.evaluator = Evaluator(
             density,
-            blueprint.base,
+            blueprint.target(density),
             blueprint.varied_priors,
             blueprint.count,
             blueprint.rule.effort,
@@ -86,6 +118,7 @@ class Workshop:
         base: Reference | None,
         earlier: Sequence[Entry | None],
         report: str,
+        learnt: Summits | None,
     ) -> list[Sampled]:
         """Fit settings with their own chains, or from the draws of an earlier run where there are any."""
         results = [
@@ -96,11 +129,16 @@ class Workshop:
             for entry, row, seed in zip(earlier, hyper, seeds, strict=True)
         ]
         missing = [i for i, result in enumerate(results) if result is None]
-        new = iter(self.sampler(hyper[missing], [seeds[i] for i in missing]) if missing else ())
+        new = iter(
+            self.sampler(hyper[missing], [seeds[i] for i in missing], learnt) if missing else ()
+        )
         done = [result or next(new) for result in results]
         if base is not None:
             compare(done, base)
         return [replace(result, ascending=None) for result in done]
+
+    def unknown_modes(self, visited: Summits) -> Summits:
+        return self.sampler.scout.unknown(visited)
 
     def reweigh(
         self, pool: Pool, hyper: np.ndarray, base: Reference | None, alike: int

@@ -146,7 +146,7 @@ def test_ties_and_orders_in_any_spelling():
     x = np.linspace(-2, 3, 2001)[:, None]
     between = np.trapezoid(each.pdf(x)[:, 2] * each.cdf(x)[:, 0] * each.sf(x)[:, 1], x[:, 0])
     gaps = np.array([(mean[1] - mean.mean() + 0.5) / sd, 0.5]) / (2 / 3) ** 0.5
-    exact = [0, np.log(6 * between), -np.diff(stats.norm.logcdf(gaps))[0]] + full.sum()
+    exact = full.sum() + np.r_[0, np.log(6 * between), -np.diff(stats.norm.logcdf(gaps))]
     assert_close(rows["log_evidence"], rows["mcse"], [exact[0], tie, ordered, ordered, *exact[1:]])
 
 
