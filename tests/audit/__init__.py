@@ -1,0 +1,1 @@
+"""Generated studies, held against quadrature, against NumPyro and against one another."""
