@@ -2,13 +2,17 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test lint bench bench-product bench-peers-tuning accelerator
+.PHONY: demo test audit lint bench bench-product bench-peers-tuning accelerator
 
 demo: $(VENV)/dev
 	$(BIN)/sensitivity run configs/eight_schools/study.toml --out out/demo --fresh --format png --format pdf
 
 test: $(VENV)/dev
 	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist worksteal
+
+# For example: make audit AUDIT="--study 17", or AUDIT="--first 500 --log audit.jsonl".
+audit: $(VENV)/dev
+	$(BIN)/python -m tests.audit $(AUDIT)
 
 lint: $(VENV)/dev
 	$(BIN)/ruff check .

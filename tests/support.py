@@ -39,9 +39,15 @@ def z_limit(count):
     return stats.t.isf(0.00025 / count, 40)
 
 
+def z_scores(estimate, error, exact, slack=0.0):
+    """As a plain array, because pandas would skip NaN in the maximum and the means."""
+    estimate, error, exact, slack = (np.asarray(x, float) for x in (estimate, error, exact, slack))
+    return (estimate - exact) / np.hypot(error, slack)
+
+
 def assert_close(estimate, error, exact, slack=0.0):
     """`slack` is the reference's own standard error, or its rounding."""
-    z = (np.asarray(estimate, float) - exact) / np.hypot(np.asarray(error, float), slack)
+    z = z_scores(estimate, error, exact, slack)
     assert z.size
     assert np.abs(z).max() < z_limit(z.size), f"z-scores reach {np.abs(z).max():.1f}"
 
@@ -49,7 +55,7 @@ def assert_close(estimate, error, exact, slack=0.0):
 def assert_calibrated(estimate, error, exact):
     """Independent z-scores have unit spread. The 0.1 allows for errors being estimates."""
     assert_close(estimate, error, exact)
-    z = (np.asarray(estimate, float) - exact) / np.asarray(error, float)
+    z = z_scores(estimate, error, exact)
     assert abs(np.sqrt(np.mean(z**2)) - 1) < 0.1 + 3.5 / np.sqrt(2 * z.size)
     assert abs(z.mean()) < 0.1 + 3.5 / np.sqrt(z.size)
 

@@ -66,7 +66,9 @@ def _products(study):
     kept = [i for i, fit in enumerate(fits) if fit.structure is fits[0].structure]
     density, names = fits[0].structure.density, [site.name for site in study.sites]
     random = np.random.default_rng(study.seed)
-    positions = random.permutation(SCALES)[kept, None] * random.normal(size=(len(kept), density.size))
+    positions = random.permutation(SCALES)[kept, None] * random.normal(
+        size=(len(kept), density.size)
+    )
 
     def evaluate(position, hyper):
         trace, _ = density.run(position, hyper)

@@ -109,7 +109,9 @@ FORMULAS = {
     "VonMises": Formulas(
         lambda p, mean, k: k * (np.cos(p.x - mean) - 1) - log(2 * pi * i0e(k)), lambda *_: (-pi, pi)
     ),
-    "Binomial": Formulas(lambda k, n, p: _log_choose(n, k.x) + xlogy(k.x, p) + xlog1py(n - k.x, -p)),
+    "Binomial": Formulas(
+        lambda k, n, p: _log_choose(n, k.x) + xlogy(k.x, p) + xlog1py(n - k.x, -p)
+    ),
     "BinomialLogits": Formulas(_binomial_logits),
     "BernoulliLogits": Formulas(lambda k, logits: log_expit((2 * k.x - 1) * logits)),
     "Geometric": Formulas(lambda k, p: log(p) + xlog1py(k.x, -p)),

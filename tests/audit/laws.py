@@ -98,7 +98,10 @@ class Transformed(Law):
             steps, base = [base.step, *steps], base.base
         chain = steps[0] if len(steps) == 1 else f"[{', '.join(steps)}]"
         inner = getattr(base, spelling)
-        return inner and f"TransformedDistribution({inner}, {chain})"
+        # NumPyro cannot transform a folded distribution any further.
+        if inner is None or inner.startswith("Folded"):
+            return None
+        return f"TransformedDistribution({inner}, {chain})"
 
     text = property(lambda self: self._spelt("text"))
     code = property(lambda self: self._spelt("code"))

@@ -45,14 +45,18 @@ def location(dice):
     quantities += [Quantity("exp(t)")] * (name == "Normal" and noise < 1.5)
     likelihood = Family(name, *[4] * (name == "StudentT"), "t", noise)
     data, marks = {"y": rounded(y)}, (y.mean(),)
-    return _study(dice, law, likelihood, data, quantities, hypotheses=real_regions(dice), marks=marks)
+    return _study(
+        dice, law, likelihood, data, quantities, hypotheses=real_regions(dice), marks=marks
+    )
 
 
 def proportion(dice):
     n = int(dice.number((5, 200), (1, 1e5)))
     k = dice.random.binomial(n, dice.number((0.05, 0.9)))
     k = dice.pick(0, n) if dice.chance(0.5 if dice.is_extreme else 0.1) else k
-    likelihood = Family("Binomial", n, "t") if dice.chance(0.9) or k > 50 else Family("Geometric", "t")
+    likelihood = (
+        Family("Binomial", n, "t") if dice.chance(0.9) or k > 50 else Family("Geometric", "t")
+    )
     hypotheses = regions(dice, "t", (0.5, 0.5, 0.3, 0.8), (0.001, 0.5, 0.99))
     quantities = [Quantity("1 - t", True), Quantity("t * (1 - t)", True), Quantity("t > 0.5", True)]
     data = {"y": np.array([k])}
@@ -143,6 +147,8 @@ def plateau(dice):
         ("tanh(t * x)", np.tanh(truth * x)),
     )
     top = dice.knob("top", (5, 500), (1e3, 1e7))
-    law = dice.pick(*[Family("Uniform", 0, top)] * 2, Family("HalfNormal", top), Family("HalfCauchy", top))
+    law = dice.pick(
+        *[Family("Uniform", 0, top)] * 2, Family("HalfNormal", top), Family("HalfCauchy", top)
+    )
     data = {"x": x, "y": rounded(dice.random.normal(mean, noise))}
     return _study(dice, law, Family("Normal", curve, noise), data, [LOG], marks=(truth,))

@@ -25,7 +25,9 @@ class Outcome:
         return any(kind in FAILURES for kind, _ in self.findings)
 
     def lines(self):
-        return [f"{kind} in study {self.number} ({self.kind}): {text}" for kind, text in self.findings]
+        return [
+            f"{kind} in study {self.number} ({self.kind}): {text}" for kind, text in self.findings
+        ]
 
 
 def report(outcomes, z_limit):

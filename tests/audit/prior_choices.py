@@ -132,7 +132,9 @@ def truncated_positive(dice):
 
 def truncated_unit(dice):
     if dice.chance(0.4):
-        return Truncated(Family("Normal", dice.knob("loc", (0.1, 0.9), (-8, 8)), dice.scale()), 0, 1)
+        return Truncated(
+            Family("Normal", dice.knob("loc", (0.1, 0.9), (-8, 8)), dice.scale()), 0, 1
+        )
     base = Family("Beta", *(dice.knob(stem, (0.5, 8), (20, 300)) for stem in "ab"))
     return Truncated(base, *dice.pick((0.5, None), (None, 0.5), (0.2, 0.9)))
 

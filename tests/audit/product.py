@@ -54,8 +54,9 @@ def model_of(source):
 
 def data_of(study):
     data = study.columns()
-    if list(study.levels) != sorted(study.levels):
-        data["g"] = pd.Series(pd.Categorical(data["g"], study.levels))
+    if study.levels:
+        is_sorted = list(study.levels) == sorted(study.levels)
+        data["g"] = pd.Series(data["g"] if is_sorted else pd.Categorical(data["g"], study.levels))
     return data
 
 

@@ -8,11 +8,12 @@ from tests.audit.points import BEYOND
 
 # By dimension: the cells of the search, and the panels of the coarse and the fine rule, on an axis.
 SEARCH_CELLS = {1: 500, 2: 90, 3: 26}
-PANELS = {1: (150, 250), 2: (35, 52), 3: (15, 22)}
+PANELS = {1: (300, 500), 2: (60, 90), 3: (14, 21)}
 MAX_ROUNDS = 25
 # Powers of the density that share out the cells. The low ones reach the tails, where moments live.
 POWERS = {1.0: 0.2, 1 / 4: 0.45, 1 / 16: 0.25}
 EVEN_SHARE = 0.1
+GRADING = (1, 2.5, 6, 20)
 
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(4)
 _NODES, _WEIGHTS = (_NODES + 1) / 2, _WEIGHTS / 2
@@ -73,7 +74,9 @@ def _search(evaluate, axes):
         widths = [np.diff(edges) for edges in meshes]
         logs = evaluate([(edges[1:] + edges[:-1]) / 2 for edges in meshes])
         logs = logs + sum(np.ix_(*map(np.log, widths)))
-        masses = [_log_sum(np.moveaxis(logs, i, 0).reshape(len(w), -1)) for i, w in enumerate(widths)]
+        masses = [
+            _log_sum(np.moveaxis(logs, i, 0).reshape(len(w), -1)) for i, w in enumerate(widths)
+        ]
         plans = [(edges, _claims(edges, m)) for edges, m in zip(meshes, masses, strict=True)]
         largest = max(np.exp(m - _log_sum(m)).max() for m in masses)
         calm_rounds = calm_rounds + 1 if largest < 8 / count else 0
@@ -114,7 +117,18 @@ def _spread(shares):
 def _edges(edges, claims, count, axis):
     cumulative = np.r_[0, np.cumsum(claims)]
     inner = np.interp(np.arange(1, count) / count * cumulative[-1], cumulative, edges)
-    return np.unique([*inner, *axis.breaks])
+    return np.unique([*inner, *_graded(np.r_[edges[0], inner, edges[-1]]), *axis.breaks])
+
+
+def _graded(edges):
+    """Further edges, in each cell that is much wider than a neighbour whose tail it may hold."""
+    widths, added = np.diff(edges), []
+    for steps in GRADING:
+        added += [
+            (edges[1:-1] + steps * widths[:-1])[widths[1:] > 2 * steps * widths[:-1]],
+            (edges[1:-1] - steps * widths[1:])[widths[:-1] > 2 * steps * widths[1:]],
+        ]
+    return np.concatenate(added)
 
 
 def _rule(evaluate, meshes):

@@ -130,7 +130,11 @@ class Posterior:
             is_simplex = isinstance(site, Simplex)
             for i in range(site.size or 1):
                 name = f"{site.name}[{i}]" if site.size else site.name
-                shown = f"{site.name}[{self.study.levels[i]}]" if site.size and self.study.levels else name
+                shown = (
+                    f"{site.name}[{self.study.levels[i]}]"
+                    if site.size and self.study.levels
+                    else name
+                )
                 found[shown] = Quantity(name, is_simplex or np.isfinite(self.bounds(name)).all())
         return found | self.study.quantities
 
@@ -167,15 +171,20 @@ def _summary(posterior, quantity, integral):
         return dict.fromkeys(("mean", "sd", *LEVELS), UNKNOWN)
     coarse, fine = (_under(posterior, quantity, rule) for rule in (integral.coarse, integral.fine))
     width = (fine["upper"].value - fine["lower"].value) / 4 if "upper" in fine else 0.5
-    found = {}
+    # A value beside one bound may have been reckoned from the other, and have rounded there.
+    ends = [end for name in posterior.laws for end in posterior.bounds(name) if np.isfinite(end)]
+    sizes = [*ends, quantity.is_bounded, fine.get("median", Exact(0)).value]
+    rounding, found = 4 * np.spacing(np.abs(sizes).max()), {}
     for column, (value, own_error) in fine.items():
         if np.isinf(value) and np.isinf(coarse[column].value):
             found[column] = Exact(np.inf)
             continue
         error = own_error + abs(value - coarse[column].value)
-        spread = width if column in LEVELS else max(width, np.nan_to_num(fine["sd"].value, posinf=0))
-        is_sure = np.isfinite(value) and error <= MAX_ERROR * spread + 4 * np.spacing(abs(value))
-        found[column] = Exact(value, error) if is_sure else UNKNOWN
+        spread = (
+            width if column in LEVELS else max(width, np.nan_to_num(fine["sd"].value, posinf=0))
+        )
+        is_sure = np.isfinite(value) and error <= MAX_ERROR * spread + rounding
+        found[column] = Exact(value, error + rounding) if is_sure else UNKNOWN
     if "upper" not in found:
         del found["sd"]
     return found

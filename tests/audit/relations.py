@@ -61,7 +61,8 @@ def mirror_image(study):
         name: Hypothesis(h.groups, round(pivot - h.high, 12), round(pivot - h.low, 12))
         for name, h in study.hypotheses.items()
     }
-    changes = {"sites": (replace(site, law=law),), "likelihood": likelihood, "data": {"y": y}}
+    site = replace(site, law=law, in_code=site.in_code and law.code is not None)
+    changes = {"sites": (site,), "likelihood": likelihood, "data": {"y": y}}
     marks = tuple(pivot - mark for mark in study.marks)
     return replace(study, **changes, hypotheses=hypotheses, quantities={}, marks=marks), pivot
 

@@ -1,12 +1,14 @@
 """Recipes for studies of two or three parameters."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from tests.audit import prior_choices as priors
 from tests.audit.dice import rounded
 from tests.audit.laws import Affine, Family, Mixture
 from tests.audit.one_parameter import real_regions, regions
-from tests.audit.study import Hypothesis, Quantity, Simplex, Site, Study
+from tests.audit.study import Hypothesis, Quantity, Simplex, Study
 
 
 def _maybe(dice, *quantities):
@@ -32,7 +34,10 @@ def regression(dice):
     x = rounded(dice.random.normal(size=int(dice.number((6, 14)))))
     line = dice.number((-1, 1)) + dice.number((-1, 1)) * x
     slope = priors.real(dice) if dice.chance(0.3) else priors.symmetric(dice)
-    sites = [priors.site(dice, "b0", Family("Normal", 0, dice.scale())), priors.site(dice, "b1", slope)]
+    sites = [
+        priors.site(dice, "b0", Family("Normal", 0, dice.scale())),
+        priors.site(dice, "b1", slope),
+    ]
     measured = rounded(dice.random.normal(line))
     likelihood, y = dice.pick(
         (Family("Normal", "b0 + b1 * x", 1), measured),
@@ -106,14 +111,17 @@ def signed_vector(dice):
     elements = tuple(Affine(base, *each) for each in zip(shifts, scales, strict=True))
     law = Affine(base, f"array({shifts})", f"array({scales})")
     data = {"g": np.arange(6) % 2, "y": rounded(dice.random.normal(size=6))}
-    return Study((Site("m", law, 2, dice.chance(0.5), elements),), Family("Normal", "m[g]", 1), data)
+    site = replace(priors.site(dice, "m", law, 2), elements=elements)
+    return Study((site,), Family("Normal", "m[g]", 1), data)
 
 
 def shares(dice):
     size, n = dice.pick(3, 3, 3, 4), int(dice.number((5, 100)))
     concentrations = [dice.shape()] * size
     concentrations[0] = dice.shape("b") if dice.chance(0.3) else concentrations[0]
-    counts = dice.random.multinomial(n, dice.random.dirichlet([dice.number((1, 5), (0.05, 0.3))] * size))
+    counts = dice.random.multinomial(
+        n, dice.random.dirichlet([dice.number((1, 5), (0.05, 0.3))] * size)
+    )
     return Study(
         (Simplex.of("p", concentrations, dice.chance(0.5)),),
         Family("Multinomial", n, "p"),
@@ -140,7 +148,10 @@ def normal_hierarchy(dice):
 
 
 def count_hierarchy(dice):
-    size, top = dice.pick(1, 1, 2), Family("Gamma", dice.knob("a", (1, 8)), dice.knob("r", (0.3, 3)))
+    size, top = (
+        dice.pick(1, 1, 2),
+        Family("Gamma", dice.knob("a", (1, 8)), dice.knob("r", (0.3, 3))),
+    )
     law, likelihood = dice.pick(
         (Family("Gamma", 2, "h"), Family("Poisson", "m[g]")),
         (Family("Beta", "1 + h", 2), Family("Binomial", 12, "m[g]")),

@@ -135,7 +135,9 @@ class Study:
 
     @property
     def settings(self):
-        return [dict(zip(self.vary, v, strict=True)) for v in itertools.product(*self.vary.values())]
+        return [
+            dict(zip(self.vary, v, strict=True)) for v in itertools.product(*self.vary.values())
+        ]
 
     def source(self, as_given=True):
         """The model's code. Unless `as_given`, it holds every prior that NumPyro has."""

@@ -26,7 +26,7 @@ def trial(number, study):
         hold_against_quadrature(study, rows, outcome)
         if study.relation:
             with _noting_failure(outcome, f"the study {study.relation}"):
-                _hold_together(study, rows, product.sweep_related(study), outcome)
+                hold_together(study, rows, product.sweep_related(study), outcome)
         with _noting_failure(outcome, "the density"):
             compared, skipped, differences = densities.check(study)
             outcome.counts.update({"terms compared": compared, "terms skipped": skipped})
@@ -70,7 +70,9 @@ def hold_against_quadrature(study, rows, outcome):
                     outcome.scores.setdefault(column, []).append(z)
                 counts.update({"compared": 1, "beyond 5": int(abs(z) > 5)})
                 if abs(z) >= Z_LIMIT:
-                    complaints.append(f"{column} {value:.6g} ± {error:.2g}, not {truth:.6g} (z {z:.3g})")
+                    complaints.append(
+                        f"{column} {value:.6g} ± {error:.2g}, not {truth:.6g} (z {z:.3g})"
+                    )
         if complaints:
             outcome.findings.append((WRONG, f"{_label(study, key)}: {'; '.join(complaints)}"))
 
@@ -86,7 +88,7 @@ def _wanted(key, exact, base):
     return {"log_bf": top - bottom}
 
 
-def _hold_together(study, rows, related, outcome):
+def hold_together(study, rows, related, outcome):
     for key in (key for key in rows if key in related):
         if not rows[key].status == related[key].status == "ok":
             continue

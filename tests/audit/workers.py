@@ -10,11 +10,11 @@ from tests.audit.trial import trial
 
 # JAX keeps every program that it has compiled.
 STUDIES_PER_PROCESS = 30
+EXIT_SECONDS = 10
 
 
 def _serve(connection):
-    while True:
-        number = connection.recv()
+    while (number := connection.recv()) is not None:
         connection.send(trial(number, generate(number)))
 
 
@@ -25,7 +25,7 @@ class _Worker:
         self.process = context.Process(target=_serve, args=(theirs,), daemon=True)
         self.process.start()
         theirs.close()
-        self.studies_left = STUDIES_PER_PROCESS
+        self.number, self.studies_left = None, STUDIES_PER_PROCESS
 
     def begin(self, number, seconds):
         self.number, self.deadline = number, time.monotonic() + seconds
@@ -36,7 +36,8 @@ class _Worker:
         """The study's outcome, once it has arrived or the time is up."""
         try:
             if self.connection.poll():
-                return self.connection.recv()
+                outcome, self.number = self.connection.recv(), None
+                return outcome
             finding = (TIMEOUT, "it was stopped")
         except (EOFError, ConnectionError):
             self.process.join()
@@ -45,6 +46,9 @@ class _Worker:
         return Outcome(self.number, generate(self.number).kind, [finding])
 
     def stop(self):
+        if self.number is None and self.process.is_alive():
+            self.connection.send(None)
+            self.process.join(EXIT_SECONDS)
         self.process.kill()
         self.process.join()
         self.connection.close()
@@ -60,7 +64,9 @@ def outcomes(numbers, processes, seconds):
                 busy[-1].begin(waiting.pop(), seconds)
             soonest = min(worker.deadline for worker in busy)
             ready = wait([worker.connection for worker in busy], soonest - time.monotonic())
-            for worker in [w for w in busy if w.connection in ready or w.deadline <= time.monotonic()]:
+            for worker in [
+                w for w in busy if w.connection in ready or w.deadline <= time.monotonic()
+            ]:
                 yield worker.finish()
                 busy.remove(worker)
                 if worker.studies_left:
