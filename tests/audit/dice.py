@@ -13,8 +13,8 @@ def rounded(value):
 
 
 class Dice:
-    def __init__(self, random, is_extreme):
-        self.random, self.is_extreme, self.vary = random, is_extreme, {}
+    def __init__(self, random):
+        self.random, self.is_extreme, self.vary = random, False, {}
 
     def chance(self, probability):
         return bool(self.random.random() < probability)

@@ -4,14 +4,14 @@ from dataclasses import replace
 
 import numpy as np
 
+from tests.audit import edges, relations
 from tests.audit import one_parameter as one
-from tests.audit import relations
 from tests.audit import several_parameters as several
 from tests.audit.dice import Dice
 from tests.audit.reference import Posterior
 
 RECIPES = {
-    one.location: 17,
+    one.location: 15,
     one.proportion: 13,
     one.rate: 9,
     one.spread: 6,
@@ -30,12 +30,14 @@ RECIPES = {
     several.count_hierarchy: 2,
     several.label_switching: 1.5,
 }
-EXTREME_SHARE = 0.3
+EDGES = {edges.heavy_tails: 2.5, edges.mass_at_a_bound: 2.5, edges.far_region: 3}
+EXTREME_SHARE = 0.27
 
 
 def generate(number):
-    dice = Dice(np.random.default_rng(number), is_extreme=False)
-    recipe, dice.is_extreme = dice.weighted(RECIPES), dice.chance(EXTREME_SHARE)
+    dice = Dice(np.random.default_rng(number))
+    recipe = dice.weighted(RECIPES | EDGES)
+    dice.is_extreme = recipe in EDGES or dice.chance(EXTREME_SHARE)
     while not dice.vary:
         study = recipe(dice)
     kind = recipe.__name__.replace("_", " ") + ", extreme" * dice.is_extreme

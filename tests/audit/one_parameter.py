@@ -146,7 +146,7 @@ def plateau(dice):
         ("x / (t + x)", x / (truth + x)),
         ("tanh(t * x)", np.tanh(truth * x)),
     )
-    top = dice.knob("top", (5, 500), (1e3, 1e7))
+    top = dice.knob("top", (5, 5000), (1e3, 1e7))
     law = dice.pick(
         *[Family("Uniform", 0, top)] * 2, Family("HalfNormal", top), Family("HalfCauchy", top)
     )

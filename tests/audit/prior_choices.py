@@ -92,7 +92,7 @@ def transformed_positive(dice):
 
 def transformed_unit(dice):
     choices = (
-        lambda: Sigmoid(_moderate_normal(dice)),
+        *[lambda: Sigmoid(_moderate_normal(dice))] * 2,
         lambda: Sigmoid(Family("Logistic", 0, dice.knob("s", (0.3, 2), (3, 50)))),
         lambda: Sigmoid(Family("HalfNormal", dice.knob("s", (0.5, 3), (3, 30)))),
         lambda: Exp(Affine(Family("Exponential", dice.knob("r", (0.5, 4), (0.02, 50))), 0, -1)),
@@ -186,4 +186,4 @@ def unit(dice):
 
 
 def _one_of(dice, plain, transformed, truncated, mixed):
-    return dice.weighted({plain: 4.5, transformed: 2.2, truncated: 1.8, mixed: 1.5})(dice)
+    return dice.weighted({plain: 4.5, transformed: 2.8, truncated: 1.8, mixed: 1.5})(dice)

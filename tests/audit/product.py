@@ -20,7 +20,9 @@ from tests.support import quick_sweep
 _NAMES = {
     **{name: getattr(each, name) for each in (dist, dist.transforms) for name in each.__all__},
     **{name: getattr(jnp, name) for name in FUNCTIONS},
-    **{"sample": numpyro.sample, "constraints": dist.constraints, "expit": expit},
+    "sample": numpyro.sample,
+    "constraints": dist.constraints,
+    "expit": expit,
     "__name__": "generated",
 }
 # For each table: the columns that name a row, and each estimate's column of errors.

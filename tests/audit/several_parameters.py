@@ -57,7 +57,7 @@ def _orders(dice, names, floor):
     a, b, *c = [(names[i],) for i in dice.random.permutation(len(names))]
     choices = [(a + b,), (a, b), (a, b)]
     if c:
-        choices += [(a, b, c[0]), (a, b, c[0]), (a + b, c[0]), (a, b + c[0]), (a + b + c[0],)]
+        choices = [*choices[:2], (a + b + c[0],), *[(a, b, *c), (a + b, *c), (a, b + c[0])] * 2]
     count = dice.weighted({0: 2, 1: 5, 2: 2})
     return {
         f"h{i}": Hypothesis(dice.pick(*choices), floor if dice.chance(0.2) else -np.inf)
@@ -66,7 +66,7 @@ def _orders(dice, names, floor):
 
 
 def groups(dice):
-    size = dice.pick(2, 2, 3)
+    size = dice.pick(2, 3)
     g = dice.random.permutation(np.arange(size * dice.pick(1, 2, 3)) % size)
     means = dice.random.normal(0, dice.number((0.2, 1), (1, 4)), size)[g]
     noise = dice.number((0.3, 1.5))
