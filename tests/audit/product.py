@@ -55,11 +55,12 @@ def model_of(source):
 
 
 def data_of(study):
-    data = study.columns()
-    if study.levels:
-        is_sorted = list(study.levels) == sorted(study.levels)
-        data["g"] = pd.Series(data["g"] if is_sorted else pd.Categorical(data["g"], study.levels))
-    return data
+    """Text becomes codes only in a frame."""
+    if not study.levels:
+        return study.data
+    frame = pd.DataFrame(study.columns())
+    is_sorted = list(study.levels) == sorted(study.levels)
+    return frame if is_sorted else frame.assign(g=pd.Categorical(frame["g"], study.levels))
 
 
 def sweep(study, respelt=False, **options):

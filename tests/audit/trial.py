@@ -10,6 +10,7 @@ from sensitivity import StudyError
 from tests.audit import densities, product
 from tests.audit.outcome import CRASH, DENSITY, REFUSAL, RELATION, WRONG, Outcome
 from tests.audit.reference import answers
+from tests.audit.relations import SAMPLED
 from tests.support import z_limit
 
 # One limit for any number of studies, so that a study run alone gets the same verdict.
@@ -67,7 +68,9 @@ def hold_against_quadrature(study, rows, outcome):
             else:
                 z = _score(key, value, error, truth, truth_error)
                 if error > truth_error + _rounding(key, truth):
-                    outcome.scores.setdefault(column, []).append(z)
+                    # Pooled rows are many and share their noise, so they would swamp a column.
+                    group = "pooled" if study.relation == SAMPLED else column
+                    outcome.scores.setdefault(group, []).append(z)
                 counts.update({"compared": 1, "beyond 5": int(abs(z) > 5)})
                 if abs(z) >= Z_LIMIT:
                     complaints.append(
