@@ -204,12 +204,9 @@ def mended(fn: Any) -> Any:
     """The same distribution, with it and each of its parts put right. All else passes through."""
     if not isinstance(fn, Distribution):
         return fn
+    if type(fn) in (dist.TransformedDistribution, dist.FoldedDistribution, TransformedDistribution):
+        fn = _with_folds_apart(fn)
     kind = _mend_for(fn)
-    if kind is TransformedDistribution and isinstance(fn.transforms[-1], AbsTransform):
-        # NumPyro counts only one of the two values that have the same size.
-        *others, _ = fn.transforms
-        unfolded = dist.TransformedDistribution(fn.base_dist, others) if others else fn.base_dist
-        return dist.FoldedDistribution(mended(unfolded))
     parts = {id(part): mended(part) for part in components(fn)}
     if kind is type(fn) and all(id(part) == before for before, part in parts.items()):
         return fn
@@ -220,6 +217,19 @@ def mended(fn: Any) -> Any:
             type(old)(parts.get(id(x), x) for x in old) if is_many else parts.get(id(old), old)
         )
     return new
+
+
+def _with_folds_apart(fn: Distribution) -> Distribution:
+    """NumPyro joins nested maps into one chain, in which a fold counts only one of its two sides."""
+    is_fold = [isinstance(transform, AbsTransform) for transform in fn.transforms]
+    if not any(is_fold) or (len(is_fold) == 1 and type(fn) is dist.FoldedDistribution):
+        return fn
+    nested = fn.base_dist
+    for transform, folds in zip(fn.transforms, is_fold, strict=True):
+        kind = dist.FoldedDistribution if folds else dist.TransformedDistribution
+        inner, nested = nested, object.__new__(kind)
+        vars(nested).update(vars(fn), base_dist=inner, transforms=[transform])
+    return nested
 
 
 def _mend_for(fn: Distribution) -> type:

@@ -23,7 +23,7 @@ MOST_SUMMITS = 8
 MOST_DEPTH = 40.0
 VALLEY_DEPTH = 2.0
 _ALONG = np.array([0.25, 0.5, 0.8])
-TRIAL_WINDOWS = 10
+SETTLING_WINDOWS, TRIAL_WINDOWS = 2, 10
 # Chains have met in a coordinate if they were this many of their scales apart, or fewer.
 MEETING_DISTANCE = 4.0
 
@@ -108,18 +108,15 @@ class Scout:
         Each is tried under the setting at which the two are most nearly level.
         """
         count, settings = len(others.positions), np.concatenate([self._homes, others.hyper])
-        points = self._starter.carried(top.joined(others), settings)
-        heights = self._heights(np.concatenate(points), settings.repeat(1 + count, 0))[1]
-        heights = heights.reshape(len(settings), -1)
-        lead = np.nan_to_num(heights[:, 1:] - heights[:, :1], nan=-1e300)
-        level = np.abs(lead).argmin(0)
-        pairs = np.stack([points[level, 0], points[level, 1 + np.arange(count)]], 1).repeat(2, 1)
-        states = self._starter.states(pairs, settings[level])
-        warmup = Warmup(Ensemble(self._programs, settings[level], range(count), states))
+        tops = Summits(*(part.repeat(count, 0) for part in top))
+        level = np.abs(self._lead(others, tops, settings)).argmin(0)
+        points, hyper = self._starter.carried(top.joined(others), settings), settings[level]
+        pairs = np.stack([points[level, 0], points[level, 1 + np.arange(count)]], 1)
+        states = self._starter.states(pairs.repeat(2, 1), hyper)
+        warmup = Warmup(Ensemble(self._programs, hyper, range(count), states))
 
         is_alone = ~np.isfinite(states.logdensity).all(1)
         rows, unmet = np.flatnonzero(~is_alone), np.ones(others.positions.shape, bool)
-        matters, gain = np.ones(count, bool), lead.max(0) - lead[level, np.arange(count)]
         for window in range(TRIAL_WINDOWS):
             if not rows.size:
                 break
@@ -127,10 +124,22 @@ class Scout:
             gaps = np.abs(places.centre[:, :2, None] - places.centre[:, None, 2:])
             scales = np.maximum(places.scale[:, :2, None], places.scale[:, None, 2:])
             unmet[rows] &= (gaps > MEETING_DISTANCE * scales).any((1, 2))
-            places.log_mass[:, 2:] += gain[rows, None]
-            matters[rows] = ~modes.negligible(places)[:, 2:].all(1)
-            rows = rows[unmet[rows].any(1)]
-        return is_alone | unmet.any(1) & matters
+            goes_on = unmet[rows].any(1)
+            if window >= SETTLING_WINDOWS:
+                here, there = (Summits(states.position[rows, i], hyper[rows]) for i in (2, 0))
+                lead = self._lead(here, there, settings)
+                places.log_mass[:, 2:] += (lead.max(0) - lead[level[rows], range(len(rows))])[
+                    :, None
+                ]
+                goes_on &= ~modes.negligible(places)[:, 2:].all(1)
+            rows = rows[goes_on]
+        return is_alone | np.isin(range(count), rows)
+
+    def _lead(self, first: Summits, second: Summits, settings: np.ndarray) -> np.ndarray:
+        """How far each of `first` lies above its `second`, with axes (setting, pair)."""
+        points = self._starter.carried(first.joined(second), settings)
+        heights = self._heights(points, settings[:, None])[1]
+        return np.asarray(np.nan_to_num(np.subtract(*np.split(heights, 2, axis=1)), nan=-1e300))
 
 
 def _both_heights(log_density: np.ndarray, log_prior: np.ndarray) -> np.ndarray:

@@ -61,6 +61,14 @@ HALVES = dist.Categorical(np.array([0.5, 0.5]))
         (lambda s: moved(dist.Uniform(0, 1), maps.ExpTransform()), np.e - 1),
         (lambda s: moved(dist.LogNormal(0, 1), maps.AffineTransform(5.0, 1.0)), 5 + np.exp(0.5)),
         (lambda s: moved(dist.Normal(0, 1), maps.AbsTransform()), HALF),
+        (
+            lambda s: moved(dist.FoldedDistribution(dist.Normal()), maps.AffineTransform(0, s)),
+            -HALF,
+        ),
+        (
+            lambda s: dist.FoldedDistribution(moved(dist.Normal(), maps.AffineTransform(0, 2))),
+            2 * HALF,
+        ),
         (lambda s: dist.TruncatedNormal(0, 1, low=0.0, high=np.inf), HALF),
         (lambda s: dist.TruncatedNormal(0, 1, low=20.0, high=21.0), stats.truncnorm.mean(20, 21)),
         (lambda s: dist.MixtureGeneral(HALVES, [dist.Uniform(0, 1), dist.Uniform(0, 4)]), 1.25),
