@@ -1,5 +1,6 @@
 """Compare scenarios' predictions of the data by PSIS-LOO (Vehtari, Gelman and Gabry 2017)."""
 
+import math
 from collections.abc import Iterator
 from functools import partial
 from typing import Any, NamedTuple
@@ -23,6 +24,10 @@ MATCHING_STEPS = 6
 GOOD_K = 0.25
 # A low k is not believed if the weights rest on fewer draws than this.
 LEAST_WEIGHTED_DRAWS = 100
+# Log ratios this close differ only by rounding.
+TIED = 1e-12
+# The fewest values that a Pareto is fitted to.
+LEAST_TAIL = 5
 NOT_POINTWISE = f"LOO needs observed sites alone, with {MOST_OBSERVATIONS:,} values at most"
 _NUMBERS = ["elpd", "se", "mcse", "p_loo", "difference", "difference_se", "pareto_k"]
 
@@ -156,18 +161,39 @@ def loo_table(solver: Solver, settings: list[int]) -> pd.DataFrame:
 
 def _estimate(terms: np.ndarray, log_ratios: np.ndarray) -> _LeftOut:
     """The axes are (observation, copy of the draws, chain, draw)."""
-    from arviz_stats.base import array_stats
-
     flat, ratios = (each.reshape(len(terms), -1) for each in (terms, log_ratios))
-    log_weights, ks = np.zeros_like(flat), np.where(np.isfinite(ratios).all(1), 0, np.inf)
-    # ArviZ refuses constant ratios, and takes them with their sign turned.
-    if (varies := (ks == 0) & (np.ptp(ratios, axis=1) > 1e-12)).any():
-        log_weights[varies], ks[varies] = array_stats.psislw(-ratios[varies], axis=-1)
+    log_weights, ks = np.zeros_like(flat), np.full(len(flat), np.inf)
+    for i in np.flatnonzero(np.isfinite(ratios).all(1)):
+        log_weights[i], ks[i] = _smoothed(ratios[i])
     log_weights -= logsumexp(log_weights, axis=1, keepdims=True)
     elpd = logsumexp(log_weights + flat, axis=1)
     influence = np.exp(log_weights + flat - elpd[:, None]) - np.exp(log_weights)
     effective = np.exp(-logsumexp(2 * log_weights, axis=1))
     return _LeftOut(elpd, influence.reshape(terms.shape).sum(1), ks, effective)
+
+
+def _smoothed(log_ratios: np.ndarray) -> tuple[np.ndarray, float]:
+    """Log weights and their Pareto k.
+
+    Where the likelihood is flat, as under a hinge, ratios tie, and no Pareto fits a tail that starts
+    with a tie. Such weights stay as they are, and k describes those above the tie.
+    """
+    from arviz_stats.base import array_stats
+
+    size = math.ceil(min(len(log_ratios) / 5, 3 * np.sqrt(len(log_ratios))))
+    tail = np.sort(np.partition(log_ratios, -size)[-size:])
+    above = tail[tail > tail[0] + TIED]
+    # The fit divides by the tail's first quartile.
+    if len(above) > 0.75 * size + 2:
+        # ArviZ takes the ratios with their sign turned.
+        log_weights, k = array_stats.psislw(-log_ratios, axis=-1)
+        return log_weights, float(k)
+    if tail[-1] - tail[0] <= np.log(2):
+        return log_ratios, 0.0
+    if len(above) < LEAST_TAIL:
+        return log_ratios, np.inf
+    excess = np.exp(above - tail[-1]) - np.exp(tail[0] - tail[-1])
+    return log_ratios, float(np.nan_to_num(diagnostics.pareto_k(excess[None])[0], nan=np.inf))
 
 
 def _error(values: np.ndarray) -> float:

@@ -1,5 +1,6 @@
 """Predictions, predictive checks and LOO."""
 
+import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
@@ -7,6 +8,7 @@ import pytest
 from scipy import stats
 
 import sensitivity
+from sensitivity.answers import loo
 from sensitivity.study.plan import Plan
 from sensitivity.study.spec import make_study
 from tests import support
@@ -120,6 +122,41 @@ def test_loo_is_right_despite_an_observation_of_high_leverage():
     left_out = stats.norm(x * variance * (x @ y - x * y), np.sqrt(1 + x**2 * variance))
     assert (rows["status"] == "ok").all()
     assert_close(rows["elpd"], rows["mcse"], left_out.logpdf(y).sum(1))
+
+
+def test_loo_is_right_where_the_largest_weights_tie():
+    def hinge(y):
+        b = numpyro.sample("b", dist.Normal(0, 1))
+        numpyro.sample("y", dist.Normal(jnp.maximum(b, 0), 1), obs=y)
+
+    y, b = np.array([0.9, -0.3, 0.2, 1.4, -0.6]), np.linspace(-8, 8, 16001)
+    scenarios = {"hinge": {"model": hinge}}
+    rows = support.quick_sweep(support.normal_mean, {"y": y}, vary={}, scenarios=scenarios).loo()
+    exact = []
+    for centre in (b, np.maximum(b, 0)):
+        terms = stats.norm(centre).pdf(y[:, None])
+        posterior = stats.norm.pdf(b) * terms.prod(0)
+        exact.append(np.log(posterior.sum() / (posterior / terms).sum(1)).sum())
+    assert (rows["status"] == "ok").all()
+    assert_close(rows["elpd"], rows["mcse"], exact)
+
+
+@pytest.mark.parametrize(
+    ("above_the_tie", "is_trusted"),
+    [
+        ([], True),
+        (np.linspace(0.1, 2, 60), True),
+        (np.full(60, 1.5), True),
+        (stats.expon(scale=1.5).ppf(np.linspace(0.01, 0.99, 60)), False),
+        ([9.0], False),
+    ],
+    ids=["nothing", "a light tail", "another tie", "a heavy tail", "one draw"],
+)
+def test_weights_above_a_tie_are_judged_by_their_own_tail(above_the_tie, is_trusted):
+    log_ratios = np.r_[np.linspace(-3, 0, 2000), np.zeros(2000), above_the_tie]
+    log_weights, k = loo._smoothed(log_ratios)
+    assert (log_weights == log_ratios).all()
+    assert k < 0.5 if is_trusted else k > 0.7
 
 
 def test_a_model_with_no_observations_has_nothing_to_check():
