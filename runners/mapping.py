@@ -13,6 +13,7 @@ from tqdm.auto import tqdm
 
 from runners.cluster import Cluster, ClusterError
 from runners.devices import Hardware, core_count
+from runners.interrupts import is_interrupted
 
 # Enough to keep an accelerator busy while other threads run the diagnostics.
 ACCELERATOR_THREADS = 4
@@ -80,7 +81,8 @@ def backend_for(hardware: Hardware, client: Any) -> Iterator[Backend]:
         with threadpool_limits(1):
             yield Threads(pool, slots) if client is None else Cluster(client)
     finally:
-        pool.shutdown(cancel_futures=True)
+        # A running task cannot be stopped, and may take minutes. Ctrl-C does not wait for it.
+        pool.shutdown(wait=not is_interrupted(), cancel_futures=True)
 
 
 def outcome_of(future: Future[T]) -> T | Exception:

@@ -8,9 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from runners.cache import programs_on_disk
+from runners.interrupts import Interruptible
 from sensitivity.answers.analysis import Options, analyse
 from sensitivity.engine.journal import Journal
 from sensitivity.result import REPORT_FILES, RESULT_FILES, Result
+from sensitivity.results.edition import Edition
 from sensitivity.results.folder import Folder
 from sensitivity.study.plan import Plan
 from sensitivity.study.spec import RunOptions, Study, make_study, read_study
@@ -75,7 +77,7 @@ def run(
 
 def execute(study: Study, options: Options, output: Output | None, cluster: Any = None) -> Result:
     """`cluster` is a context that gives a client; it is entered once the study is checked."""
-    with programs_on_disk():
+    with Interruptible(), programs_on_disk():
         plan = Plan(study)
         if output is None:
             return analyse(plan, options)
@@ -86,10 +88,14 @@ def execute(study: Study, options: Options, output: Output | None, cluster: Any 
             journal = Journal(folder, output.fresh)
             with cluster or nullcontext(options.client) as client:
                 result = analyse(plan, replace(options, journal=journal, client=client))
-            result.write(folder, ["summary"] if options.summary_only else None)
+            edition = Edition(result, folder)
+            edition.write_result(["summary"] if options.summary_only else None)
             if wants_report:
                 from sensitivity.report.files import write_report
 
-                write_report(result, folder, output.formats, output.show_priors)
-            folder.remove_stale()
+                if not edition.stale:
+                    # No other run has to make way, so the tables need not wait for the plots.
+                    edition.publish()
+                write_report(edition, output.formats, output.show_priors)
+            edition.publish()
     return result

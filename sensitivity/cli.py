@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from priors.errors import StudyError, unknown
+from runners.interrupts import Interruptible
 
 STOPPED, BAD_INPUT, BAD_ROWS, INTERRUPTED = 1, 2, 3, 130
 _GO_ON = "The same command goes on from the last finished chunk."
@@ -22,11 +23,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
     options.line = shlex.join(["sensitivity", *arguments])
     advice = f" {_GO_ON}" if options.command is _run else ""
     try:
-        return int(options.command(options))
+        with Interruptible():
+            return int(options.command(options))
     except StudyError as error:
         return _complain(str(error), BAD_INPUT)
     except OSError as error:
-        return _complain(f"{str(error).rstrip('.')}.{advice}", STOPPED)
+        return _complain(f"{_described(error).rstrip('.')}.{advice}", STOPPED)
     except KeyboardInterrupt:
         return _complain(f"interrupted.{advice}", INTERRUPTED)
 
@@ -48,6 +50,10 @@ def console() -> None:
 def _complain(message: str, status: int) -> int:
     print(f"sensitivity: {message}", file=sys.stderr, flush=True)
     return status
+
+
+def _described(error: OSError) -> str:
+    return str(error).removeprefix(f"[Errno {error.errno}] ")
 
 
 def _count(text: str) -> int:
@@ -100,6 +106,13 @@ def _parser() -> argparse.ArgumentParser:
     )
     report.set_defaults(command=_report)
     report.add_argument("folder", type=Path, metavar="DIR")
+
+    share = commands.add_parser(
+        "share", parents=[plots], help="copy a result and its report, without the observations"
+    )
+    share.set_defaults(command=_share)
+    share.add_argument("folder", type=Path, metavar="DIR")
+    share.add_argument("--out", type=Path, required=True, metavar="NEW", help="where the copy goes")
 
     init = commands.add_parser("init", help="copy an example study into a folder")
     init.set_defaults(command=_init)
@@ -155,12 +168,25 @@ def _check(options: argparse.Namespace) -> int:
 def _report(options: argparse.Namespace) -> int:
     from sensitivity.report.files import write_report
     from sensitivity.result import load
+    from sensitivity.results.edition import Edition
     from sensitivity.results.folder import Folder
 
     result = load(options.folder)
     with Folder(options.folder) as folder:
-        write_report(result, folder, options.format or ["png"], options.show_priors)
+        edition = Edition(result, folder)
+        write_report(edition, options.format or ["png"], options.show_priors)
+        edition.publish()
     print(f"Report: {options.folder / 'report.html'}")
+    return 0
+
+
+def _share(options: argparse.Namespace) -> int:
+    from sensitivity.result import load
+
+    formats = options.format or ["png"]
+    load(options.folder).share(options.out, formats=formats, show_priors=options.show_priors)
+    print(f"Report: {options.out / 'report.html'}")
+    print("It keeps the estimates, the draws, all names and the varied values. Read it first.")
     return 0
 
 

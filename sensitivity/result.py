@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from priors.errors import StudyError
-from sensitivity.results import answer, storage
-from sensitivity.results.csv_files import write_csv
+from runners.interrupts import Interruptible
+from sensitivity.results import answer, sharing, stamps, storage
+from sensitivity.results.edition import Edition
 from sensitivity.results.folder import Folder
 from sensitivity.results.record import Record, number
 from sensitivity.results.to_arviz import to_arviz
@@ -23,9 +24,8 @@ _TABLES = (
     *("summary", "evidence", "bayes_factors", "decisions", "tipping_points", "nearest_prior"),
     *("importance", "power_scaling", "checks", "loo", "diagnostics"),
 )
-_TABLE_FILES = tuple(f"{name}.csv" for name in _TABLES)
 _PAGE = "report.html"
-RESULT_FILES = (*_TABLE_FILES, storage.FILE_NAME)
+RESULT_FILES = (*(f"{name}.csv" for name in _TABLES), storage.FILE_NAME)
 REPORT_FILES = (_PAGE, "tables.md", "tables.tex")
 
 
@@ -189,29 +189,44 @@ class Result(Record):
         file = Path(path)
         file = file if file.suffix and not file.is_dir() else file / _PAGE
         # A page that the user named is theirs to keep, and no later run should clear it away.
-        folder = Folder(file.parent) if file.name == _PAGE else Folder(file.parent, "pages")
-        with folder, folder.writing(file.name) as partial:
-            partial.write_text(as_html(self), "utf-8")
+        is_named = file.name != _PAGE
+        with Interruptible(), Folder(file.parent, "pages" if is_named else "written") as folder:
+            edition = None if is_named else Edition(self, folder)
+            if not (edition and edition.has_fuller(_PAGE)):
+                page = as_html(self)
+                with folder.writing(file.name) as partial:
+                    partial.write_text(page, "utf-8")
+            (edition or folder).publish()
         return file
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write the tables as CSV files, and the whole result for `sensitivity.load`."""
-        with Folder(folder) as opened:
-            self.write(opened)
-            opened.remove_stale(_TABLE_FILES)
+        with Interruptible(), Folder(folder) as opened:
+            edition = Edition(self, opened)
+            edition.write_result()
+            edition.publish()
 
-    def write(self, folder: Folder, only: Sequence[str] | None = None) -> None:
-        """Write into an open folder: everything, or `only` some tables."""
-        names = {f"{name}.csv": name for name in only or self.tables}
-        folder.claim([*names, *([] if only else [storage.FILE_NAME])])
-        for file, name in names.items():
-            with folder.writing(file) as path:
-                write_csv(self.table(name, plain=False), path)
-        if not only:
-            with folder.writing(storage.FILE_NAME) as path:
-                storage.write(
-                    path, (self.settings, self.tables, self.about, self.stored_draws, self.slots)
+    def share(
+        self,
+        folder: str | os.PathLike[str],
+        *,
+        formats: Sequence[str] = ("png",),
+        show_priors: bool = False,
+    ) -> "Result":
+        """Write the tables, result, plots and report with no observation in them, and return that copy."""
+        from sensitivity.report.files import write_report
+
+        with Interruptible(), Folder(folder) as opened:
+            edition = Edition(shared := Result(*sharing.without_observations(self)), opened)
+            is_private = any(stamps.SHARED not in stamp for stamp in edition.found.values())
+            if is_private or (opened.state / "chunks").exists():
+                raise StudyError(
+                    f"{opened.path} holds a run with its observations. Share into a new folder."
                 )
+            edition.write_result()
+            write_report(edition, formats, show_priors)
+            edition.publish()
+        return shared
 
     def __repr__(self) -> str:
         return answer.answer(self)

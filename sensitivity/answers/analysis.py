@@ -6,10 +6,12 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from runners.cache import programs_on_disk
 from runners.devices import Hardware
+from runners.interrupts import Interruptible
 from runners.mapping import backend_for
 from sensitivity.answers import evidence, loo, provenance, summary
 from sensitivity.answers.checks import Checker, checks_table
@@ -28,7 +30,7 @@ from sensitivity.study.spec import FULL
 
 CHECKED_SETTINGS = 12
 # The base keeps its pointwise likelihood, for ArviZ, up to this many observations.
-MOST_STORED_OBSERVATIONS = 2000
+MOST_KEPT_OBSERVATIONS = 2000
 
 
 @dataclass(frozen=True)
@@ -106,12 +108,15 @@ def _answers(solver: Solver) -> dict[str, pd.DataFrame]:
 
 def _add_power_scaling(solver: Solver, result: Result) -> None:
     result.tables["power_scaling"], groups = scaling_table(solver)
-    if terms := loo.pointwise(solver, solver.plan.settings[0].fits[FULL], MOST_STORED_OBSERVATIONS):
-        groups["log_likelihood"] = terms
     for group, arrays in groups.items():
-        result.add_group(
-            group, 0, {name: a.reshape(-1, *a.shape[2:]) for name, a in arrays.items()}
-        )
+        result.add_group(group, 0, _chains_joined(arrays))
+    if terms := loo.pointwise(solver, solver.plan.settings[0].fits[FULL], MOST_KEPT_OBSERVATIONS):
+        # With the draws, each term can be solved for its observation.
+        result.unsaved["log_likelihood", 0] = _chains_joined(terms)
+
+
+def _chains_joined(arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    return {name: array.reshape(-1, *array.shape[2:]) for name, array in arrays.items()}
 
 
 def _add_checks(solver: Solver, result: Result, settings: list[int]) -> None:
@@ -127,7 +132,7 @@ def _add_checks(solver: Solver, result: Result, settings: list[int]) -> None:
 
 def _check_later(plan: Plan, result: Result, setting: int) -> None:
     """Check a setting that the run did not, on chains of its own."""
-    with programs_on_disk(), solving(plan, Options(summary_only=True)) as solver:
+    with Interruptible(), programs_on_disk(), solving(plan, Options(summary_only=True)) as solver:
         solver.featured = set(plan.settings[setting].needs([FULL]))
         solver.solve(solver.featured)
         _add_checks(solver, result, [setting])

@@ -27,6 +27,8 @@ PRIOR_DRAWS = 2000
 REPLICATES = (100, 1000)
 REPLICATED_VALUES = 2_000_000
 CURVES, CURVE_POINTS = 39, 101
+# The observed curve is kept only as finely as its plot shows it: in at most this many steps.
+CURVE_STEPS = 200
 # A tail probability this near 0 or 1 is called surprising.
 SURPRISE = 0.01
 NO_PRIOR_DRAWS = "the prior is improper, or cannot be drawn from"
@@ -68,10 +70,7 @@ class Checker:
                 both = np.concatenate([observed[None], replicated[site]])[:, shown]
                 if not both.size:
                     continue
-                ranks = np.linspace(0, both.shape[1] - 1, CURVE_POINTS).round().astype(int)
-                groups.setdefault(f"{kind} curves", {})[site] = np.sort(both[: CURVES + 1])[
-                    :, ranks
-                ]
+                groups.setdefault(f"{kind} curves", {})[site] = _curves(both[: CURVES + 1])
                 for name, found in self._statistics(both).items():
                     groups.setdefault(f"{kind} statistics", {})[f"{name} of {site}"] = found[1:]
                     rows.append(
@@ -142,6 +141,21 @@ class Checker:
             name: np.where(has_gaps, np.nan, each)
             for name, each in zip(statistics, found, strict=True)
         }
+
+
+def _curves(values: np.ndarray) -> np.ndarray:
+    """Quantiles of each data set. The first is the real one, and none of its values is kept."""
+    ranks = np.linspace(0, values.shape[1] - 1, CURVE_POINTS).round().astype(int)
+    curves = np.sort(values)[:, ranks]
+    real, simulated = (part[np.isfinite(part)] for part in (curves[0], curves[1:]))
+    if not real.size:
+        return curves
+    # A single value is plotted beside the middle of the simulations.
+    span = np.ptp(real) or (simulated.size and abs(np.median(simulated) - real[0])) or 1
+    # Steps of a power of two nest, so the curves of several settings together say no more.
+    step = 2 ** np.ceil(np.log2(span / CURVE_STEPS))
+    curves[0] = (np.floor(curves[0] / step) + 0.5) * step
+    return curves
 
 
 def _thinned(positions: np.ndarray, count: int) -> np.ndarray:

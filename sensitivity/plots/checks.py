@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from priors.errors import StudyError, unknown
 from sensitivity.plots import style
 from sensitivity.results.record import Record, number
+from sensitivity.results.sharing import LEFT_OUT
 
 RANK_BINS = 20
 LAGS = 30
@@ -36,6 +37,9 @@ def plot_predictive(
     simulated = f"simulated from the {kind}"
     if np.isnan(row["tail_probability"]):
         style.explain(ax, row["reason"])
+        return ax
+    if record.is_shared:
+        style.explain(ax, f"the data is {LEFT_OUT}")
         return ax
     entries: style.Entries
     if statistic is None:

@@ -44,7 +44,9 @@ def standard_plots(record: Record, priors: bool = False) -> Iterator[Plot]:
     for quantity in focus:
         yield from _of_quantity(record, quantity, priors and "prior" in record.slots)
     if 0 in record.slots["posterior"]:
-        at_base = [name for name in focus if name in record.quantities_of(0)]
+        summary = record.tables["summary"]
+        drawn = set(summary.loc[(summary["setting"] == 0) & summary["median"].notna(), "quantity"])
+        at_base = [name for name in focus if name in drawn]
         caption = "Autocorrelation of the base's chains. It should fall to zero within a few lags."
         draw = partial(checks.plot_autocorrelation, record, at_base[:6])
         yield Plot("autocorrelation", "", caption, draw)
@@ -114,7 +116,7 @@ def _of_importance(record: Record, table: pd.DataFrame) -> Iterator[Plot]:
 
 
 def _of_checks(record: Record, table: pd.DataFrame) -> Iterator[Plot]:
-    for kind in ("prior", "posterior"):
+    for kind in () if record.is_shared else ("prior", "posterior"):
         rows, draw = table[table["check"] == kind], partial(checks.plot_predictive, record)
         for site in rows.loc[rows["setting"] == 0, "site"].unique()[:2]:
             caption = f"The observed {site} beside data sets simulated from the base {kind}."

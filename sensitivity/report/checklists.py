@@ -83,6 +83,8 @@ def barg(record: Record) -> list[Point]:
         "1C. Prior, with its justification": found.written("priors"),
         "1D. Formal specification": (MET, "The model's source and every prior are listed.")
         if about["sources"]
+        else (AUTHOR, "A shared result has no source. Post the model with it.")
+        if record.is_shared
         else (NOT_MET, "The model's source could not be read."),
         "1E. Prior predictive check": found.check("prior"),
         "2A. Software": (MET, "Named, with versions."),
@@ -138,7 +140,12 @@ def barg(record: Record) -> list[Point]:
         "6D. Readable for humans": outside,
         "6E. All auxiliary files": outside,
         "6F. Runs as posted": outside,
-        "6G. Chains of long runs": (AUTHOR, "Post result.nc, which holds the draws."),
+        "6G. Chains of long runs": (
+            AUTHOR,
+            "Post result.nc, which holds the draws."
+            + " If the data is private, post the copy that `sensitivity share` makes."
+            * (not record.is_shared),
+        ),
         "6H. Reproducible chains": (MET, f"The seed is {about['run']['seed']}."),
     }
     return [Point(label, *verdict) for label, verdict in points.items()]

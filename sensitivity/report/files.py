@@ -4,12 +4,11 @@ from collections.abc import Sequence
 
 from sensitivity.plots.gallery import standard_plots
 from sensitivity.report import page, paper
-from sensitivity.results.folder import Folder
-from sensitivity.results.record import Record
+from sensitivity.results.edition import Edition
 
 
-def write_report(record: Record, folder: Folder, formats: Sequence[str], show_priors: bool) -> None:
-    pictures, taken = [], set()
+def write_report(edition: Edition, formats: Sequence[str], show_priors: bool) -> None:
+    record, pictures, taken = edition.record, [], set()
     for plot in standard_plots(record, show_priors):
         figure, stem = plot.figure(), plot.stem
         while stem.lower() in taken:
@@ -17,7 +16,7 @@ def write_report(record: Record, folder: Folder, formats: Sequence[str], show_pr
         taken.add(stem.lower())
         pictures.append(page.picture(plot, figure))
         for suffix in formats:
-            with folder.writing(f"plots/{stem}.{suffix}") as path:
+            with edition.writing(f"plots/{stem}.{suffix}") as path:
                 if suffix == "png":
                     path.write_bytes(pictures[-1].png)
                 else:
@@ -28,5 +27,5 @@ def write_report(record: Record, folder: Folder, formats: Sequence[str], show_pr
         "tables.tex": paper.as_latex(record),
     }
     for name, text in texts.items():
-        with folder.writing(name) as path:
+        with edition.writing(name) as path:
             path.write_text(text, "utf-8")

@@ -43,6 +43,7 @@ def as_html(record: Record, pictures: list[Picture] | None = None) -> str:
     )
     return environment.get_template("report.html.jinja").render(
         about=record.about,
+        is_shared=record.is_shared,
         heading=answer.heading(record),
         findings=answer.findings(record),
         verdicts=answer.decisions(record),

@@ -202,7 +202,7 @@ def checks(record: Record, kind: str) -> Iterator[Table]:
             "Prior": lambda row: record.label(row["setting"], short=True),
             "Statistic": lambda row: f"{row['statistic']} of {row['site']}",
             **words("finding"),
-            "Observed": lambda row: number(row["observed"]),
+            **({} if record.is_shared else {"Observed": lambda row: number(row["observed"])}),
             "95% of simulations": span_of,
             "Tail probability": lambda row: fixed(row["tail_probability"], 0.01),
         }

@@ -203,7 +203,7 @@ def surprises(record: Record) -> list[Finding]:
     rows = table[table["finding"] == "surprising"]
     details = tuple(
         f"{row.check.capitalize()} check under {record.label(row.setting, short=True)}: "
-        f"the {row.statistic} of {row.site} is {number(row.observed)}, "
+        f"the {row.statistic} of {row.site} is {number(row.observed) or 'not shown'}, "
         f"but simulations give {number(row.lower)} to {number(row.upper)}."
         for row in rows.head(SHOWN).itertuples()
     )

@@ -2,11 +2,14 @@
 
 import math
 import tempfile
+import uuid
 import weakref
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+
+from sensitivity.results.disk import writing_to
 
 STORED_CHAINS = 4
 
@@ -41,12 +44,15 @@ class Spool:
         self.dtype: np.dtype[Any] = np.dtype(dtype)
         self.size = 0
         self._file = tempfile.TemporaryFile(prefix="sensitivity-")  # noqa: SIM115
-        weakref.finalize(self, self._file.close)
+        # Closing the buffer would try a failed write again.
+        weakref.finalize(self, self._file.raw.close)
 
     def append(self, values: np.ndarray) -> int:
         start = self.size
-        self._file.seek(start * self.dtype.itemsize)
-        self._file.write(np.ascontiguousarray(values, self.dtype).data)
+        with writing_to(f"the draws to the temporary folder {tempfile.gettempdir()} (TMPDIR)"):
+            self._file.seek(start * self.dtype.itemsize)
+            self._file.write(np.ascontiguousarray(values, self.dtype).data)
+            self._file.flush()
         self.size += values.size
         return start
 
@@ -59,10 +65,13 @@ class Spool:
 
 
 class Draws:
-    """Reads slots from any two vectors that can be sliced, on disk or in a result file."""
+    """Reads slots from any two vectors that can be sliced, on disk or in a result file.
 
-    def __init__(self, values: Any, picks: Any) -> None:
-        self.values, self.picks = values, picks
+    Vectors with one `identity` hold the same values, though one may have grown longer.
+    """
+
+    def __init__(self, values: Any, picks: Any, identity: str) -> None:
+        self.values, self.picks, self.identity = values, picks, identity
         self._last: tuple[slice, np.ndarray] | None = None
 
     def read(self, slot: Slot, quantity: int | None = None) -> np.ndarray:
@@ -80,7 +89,7 @@ class Draws:
 
 class DrawWriter(Draws):
     def __init__(self) -> None:
-        super().__init__(Spool(np.float64), Spool(np.int32))
+        super().__init__(Spool(np.float64), Spool(np.int32), uuid.uuid4().hex)
 
     def add(self, values: np.ndarray) -> Slot:
         """Store an array whose first axis is the quantity."""

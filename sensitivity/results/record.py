@@ -11,7 +11,7 @@ import pandas as pd
 from priors.errors import StudyError, unknown
 from sensitivity.columns import FAILED, OK, UNRELIABLE
 from sensitivity.results.draws import Draws, DrawWriter, by_site
-from sensitivity.results.storage import Slots
+from sensitivity.results.storage import Contents, Slots
 
 DEFAULT_FOCUS = 4
 MOST_NAMED = 5
@@ -33,6 +33,17 @@ class Record:
         self.about = about
         """The study's title, options, priors, notes, device and library versions."""
         self.tables, self.stored_draws, self.slots = tables, draws, slots
+        self.unsaved: dict[tuple[str, int], dict[str, np.ndarray]] = {}
+        """Arrays that would give the data away, by group and setting. No file gets them."""
+
+    @property
+    def contents(self) -> Contents:
+        return self.settings, self.tables, self.about, self.stored_draws, self.slots
+
+    @property
+    def is_shared(self) -> bool:
+        """Whether the observations have been taken out."""
+        return bool(self.about.get("shared"))
 
     @property
     def varied(self) -> list[str]:
@@ -117,6 +128,8 @@ class Record:
 
     def group(self, group: str, setting: int) -> dict[str, np.ndarray]:
         """A setting's stored arrays, by name, with the draws along their first axis."""
+        if (group, setting) in self.unsaved:
+            return self.unsaved[group, setting]
         if (slot := self.slots.get(group, {}).get(setting)) is None:
             return {}
         about, values = self.about, self.stored_draws.read(slot).reshape(slot.quantities, -1)

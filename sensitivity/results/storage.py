@@ -1,8 +1,10 @@
 """A result as one netCDF file. `docs/results.md` describes the format."""
 
+import io
 import json
-import weakref
-from contextlib import ExitStack
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -10,12 +12,15 @@ import numpy as np
 import pandas as pd
 
 from priors.errors import StudyError, first_line
+from runners.interrupts import stop_if_pressed, uninterrupted
+from sensitivity.results.disk import ShieldedFile
 from sensitivity.results.draws import Draws, Slot
 
 FILE_NAME = "result.nc"
 FORMAT_VERSION = 1
-_ENGINE: Any = "h5netcdf"
 _COPIED_AT_ONCE = 2**22
+# Draws up to this size are read at once, so that the result no longer depends on its file.
+MOST_BYTES_IN_MEMORY = 2**24
 
 Slots = dict[str, dict[int, Slot]]
 Contents = tuple[pd.DataFrame, dict[str, pd.DataFrame], dict[str, Any], Draws, Slots]
@@ -23,7 +28,6 @@ Contents = tuple[pd.DataFrame, dict[str, pd.DataFrame], dict[str, Any], Draws, S
 
 def write(path: Path, contents: Contents) -> None:
     import h5netcdf
-    import xarray as xr
 
     settings, tables, about, draws, slots = contents
     frames = {"settings": settings} | {f"tables/{name}": table for name, table in tables.items()}
@@ -32,16 +36,23 @@ def write(path: Path, contents: Contents) -> None:
         frames[f"slots/{kind}"] = pd.DataFrame(
             rows, columns=["setting", *Slot._fields], dtype=np.int64
         )
-    groups = {name: xr.Dataset(_encode(frame)) for name, frame in frames.items()}
-    groups["/"] = xr.Dataset(attrs={"format_version": FORMAT_VERSION, "about": json.dumps(about)})
-    xr.DataTree.from_dict(groups).to_netcdf(path, engine=_ENGINE)
-    # xarray would hold all the draws in memory to write them.
-    with h5netcdf.File(path, "a") as file:
+    # Built in memory, the tables cannot meet a full disk. xarray's writer would take a lock on the
+    # caller's Dask cluster.
+    with h5netcdf.File(image := io.BytesIO(), "w") as file:
+        file.attrs.update(format_version=FORMAT_VERSION, about=json.dumps(about))
+        for name, frame in frames.items():
+            _encode(frame, file.create_group(name))
+    path.write_bytes(image.getvalue())
+    # The draws may not fit in memory. To HDF5, an interrupt would be a failed write.
+    with uninterrupted(), ShieldedFile(path) as shielded, h5netcdf.File(shielded, "r+") as file:
         group = file.create_group("draws")
+        group.attrs["identity"] = draws.identity
         for name, vector in (("values", draws.values), ("picks", draws.picks)):
             group.dimensions[f"{name}_index"] = max(vector.size, 1)
             variable = group.create_variable(name, (f"{name}_index",), vector.dtype, fillvalue=None)
             for start in range(0, vector.size, _COPIED_AT_ONCE):
+                shielded.check()
+                stop_if_pressed()
                 part = np.asarray(vector[start : start + _COPIED_AT_ONCE])
                 variable[start : start + len(part)] = part
 
@@ -55,34 +66,76 @@ def refuse_newer(path: Path, version: int) -> None:
 
 
 def read(path: Path) -> Contents:
+    """No file stays open, since Windows would not let it be replaced or deleted."""
     import xarray as xr
 
-    with ExitStack() as opened:
+    try:
+        with (
+            path.open("rb") as file,
+            xr.open_datatree(file, engine="h5netcdf", decode_cf=False, cache=False) as tree,
+        ):
+            refuse_newer(path, tree.attrs["format_version"])
+            tables = {name: _decode(group) for name, group in tree["tables"].children.items()}
+            slots = {
+                kind: {row[0]: Slot(*row[1:]) for row in _decode(group).to_numpy().tolist()}
+                for kind, group in tree["slots"].children.items()
+            }
+            draws = _read_draws(path, tree["draws"], os.fstat(file.fileno()))
+            return _decode(tree["settings"]), tables, json.loads(tree.attrs["about"]), draws, slots
+    except StudyError:
+        raise
+    except (OSError, KeyError, ValueError) as error:
+        raise StudyError(f"There is no readable result at {path}. {first_line(error)}") from None
+
+
+def _read_draws(path: Path, group: Any, status: os.stat_result) -> Draws:
+    identity, vectors = _identity(group, status), (group["values"], group["picks"])
+    if sum(vector.nbytes for vector in vectors) <= MOST_BYTES_IN_MEMORY:
+        values, picks = (vector.to_numpy() for vector in vectors)
+    else:
+        values, picks = (_StoredVector(path.absolute(), vector, identity) for vector in vectors)
+    return Draws(values, picks, identity)
+
+
+def _identity(group: Any, status: os.stat_result) -> str:
+    """The first release gave draws no identity, so their file's size and time stand for one."""
+    return str(group.attrs.get("identity", f"{status.st_size} {status.st_mtime_ns}"))
+
+
+class _StoredVector:
+    """A vector in a result file, which is opened for each slice."""
+
+    def __init__(self, path: Path, vector: Any, identity: str) -> None:
+        self._path, self._name, self._identity = path, vector.name, identity
+        self.size, self.dtype = vector.size, vector.dtype
+
+    def __getitem__(self, part: slice) -> np.ndarray:
+        with self._opened() as group:
+            is_same = _identity(group, self._path.stat()) == self._identity
+            if not is_same or group[self._name].size < self.size:
+                raise StudyError(
+                    f"Another result has replaced {self._path} since it was loaded, so its draws "
+                    "are gone. Load it again for the new one."
+                )
+            return np.asarray(group[self._name][part])
+
+    @contextmanager
+    def _opened(self) -> Iterator[Any]:
+        import h5py
+
         try:
-            # An open file keeps its contents, even if another result later takes its name.
-            file = opened.enter_context(path.open("rb"))
-            tree = xr.open_datatree(file, engine=_ENGINE, decode_cf=False, cache=False)
-            opened.callback(tree.close)
-            version = tree.attrs["format_version"]
-        except (OSError, KeyError, ValueError) as error:
+            with h5py.File(self._path, "r", locking=False) as file:
+                yield file["draws"]
+        except (OSError, KeyError) as error:
             raise StudyError(
-                f"There is no readable result at {path}. {first_line(error)}"
+                f"The draws of this result were in {self._path}, which can no longer be read. "
+                f"{first_line(error)}"
             ) from None
-        refuse_newer(path, version)
-        draws = Draws(tree["draws"]["values"].variable, tree["draws"]["picks"].variable)
-        # HDF5 crashes if it is left to close a Python file after the interpreter has ended.
-        weakref.finalize(draws, opened.pop_all().close)
-    tables = {name: _decode(group) for name, group in tree["tables"].children.items()}
-    slots = {
-        kind: {row[0]: Slot(*row[1:]) for row in _decode(group).to_numpy().tolist()}
-        for kind, group in tree["slots"].children.items()
-    }
-    return _decode(tree["settings"]), tables, json.loads(tree.attrs["about"]), draws, slots
 
 
-def _encode(frame: pd.DataFrame) -> dict[str, Any]:
+def _encode(frame: pd.DataFrame, group: Any) -> None:
     """Numbers are stored as they are, and text as codes into a list of labels."""
-    variables = {}
+    group.dimensions["row"] = len(frame)
     for number, (name, column) in enumerate(frame.items()):
         attributes, values = {"column": str(name)}, column
         if column.dtype.kind not in "iuf":
@@ -93,8 +146,7 @@ def _encode(frame: pd.DataFrame) -> dict[str, Any]:
             attributes["labels"], values = json.dumps(labels.tolist()), codes.astype(np.int32)
         is_plain = str(name).isidentifier() and name != "row"
         variable = str(name) if is_plain else f"column {number}"
-        variables[variable] = "row", np.asarray(values), attributes
-    return variables
+        group.create_variable(variable, ("row",), data=np.asarray(values)).attrs.update(attributes)
 
 
 def _decode(group: Any) -> pd.DataFrame:

@@ -17,7 +17,6 @@ from tests import support
 def page(schools_result, tmp_path_factory):
     folder = tmp_path_factory.mktemp("report")
     schools_result.save(folder)
-    # In a process of its own, since a result that is left open can crash the interpreter's exit.
     subprocess.run([sys.executable, "-m", "sensitivity", "report", folder], check=True)
     return folder / "report.html"
 
@@ -113,6 +112,8 @@ def test_a_later_run_keeps_a_page_that_the_user_named(tmp_path):
     for name in ("draft.html", "draft.html", "report.html"):
         result.report(tmp_path / name)
     sensitivity.sweep(support.normal_mean, **study)
+    assert {file.name for file in tmp_path.glob("*.html")} == {"draft.html", "report.html"}
+    sensitivity.sweep(support.normal_mean, **study | {"title": "Another study"})
     assert [file.name for file in tmp_path.glob("*.html")] == ["draft.html"]
 
 

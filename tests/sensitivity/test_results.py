@@ -1,13 +1,21 @@
 """Saving, loading, ArviZ and the printed answer."""
 
+import shutil
+from pathlib import Path
+
 import arviz_stats
 import h5netcdf
 import numpy as np
 import pandas as pd
+import psutil
 import pytest
 
 import sensitivity
+from sensitivity.results import storage
 from sensitivity.results.csv_files import write_csv
+from tests.support import ROOT
+
+VERSION_1 = ROOT / "tests" / "stored" / "version_1"
 
 
 def test_a_saved_result_reopens_whole(schools_result, tmp_path):
@@ -28,6 +36,50 @@ def test_a_saved_result_reopens_whole(schools_result, tmp_path):
         tmp_path / "summary.csv", converters={"mean": lambda x: float(x or "nan")}
     )
     np.testing.assert_array_equal(written["mean"], schools_result.summary()["mean"])
+
+
+@pytest.fixture(params=["small", "large"])
+def size(request, monkeypatch):
+    if request.param == "large":
+        monkeypatch.setattr(storage, "MOST_BYTES_IN_MEMORY", 0)
+    return request.param
+
+
+def test_a_loaded_result_leaves_no_file_open(schools_result, size, tmp_path, monkeypatch):
+    schools_result.save(tmp_path / "a")
+    monkeypatch.chdir(tmp_path)
+    loaded = sensitivity.load("a")
+    monkeypatch.chdir(tmp_path / "a")
+    loaded.save(tmp_path / "a")
+    loaded.save(tmp_path / "b")
+    for result in (loaded, sensitivity.load(tmp_path / "b")):
+        np.testing.assert_array_equal(result.draws("tau", 2), schools_result.draws("tau", 2))
+        assert isinstance(result.stored_draws.values, np.ndarray) == (size == "small")
+    assert not any(Path(f.path).is_relative_to(tmp_path) for f in psutil.Process().open_files())
+
+
+@pytest.mark.parametrize("is_old", [False, True])
+def test_a_loaded_result_never_reads_the_draws_of_another(schools_result, size, is_old, tmp_path):
+    schools_result.save(tmp_path / "new")
+    mine, other = (VERSION_1, tmp_path / "new") if is_old else (tmp_path / "new", VERSION_1)
+    file = Path(shutil.copy(mine / "result.nc", tmp_path))
+    loaded, draws = sensitivity.load(file), sensitivity.load(mine).draws("mu", 1)
+    shutil.copy(other / "result.nc", file)
+    for message in ("Another result has replaced", "can no longer be read"):
+        if size == "small":
+            np.testing.assert_array_equal(loaded.draws("mu", 1), draws)
+        else:
+            with pytest.raises(sensitivity.StudyError, match=message):
+                loaded.draws("mu", 1)
+        file.unlink(missing_ok=True)
+
+
+def test_a_result_that_came_alone_can_be_saved_where_it_lies(size, tmp_path):
+    shutil.copy(VERSION_1 / "result.nc", tmp_path)
+    loaded = sensitivity.load(tmp_path)
+    loaded.save(tmp_path)
+    assert {file.stem for file in tmp_path.glob("*.csv")} == loaded.tables.keys()
+    np.testing.assert_array_equal(loaded.draws("mu"), sensitivity.load(VERSION_1).draws("mu"))
 
 
 def test_a_newer_format_is_refused(schools_result, tmp_path):

@@ -1,0 +1,102 @@
+"""A result with no observation in it. `docs/results.md` says what goes and what stays."""
+
+import copy
+import re
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from sensitivity.columns import DIAGNOSTICS, DISTANCES, ERRORS, ESTIMATES, WITHHELD
+from sensitivity.results.draws import DrawWriter, Slot
+from sensitivity.results.record import Record
+from sensitivity.results.storage import Contents, Slots
+
+LEFT_OUT = "left out of this shared result"
+CONSTANT = f"it is constant, so it may be an observation, and is {LEFT_OUT}"
+# The other groups hold the data, simulations that were given the data, or its likelihood.
+_GROUPS = ("posterior", "prior", "log_prior")
+_NUMBER = re.compile(r"(?<![\w.])-?((?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?)(?! by | values)(?![\w.])")
+
+
+def without_observations(record: Record) -> Contents:
+    if record.is_shared:
+        return record.contents
+    draws, slots, constants = _draws(record)
+    tables = {name: table.copy() for name, table in record.tables.items()}
+    if "checks" in tables:
+        tables["checks"]["observed"] = np.nan
+    summary = tables["summary"]
+    summary.loc[
+        constants, summary.columns.isin([*ESTIMATES, *ERRORS, *DIAGNOSTICS, *DISTANCES])
+    ] = np.nan
+    for column, word in (("status", WITHHELD), ("reason", CONSTANT)):
+        summary[column] = summary[column].astype(object).mask(constants, word).astype("category")
+    return record.settings, tables, _about(record.about), draws, slots
+
+
+def _draws(record: Record) -> tuple[DrawWriter, Slots, np.ndarray]:
+    """A copy of the harmless draws, and the summary's rows whose draws were blanked."""
+    source, draws = record.stored_draws, DrawWriter()
+    slots: Slots = {group: {} for group in _GROUPS if group in record.slots}
+    blocks: dict[int, tuple[Slot, np.ndarray]] = {}
+    settings = record.tables["summary"]["setting"].to_numpy()
+    constants = np.zeros(len(settings), bool)
+    for group, copied in slots.items():
+        for setting, slot in record.slots[group].items():
+            if slot.offset not in blocks:
+                values = source.read(slot._replace(pick_count=0))
+                names = record.quantities_of(setting) if group != "log_prior" else []
+                values[is_blank := _may_be_observations(values, names)] = np.nan
+                blocks[slot.offset] = draws.add(values), is_blank[: len(names)]
+            block, is_blank = blocks[slot.offset]
+            picks = source.picks[slot.picks : slot.picks + slot.pick_count]
+            copied[setting] = draws.add_picks(block, picks) if slot.pick_count else block
+            if group == "posterior":
+                constants[settings.searchsorted(setting) + np.flatnonzero(is_blank)] = True
+    return draws, slots, constants
+
+
+def _may_be_observations(values: np.ndarray, names: list[str]) -> np.ndarray:
+    """Constant quantities, such as the known entries of an imputed vector. A single one that is 0
+    or 1 is taken for an event that never or always happens."""
+    first = values[:, 0, 0]
+    is_event = np.isin(first, (0, 1))
+    is_event[: len(names)] &= np.array([not name.endswith("]") for name in names], bool)
+    return np.asarray((values == first[:, None, None]).all((1, 2)) & ~is_event)
+
+
+def _about(about: dict[str, Any]) -> dict[str, Any]:
+    mask, about = _masker(about), copy.deepcopy(about)
+    for scenario in about["scenarios"].values():
+        for key in ("priors", "written"):
+            scenario[key] = {site: mask(text) for site, text in scenario[key].items()}
+    if about["automatic"]:
+        about["automatic"]["block"] = re.sub(
+            r'"\w+\(.*\)"', lambda prior: mask(prior[0]), about["automatic"]["block"]
+        )
+    sizes = {name: re.match(r"[\d, by]+ values", text) for name, text in about["data"].items()}
+    return about | {
+        "shared": True,
+        "data": {name: size[0] if size else LEFT_OUT for name, size in sizes.items()},
+        # Data may be typed into a model, notes quote priors and levels, and a hash confirms a guess.
+        "sources": [],
+        "notes": [],
+        "hashes": {},
+        "groups": {group: each for group, each in about["groups"].items() if group in _GROUPS},
+    }
+
+
+def _masker(about: dict[str, Any]) -> Callable[[str], str]:
+    """Hides the numbers in a printed prior that the author did not type: they may be data."""
+    scenarios = () if about["automatic"] else about["scenarios"].values()
+    typed = [*about["sources"], *(text for each in scenarios for text in each["written"].values())]
+    typed += ["0, 1", *(str(axis["base"]) for axis in about["axes"].values())]
+    known = {f"{float(number):.6g}" for text in typed for number in _NUMBER.findall(text)}
+
+    def mask(text: str) -> str:
+        # Even a vector of known numbers may be a column of the data.
+        text = re.sub(r"(?<!\w)\[[^\[\]]*,[^\[\]]*\]", "…", text)
+        return _NUMBER.sub(lambda x: x[0] if f"{float(x[1]):.6g}" in known else "…", text)
+
+    return mask
