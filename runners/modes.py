@@ -35,14 +35,15 @@ def locate(block: Block, usual_scale: np.ndarray) -> Places:
     return Places(centre, scale, block.log_density.mean(2) + np.log(scale).sum(-1))
 
 
-def negligible(places: Places) -> np.ndarray:
-    """Which chains sit where too little mass lies to move a mean or a variance."""
+def negligible(places: Places, credit: np.ndarray | float = 0.0) -> np.ndarray:
+    """Which chains sit where too little mass lies to move a mean or a variance, even with
+    `credit` added to its logarithm."""
     best = np.arange(len(places.log_mass)), places.log_mass.argmax(1)
     centre, scale, log_mass = (part[best][:, None] for part in places)
     leverage = np.log1p((((places.centre - centre) / scale) ** 2).max(-1))
     # The estimate of mass gets noisier with the dimension.
     margin = 2 + 2 * np.sqrt(centre.shape[-1])
-    return np.asarray(log_mass - places.log_mass > NEGLIGIBLE + leverage + margin)
+    return np.asarray(log_mass - places.log_mass - credit > NEGLIGIBLE + leverage + margin)
 
 
 class Span(NamedTuple):

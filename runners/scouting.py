@@ -38,17 +38,25 @@ class Scout:
         """The separate modes that climbs find under the landmark settings, the highest first."""
         with self._lock, np.errstate(all="ignore"):
             if not self._found:
-                reached = self._climb_widely()
-                first, others = reached.take(slice(1)), reached.take(slice(1, None))
-                self._found.append(first.joined(self._separate(first, others)))
+                self._found.append(self._weed(self._climb_widely()))
             return self._found[0]
 
     def unknown(self, visited: Summits) -> Summits:
         """Those of some chains' places that lie in other modes than the summits."""
         known = self.summits()
         with np.errstate(all="ignore"):
-            is_usable = np.isfinite(self._heights(*visited)[0])
-            return self._separate(known, visited.take(is_usable))
+            others = self._separate(known, visited.take(np.isfinite(self._heights(*visited)[0])))
+            return others.take(self._try(known.take([0]), others)[0])
+
+    def _weed(self, summits: Summits) -> Summits:
+        """Keep the summits that are modes of their own. The first may give way to a heavier one."""
+        while True:
+            top = summits.take([0])
+            others = self._separate(top, summits.take(slice(1, None)))
+            stays, outweighs = self._try(top, others)
+            if not outweighs.any():
+                return top.joined(others.take(stays))
+            summits = others.take(outweighs).joined(others.take(stays & ~outweighs))
 
     def _climb_widely(self) -> Summits:
         """Where the climbs end, from the most promising down."""
@@ -82,14 +90,14 @@ class Scout:
         return _both_heights(states.logdensity, log_prior)
 
     def _separate(self, known: Summits, others: Summits) -> Summits:
-        """Those of `others` that are in none of the known modes, nor in one another's."""
+        """Those of `others` that valleys part from the known summits, and from one another."""
         for i in range(len(known.positions)):
             others = self._across_a_valley(known.take([i]), others)
         new = others.take(slice(0))
         while len(others.positions) and len(new.positions) < MOST_SUMMITS:
             new, first = new.joined(others.take([0])), others.take([0])
             others = self._across_a_valley(first, others.take(slice(1, None)))
-        return new.take(self._stay_apart(known.take([0]), new)) if len(new.positions) else new
+        return new
 
     def _across_a_valley(self, summit: Summits, others: Summits) -> Summits:
         if not (count := len(others.positions)):
@@ -102,12 +110,12 @@ class Scout:
         has_valley = heights[:, 2:].min(1) < heights[:, :2].min(1) - VALLEY_DEPTH
         return others.take(has_valley.any(0) | np.isinf(heights[0, 0]))
 
-    def _stay_apart(self, top: Summits, others: Summits) -> np.ndarray:
-        """Which summits hold chains away from the top's, and have mass under some landmark.
-
-        Each is tried under the setting at which the two are most nearly level.
-        """
+    def _try(self, top: Summits, others: Summits) -> tuple[np.ndarray, np.ndarray]:
+        """Which summits hold chains away from the top's and have mass under some landmark, and
+        which leave the top none. Each is tried under the setting that makes the two most level."""
         count, settings = len(others.positions), np.concatenate([self._homes, others.hyper])
+        if not count:
+            return np.zeros(0, bool), np.zeros(0, bool)
         tops = Summits(*(part.repeat(count, 0) for part in top))
         level = np.abs(self._lead(others, tops, settings)).argmin(0)
         points, hyper = self._starter.carried(top.joined(others), settings), settings[level]
@@ -115,8 +123,9 @@ class Scout:
         states = self._starter.states(pairs.repeat(2, 1), hyper)
         warmup = Warmup(Ensemble(self._programs, hyper, range(count), states))
 
-        is_alone = ~np.isfinite(states.logdensity).all(1)
-        rows, unmet = np.flatnonzero(~is_alone), np.ones(others.positions.shape, bool)
+        stays, outweighs = np.ones(count, bool), np.zeros(count, bool)
+        rows = np.flatnonzero(np.isfinite(states.logdensity).all(1))
+        unmet, before = np.ones(others.positions.shape, bool), np.zeros(states.logdensity.shape)
         for window in range(TRIAL_WINDOWS):
             if not rows.size:
                 break
@@ -124,16 +133,19 @@ class Scout:
             gaps = np.abs(places.centre[:, :2, None] - places.centre[:, None, 2:])
             scales = np.maximum(places.scale[:, :2, None], places.scale[:, None, 2:])
             unmet[rows] &= (gaps > MEETING_DISTANCE * scales).any((1, 2))
-            goes_on = unmet[rows].any(1)
+            stays[rows] = unmet[rows].any(1)
+            rise, before[rows] = places.log_mass - before[rows], places.log_mass
             if window >= SETTLING_WINDOWS:
                 here, there = (Summits(states.position[rows, i], hyper[rows]) for i in (2, 0))
                 lead = self._lead(here, there, settings)
-                places.log_mass[:, 2:] += (lead.max(0) - lead[level[rows], range(len(rows))])[
-                    :, None
-                ]
-                goes_on &= ~modes.negligible(places)[:, 2:].all(1)
-            rows = rows[goes_on]
-        return is_alone | np.isin(range(count), rows)
+                lead -= lead[level[rows], range(len(rows))]
+                # Each side is judged under the landmark that suits it, and as if it went on rising.
+                hope = np.column_stack([-lead.min(0), lead.max(0)]).repeat(2, 1) + 4 * rise.clip(0)
+                is_lost = modes.negligible(places, hope).reshape(-1, 2, 2).all(2)
+                outweighs[rows] = stays[rows] & is_lost[:, 0]
+                stays[rows] &= ~is_lost[:, 1]
+            rows = rows[stays[rows] & ~outweighs[rows]]
+        return stays, outweighs
 
     def _lead(self, first: Summits, second: Summits, settings: np.ndarray) -> np.ndarray:
         """How far each of `first` lies above its `second`, with axes (setting, pair)."""
