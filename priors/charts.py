@@ -19,7 +19,7 @@ from numpyro.distributions.transforms import ComposeTransform
 
 from priors.mending import TransformedDistribution
 from priors.reshaping import layers
-from priors.supports import bounds, elementary, is_interval
+from priors.supports import bounds, elementary, is_circular, is_interval
 
 Shape = tuple[int, ...]
 
@@ -250,7 +250,7 @@ def chart_of(fn: Distribution) -> Chart:
         if type(family).log_prob in _EXACT:
             return _EXACT[type(family).log_prob](family)
     support = elementary(fn.support)
-    if support is constraints.circular:
+    if is_circular(support):
         return _Circle(fn)
     if support is constraints.simplex:
         return _Simplex(fn)

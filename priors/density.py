@@ -18,6 +18,7 @@ from priors.charts import chart_of
 from priors.errors import StudyError
 from priors.interception import Message
 from priors.replacement import PART_OF, Replacer, factor
+from priors.supports import is_circular
 from priors.terms import FREE, counted, is_prior, log_term
 
 EARLIER = "earlier data"
@@ -33,6 +34,7 @@ class Density:
         self.latent_shapes: Shapes = {}
         self.reported_shapes: Shapes = {}
         self.masked: list[str] = []
+        self.has_angles = False
         jax.eval_shape(self._measure, np.zeros(len(binding.names)))
         self.size = sum(map(math.prod, self.latent_shapes.values()))
 
@@ -123,6 +125,7 @@ class Density:
         for name, site in trace.items():
             if is_latent(site):
                 self.latent_shapes[name] = chart_of(site["fn"]).free_shape(jnp.shape(site["value"]))
+                self.has_angles |= is_circular(site["fn"].support)
                 self.masked += [name] if np.ndim(counted(site)) else []
         reported = self.reported(trace, replacer)
         self.reported_shapes = {name: jnp.shape(value) for name, value in reported.items()}

@@ -18,7 +18,7 @@ from priors.linear import from_front
 from priors.mending import mended
 from priors.prior import Bound, Prior, Target
 from priors.reshaping import Bounded, Elements, elementwise, spread_over
-from priors.supports import elementary, interval
+from priors.supports import elementary, interval, is_circular
 
 Shapes = Mapping[str, tuple[int, ...]]
 
@@ -228,7 +228,7 @@ class Replacer:
 def _send(message: Message) -> Message:
     """An angle is sampled on the circle. `CircularReparam` would unroll it, to endless modes."""
     support = getattr(message.get("fn"), "support", None)
-    with hidden(*[handlers.reparam] * (elementary(support) is dist.constraints.circular)):
+    with hidden(*[handlers.reparam] * is_circular(support)):
         return send(message)
 
 

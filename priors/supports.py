@@ -38,6 +38,10 @@ def is_interval(support: Constraint) -> bool:
     return isinstance(elementary(support), (type(constraints.real), *kinds))
 
 
+def is_circular(support: Constraint | None) -> bool:
+    return elementary(support) is constraints.circular
+
+
 def _finite(end: Any) -> Any:
     return (
         end if end is None or isinstance(end, jax.core.Tracer) or not np.isinf(end).all() else None

@@ -19,6 +19,10 @@ MAX_DIVERGENT_SHARE = 1e-3
 GROSS_R_HAT = 1.05
 GROWTH = 1.5
 PILOT_DRAWS = 100
+# A path has blown up if its energy rose by this much. One that diverges rises by 1,000.
+BLOW_UP = 10.0
+MAX_BLOW_UP_SHARE = 2e-3
+MOST_HALVINGS = 2
 CLEARLY_SHORT = 0.97
 UNSTARTED = "the density or its gradient is not finite at any starting point"
 
@@ -95,13 +99,9 @@ class _Run:
         """Tune, then draw in growing steps. Returns the rows that need another attempt."""
         chains, sampler, effort = self.chains, attempt.tuning.sampler, max(self.ess, 1000)
         self.warmup.tune(rows, attempt.tuning)
-        for row in rows:
-            self.outcomes[row] = Outcome(sampler, step_size=float(chains.step_sizes[row, 0]))
         gradients_before = chains.gradients.copy()
-        kept, first = self._draw(rows, PILOT_DRAWS, sampler).position, first_draws(self.ess)
-        divergences = np.array([self.outcomes[row].divergences for row in rows])
-        # These would fail their first judgement whatever came next.
-        doomed = _is_beyond_chance(divergences, CHAINS * first) & (attempt is not ATTEMPTS[-1])
+        first = first_draws(self.ess)
+        kept, doomed = self._pilot(rows, attempt)
         unfinished, rows, kept = list(rows[doomed]), rows[~doomed], kept[~doomed]
         length, thinning = first - PILOT_DRAWS, 1
         while rows.size:
@@ -116,6 +116,10 @@ class _Run:
                 rows, kept, block, is_early=2 * thinning * kept.shape[2] < kept_draws(self.ess)
             )
             draws = CHAINS * kept.shape[2] * thinning
+            if kept.shape[2] == first and thinning == 1:
+                is_coarse = _blow_ups(block) > MAX_BLOW_UP_SHARE * CHAINS * length
+                chains.step_sizes[rows[is_coarse]] /= 2
+                needed[is_coarse] = np.maximum(needed[is_coarse], GROWTH)
             gradients = (chains.gradients - gradients_before)[rows]
             spent = (
                 np.maximum(draws / attempt.max_draws, gradients / attempt.max_gradients) / effort
@@ -137,6 +141,28 @@ class _Run:
             )
         return np.array(sorted(unfinished), int)
 
+    def _pilot(self, rows: np.ndarray, attempt: Attempt) -> tuple[np.ndarray, np.ndarray]:
+        """The first draws, and which rows would fail their first judgement whatever came next.
+
+        A path that blows up has met a place too narrow for its steps. Chains then stay out of that
+        place, though few paths diverge outright, so the pilot starts again with half the step.
+        """
+        kept = np.empty((len(rows), CHAINS, PILOT_DRAWS, self.chains.programs.target.size))
+        doomed, due = np.zeros(len(rows), bool), np.arange(len(rows))
+        for halvings in range(MOST_HALVINGS + 1):
+            for row in rows[due]:
+                self.outcomes[row] = Outcome(attempt.tuning.sampler)
+            block = self._draw(rows[due], PILOT_DRAWS, attempt.tuning.sampler)
+            kept[due] = block.position
+            if attempt is not ATTEMPTS[-1]:
+                divergences = block.divergent.sum((1, 2))
+                doomed[due] = _is_beyond_chance(divergences, CHAINS * first_draws(self.ess))
+            due = due[_blow_ups(block).astype(bool) & ~doomed[due]]
+            if halvings == MOST_HALVINGS or not due.size:
+                break
+            self.chains.step_sizes[rows[due]] /= 2
+        return kept, doomed
+
     def _draw(self, rows: np.ndarray, length: int, sampler: str) -> Block:
         block = self.chains.advance(rows, np.zeros(length), sampler)
         for row, divergences in zip(rows, block.divergent.sum((1, 2)).tolist(), strict=True):
@@ -144,6 +170,7 @@ class _Run:
             outcome.draws += CHAINS * length
             outcome.divergences += divergences
             outcome.gradients = int(self.chains.gradients[row])
+            outcome.step_size = float(self.chains.step_sizes[row, 0])
         return block
 
     def _assess(
@@ -185,6 +212,10 @@ def _is_beyond_chance(divergences: np.ndarray | int, draws: int) -> np.ndarray:
     """Whether more draws are unlikely to bring the share of divergences under its limit."""
     allowed = MAX_DIVERGENT_SHARE * draws
     return np.asarray(divergences >= allowed + np.sqrt(allowed))
+
+
+def _blow_ups(block: Block) -> np.ndarray:
+    return np.asarray((block.acceptance < np.exp(-BLOW_UP)).sum((1, 2)))
 
 
 def _screen(series: np.ndarray) -> dict[str, np.ndarray]:

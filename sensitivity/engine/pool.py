@@ -64,9 +64,9 @@ class Pool:
         self.values = np.stack([anchor.values for anchor in anchors], 1)
         self.kinds = Kinds.of(self.values.reshape(len(self.values), mixture.log_density.size))
         self.efficiency = np.array([anchor.efficiency for anchor in anchors])
-        self.r_hat, self.tail_k = (
+        self.r_hat, self.tail_k, self.widened = (
             np.stack([anchor.fit.columns[name][: len(self.values)] for anchor in anchors])
-            for name in ("r_hat", "tail_k")
+            for name in ("r_hat", "tail_k", "widened")
         )
 
         # The mixture gives evidence up to one term. The anchors' bridge estimates supply it.

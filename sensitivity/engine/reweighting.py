@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from sensitivity.columns import REWEIGHTED, UNRELIABLE
-from sensitivity.engine.beyond import account_for_tails
+from sensitivity.engine.beyond import MOST_MISSED, account_for_tails
 from sensitivity.engine.fit import Evidence, Fit
 from sensitivity.engine.journal import Entry
 from sensitivity.engine.pool import STRIDES, Pool
@@ -27,6 +27,8 @@ SLAB_SETTINGS = (32, 128)
 DRAWS_PER_QUANTITY = 400
 # The most extreme draw lies this much further out than the 2.5% point when k is about 0.4.
 _HEAVY_RATIO = 4.0
+# Where unseen mass widened an anchor's errors this much, its neighbours are looked into too.
+_DELICATE = 1.5
 
 
 class Reweigher:
@@ -80,7 +82,8 @@ class Reweigher:
         passes = ~(errors > bridge.MAX_ERROR)
         picks = weighted.resample(weights, pool.positions.shape[1])
         if len(pool.values):
-            columns = self._summarise(hyper[rows], weights, picks, columns, kish)
+            columns, missed = self._summarise(hyper[rows], weights, picks, columns, kish)
+            passes &= missed <= MOST_MISSED
             passes &= self.rule.shortfall(convergence_in(columns)).max(1) <= 1
 
         for i in np.flatnonzero(passes):
@@ -101,8 +104,8 @@ class Reweigher:
         picks: np.ndarray,
         columns: Columns,
         kish: np.ndarray,
-    ) -> Columns:
-        """All the columns of the summary, with axes (setting, quantity)."""
+    ) -> tuple[Columns, np.ndarray]:
+        """The summary's columns with axes (setting, quantity), and the mass that the draws miss."""
         draws, kinds, rarest = self.local.draws, self.pool.kinds, 0.5 / picks.shape[1]
         ranks = draws.ranks(weights)
         columns |= draws.intervals(ranks, self.rule, self.alike) | self._diagnostics(
@@ -126,7 +129,8 @@ class Reweigher:
         def picked(setting: int) -> tuple[np.ndarray, np.ndarray]:
             return self.local.positions[picks[setting]], draws.values[:, picks[setting]]
 
-        account_for_tails(self.sampler.evaluator, hyper, picked, suspects, columns)
+        suspects |= (columns["widened"] > _DELICATE) & np.isnan(columns["tail_k"])
+        missed = account_for_tails(self.sampler.evaluator, hyper, picked, suspects, columns)
         if self.rule.interval == "hdi":
             each = [summaries.densest(draws.values[:, own], kinds, self.rule.mass) for own in picks]
             columns |= {name: np.stack([found[name] for found in each]) for name in each[0]}
@@ -142,7 +146,7 @@ class Reweigher:
                     resampled(i, steps), self.base.ascending[steps]
                 )
             columns |= distance.compare(columns, self.base.columns, (cjs, noise))
-        return columns
+        return columns, missed
 
     def _diagnostics(self, weights: np.ndarray, columns: Columns) -> Columns:
         """The ESS where it applies, and the worst R-hat and tail among the anchors that count."""
@@ -154,6 +158,7 @@ class Reweigher:
             return np.asarray(np.fmax.reduce(counted, axis=1))
 
         inherited = {"r_hat": worst(self.pool.r_hat, 0.01), "tail_k": worst(self.pool.tail_k, 0.1)}
+        inherited["widened"] = worst(self.pool.widened, 0.1)
         # An event that a setting never shows has no variance to take an ESS from.
         skipped = self.pool.kinds.constant | (columns["sd"] == 0)
         return inherited | {"ess": np.where(skipped, np.nan, columns["ess"])}

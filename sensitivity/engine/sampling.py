@@ -12,16 +12,13 @@ from runners.diagnostics import TILE_VALUES, Ranked, in_tiles
 from runners.scouting import Scout
 from runners.starts import Summits
 from sensitivity.columns import FAILED, OK, SAMPLED, UNRELIABLE, VARIATIONAL, WITHHELD
-from sensitivity.engine.beyond import account_for_tails
+from sensitivity.engine.beyond import MOST_CROSSED, MOST_MISSED, account_for_tails
 from sensitivity.engine.evaluator import Evaluator
 from sensitivity.engine.fit import Evidence, Fit
 from sensitivity.stats import bridge, summaries
 from sensitivity.stats.distance import Reference
 from sensitivity.stats.quality import Rule, convergence_in
 from sensitivity.stats.summaries import Columns, Kinds
-
-# A tail is looked into if a draw lies this many robust sds from the median.
-SUSPECT_REACH = 6.0
 
 
 @dataclass
@@ -51,6 +48,8 @@ class Sampler:
         self._approximation = (
             variational.program(evaluator.sampler, rule.effort) if rule.sampler == "vi" else None
         )
+        # An angle jumps where it passes pi, and a small model costs little to look into anyway.
+        self._is_thorough = density.has_angles or density.size <= MOST_CROSSED
         self.scout = Scout(evaluator.sampler)
         shapes = density.reported_shapes
         self._sizes = [math.prod(shape) for shape in shapes.values()]
@@ -175,17 +174,24 @@ class Sampler:
             return positions.reshape(-1, self.evaluator.size), values.reshape(len(values), -1)
 
         columns = _columns_of(results)
-        suspects = (columns.pop("reach") > SUSPECT_REACH) | ~np.isnan(columns["tail_k"])
-        account_for_tails(self.evaluator, _stacked(results, "hyper"), draws, suspects, columns)
+        suspects = columns.pop("suspect") | ~np.isnan(columns["tail_k"])
+        missed = account_for_tails(
+            self.evaluator, _stacked(results, "hyper"), draws, suspects, columns
+        )
         for i, result in enumerate(results):
             result.fit.columns = {name: each[i] for name, each in columns.items()}
+            if missed[i] > MOST_MISSED and not result.fit.outcome.fault:
+                result.fit.outcome.fault = (
+                    f"about {missed[i]:.0%} of the posterior lies beyond the draws"
+                )
 
     def _estimate(self, values: np.ndarray, ascending: np.ndarray) -> Columns:
         kinds = Kinds.of(ascending, is_sorted=True)
         columns = summaries.estimate(Ranked(values, ascending), kinds, self.rule)
-        farthest = np.abs(ascending[:, [0, -1]] - columns["median"][:, None]).max(1)
         is_smooth = ~(kinds.undefined | kinds.constant | kinds.discrete)
-        return columns | {"reach": np.where(is_smooth, farthest / columns["robust_sd"], 0)}
+        return columns | {
+            "suspect": is_smooth & (self._is_thorough | summaries.has_long_tail(ascending))
+        }
 
     def _give_statuses(self, fit: Fit, kinds: Kinds) -> None:
         found, fault, count = convergence_in(fit.columns), fit.outcome.fault, self.quantity_count

@@ -85,6 +85,19 @@ def quantile_error(
     )
 
 
+def has_long_tail(ascending: np.ndarray) -> np.ndarray:
+    """Which quantities have a draw 6 robust sds out, or one side half as long again as the other.
+
+    The second sign remains when chains have stayed out of the far tail.
+    """
+    levels = np.array([0, 0.025, 0.25, 0.5, 0.75, 0.975, 1])
+    least, low, first, median, third, high, most = ascending[
+        :, (levels * (ascending.shape[1] - 1)).astype(int)
+    ].T
+    is_far = np.maximum(most - median, median - least) > 6 * (third - first) / kde.NORMAL_IQR
+    return np.asarray(is_far | (np.abs(high + low - 2 * median) > (high - low) / 5))
+
+
 def heavy_tail(ascending: np.ndarray) -> np.ndarray:
     """The Pareto k of each quantity whose variance is clearly infinite; NaN for the others.
 
