@@ -1,116 +1,201 @@
-"""How data indexes a model's vectors: catch an index out of range, and find what labels name."""
+"""Refuse data that index outside a vector.
 
-import re
-from collections.abc import Mapping, Sequence
+JAX clamps an index that is too large, and like NumPy it counts a negative one from the end. Either
+silently gives one group the effect of another.
+"""
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
 from typing import Any
 
 import jax
 import numpy as np
-from jax.experimental import checkify
-from jax.extend.core import Jaxpr, jaxprs_in_params
+from jax.interpreters.partial_eval import dce_jaxpr
 
+from priors.accesses import ONE_HOT, READ, Access, Replay, has_accesses
+from priors.altering import Place, altered, arrays_of, trace_with
 from priors.audit import Audit
-from priors.density import Density
+from priors.binding import Binding
+from priors.density import Density, flatten
 from priors.dependence import for_checks, run_once
 from priors.errors import StudyError
-from priors.observations import pointwise_likelihood
+from priors.watching import Watch
 
-Labels = dict[str, dict[int, Sequence[str]]]
-"""For each site, the names along some of its axes."""
+_BEYOND_ANY_VECTOR = 2**30
+_FROM_ZERO = "The codes already start at 0, so the model must not subtract 1."
 
 
-def refuse_out_of_range(audit: Audit, hyper: np.ndarray) -> None:
-    """JAX clamps an index that is too large, and would silently merge the last two groups."""
-    density = audit.density
-    constants = density.binding.constants.items()
-    columns = {
-        k: np.asarray(v)
-        for k, v in constants
-        if np.issubdtype(getattr(v, "dtype", float), np.number)
-    }
-    if not (columns and _indexes(audit.traced.jaxpr)):
-        return
-    checked = checkify.checkify(density.log_parts, checkify.index_checks)
-    error = run_once(lambda position: checked(position, hyper)[0], np.zeros(density.size))
-    found = re.search(
-        r"index (\d+) is out of bounds for axis \d+ with size (\d+)", error.get() or ""
-    )
-    index, size = map(int, found.groups()) if found else (0, 0)
-    blamed = [
-        name
-        for name, column in columns.items()
-        if found and column.ndim and (column == index).any() and (column % 1 == 0).all()
-    ]
-    if blamed:
-        name = min(blamed, key=lambda name: abs(columns[name].max() - size))
-        advice = " It starts at 1, as R and Stan count; subtract 1." * bool(
-            columns[name].min() == 1
+def refuse_out_of_range(audit: Audit, hyper: np.ndarray, coded: Collection[str] = ()) -> None:
+    """`coded` names the data whose numbers stand for text."""
+    check = _Check(audit.density, hyper, coded)
+    if has_accesses(audit.traced.jaxpr):
+        check.refuse_in_jax()
+    if any(_is_whole(array) for array in check.arrays.values()):
+        check.refuse_in_numpy()
+
+
+class _Check:
+    def __init__(self, density: Density, hyper: np.ndarray, coded: Collection[str]) -> None:
+        self.density, self.hyper, self.coded = density, hyper, coded
+        self.binding, self.arrays = density.binding, arrays_of(density.binding)
+        random = np.random.default_rng(0)
+        self.position = [
+            random.uniform(0.1, 0.9, s).ravel() for s in density.latent_shapes.values()
+        ]
+
+    def refuse_in_jax(self) -> None:
+        program = self._trace(self.binding)
+        found, indices = self._indices(program)
+        suspects = [i for i, access in enumerate(found) if _outside(access, indices[i]).size]
+        if not suspects:
+            return
+        from_data = self._moved_by(list(self.arrays), indices) if self.arrays else set()
+        for i in suspects:
+            access, index = found[i], indices[i]
+            # Data may also hide in the model's own code. More rows than elements is a grouping.
+            is_grouping = access.kind == READ and index.size > access.size <= index.max()
+            is_data = from_data is None or i in from_data
+            if not (is_data or is_grouping) or not self._matters(program, i, access, suspects):
+                continue
+            place = self._blame(i, indices) if is_data else None
+            if place is not None or is_grouping:
+                raise StudyError(self._explain(place, access, index))
+
+    def refuse_in_numpy(self) -> None:
+        """NumPy itself refuses an index that is too large, so only negative ones are left."""
+        watch = Watch()
+        program = self._trace_watched(watch)
+        for name, lowest in watch.negatives.items():
+            try:
+                self._trace_watched(Watch(shift=(name, _BEYOND_ANY_VECTOR)))
+            except IndexError:
+                if self._is_masked(program, name):
+                    continue
+                is_shifted = all(a.min() >= 0 for p, a in self.arrays.items() if p[1:] == (name,))
+                raise StudyError(
+                    f"'{name}' gives the index {lowest}, which would count from the end of an "
+                    f"array. {_FROM_ZERO if is_shifted else 'Remove those rows, or mask them.'}"
+                ) from None
+            except (ValueError, TypeError, AssertionError, OverflowError):
+                continue  # the numbers serve as something else than an index, such as a shape
+
+    def _is_masked(self, program: Any, name: str) -> bool:
+        """Whether the density stays as it is when the negative indices pick other elements."""
+        try:
+            moved = self._trace_watched(Watch(shift=(name, 1)))
+        except IndexError:
+            return False
+        before, after = (
+            run_once(lambda c, x, p=p: Replay().run(p.jaxpr, c, x)[0], p.consts, self.position)
+            for p in (program, moved)
         )
-        raise StudyError(
-            f"'{name}' holds the index {index}, outside a vector of {size} counted from 0.{advice}"
-        )
+        return _agree([before, after])
+
+    def _trace_watched(self, watch: Watch) -> Any:
+        return self._trace(replace(self.binding, model=watch.around(self.binding.model)))
+
+    def _trace(self, binding: Binding) -> Any:
+        def outputs(density: Density, position: Any) -> Any:
+            trace, replacer = density.run(position, jax.numpy.asarray(self.hyper))
+            total = sum(density.parts_of(trace, position))
+            return total, flatten(density.reported(trace, replacer))
+
+        return trace_with(self.density, binding, outputs)
+
+    def _indices(self, program: Any) -> tuple[list[Access], list[np.ndarray]]:
+        replay = Replay()
+
+        def indices(constants: Any, position: Any) -> list[Any]:
+            replay.run(program.jaxpr, constants, position)
+            return replay.indices
+
+        return replay.accesses, run_once(indices, program.consts, self.position)
+
+    def _moved_by(self, places: list[Place], indices: list[np.ndarray]) -> set[int] | None:
+        """The accesses whose indices follow these data; None if the model will not tell."""
+        try:
+            program = self._trace(altered(self.binding, places))
+        except Exception:  # a model may insist on its data as they are, such as on their order
+            return None
+        others = self._indices(program)[1]
+        if len(others) != len(indices):
+            return None
+        pairs = enumerate(zip(indices, others, strict=True))
+        return {i for i, (old, new) in pairs if old.shape == new.shape and (old != new).any()}
+
+    def _matters(self, program: Any, i: int, access: Access, suspects: Sequence[int]) -> bool:
+        """Padding under a mask does not, and an index that the parameters choose is no datum."""
+
+        def outputs(target: Any, position: Any, constants: Any) -> list[Any]:
+            replay = Replay(dict.fromkeys(suspects, np.int64(0)) | {i: target})
+            return [*replay.run(program.jaxpr, constants, position), replay.indices[i]]
+
+        arguments = self.position, program.consts
+        jaxpr = jax.make_jaxpr(outputs)(np.int64(0), *arguments).jaxpr
+        if any(dce_jaxpr(jaxpr, [False, False, True])[1][1 : 1 + len(self.position)]):
+            return False
+        # What is only reported of masked rows may be anything, so the density decides if it can.
+        deciding = 0 if dce_jaxpr(jaxpr, [True, False, False])[1][0] else 1
+        evaluate = for_checks(lambda *a: outputs(*a)[deciding], np.int64(0), *arguments)
+        targets = np.unique(np.linspace(0, access.size - 1, 5).astype(np.int64))
+        return not _agree([evaluate(target, *arguments) for target in targets])
+
+    def _blame(self, i: int, indices: list[np.ndarray]) -> Place | None:
+        """Of the data that move an index, the one that holds its values before any other."""
+
+        def holds(place: Place) -> bool:
+            values = np.unique(indices[i])
+            return any(np.isin(values + shift, self.arrays[place]).all() for shift in (0, 1, -1))
+
+        for place in sorted(self.arrays, key=lambda place: not holds(place)):
+            moved = self._moved_by([place], indices)
+            if holds(place) if moved is None else i in moved:
+                return place
+        return None
+
+    def _explain(self, place: Place | None, access: Access, index: np.ndarray) -> str:
+        outside = _outside(access, index)
+        worst = outside.min() if outside.min() < 0 else outside.max()
+        fact = f"the index {int(worst)}, outside a vector of {access.size} counted from 0."
+        advice = "Make the vector longer, or correct the index."
+        if index.min() == 1 and worst == access.size:
+            advice = "It starts at 1, as R and Stan count; subtract 1."
+        if place is None:
+            return f"The model uses {fact} {advice}"
+        name, column = ".".join(map(str, place[1:])), self.arrays[place]
+        if worst < 0:
+            is_shifted = worst == -1 and column.min() == 0
+            advice = _FROM_ZERO if is_shifted else "Remove those rows, or mask them in the model."
+        elif name in self.coded:
+            advice = (
+                "Its levels are those of the whole study, so give the model their number, as in "
+                f'count = {{ levels = "{name}" }} under [data].'
+            )
+        elif worst > access.size >= len(ids := np.unique(column)):
+            listed = ", ".join(f"{each:.0f}" for each in ids[:5]) + ", …" * (len(ids) > 5)
+            advice = f"To turn ids into codes, add {name} = [{listed}] under [levels]."
+        verb = "holds" if (column == worst).any() else "gives"
+        return f"'{name}'{f' in {place[0]}' * bool(place[0])} {verb} {fact} {advice}"
 
 
-def _indexes(jaxpr: Jaxpr) -> bool:
-    return any(
-        equation.primitive.name in ("gather", "dynamic_slice")
-        or any(map(_indexes, jaxprs_in_params(equation.params)))
-        for equation in jaxpr.eqns
+def _outside(access: Access, index: np.ndarray) -> np.ndarray:
+    """The values outside the axis, unless they are a usual way to leave rows out."""
+    is_outside = (index < 0) | (index >= access.size)
+    if access.is_guarded or not is_outside.any():
+        return np.zeros(0)
+    outside = np.unique(index[is_outside])
+    # A reference level has no dummy, and a sum by groups skips -1. Then no element goes unused.
+    skipped = [[-1], [access.size]] if access.kind == ONE_HOT else [[-1]]
+    is_complete = len(np.unique(index)) == access.size + 1
+    is_left_out = access.kind != READ and is_complete and outside.tolist() in skipped
+    return np.zeros(0) if is_left_out else outside
+
+
+def _agree(results: list[np.ndarray]) -> bool:
+    return bool(np.isfinite(results[0]).any()) and all(
+        np.allclose(results[0], each, rtol=1e-13, atol=0, equal_nan=True) for each in results
     )
 
 
-def find_labels(density: Density, hyper: np.ndarray, levels: Mapping[str, Sequence[str]]) -> Labels:
-    """Name an axis after a text column if moving its j-th slice moves only the rows of level j.
-
-    Equal lengths alone would label any two coefficients "No" and "Yes".
-    """
-    candidates = [
-        (site, axis, column)
-        for column, names in levels.items()
-        for site, shape in density.latent_shapes.items()
-        for axis, size in enumerate(shape)
-        if size == len(names) > 1
-    ]
-    if not candidates:
-        return {}
-    origin = np.random.default_rng(0).uniform(0.1, 0.5, density.size)
-    evaluate = for_checks(
-        lambda x: (
-            pointwise_likelihood(density, x, hyper),
-            density.reported(*density.run(x, hyper)),
-        ),
-        origin,
-    )
-    before, labels = evaluate(origin), Labels()
-
-    def moved(site: str, axis: int, column: str, level: int) -> set[tuple[str, int]]:
-        """The axes along which only this level moves, if only its rows do."""
-        step = {name: np.zeros(shape) for name, shape in density.latent_shapes.items()}
-        np.moveaxis(step[site], axis, 0)[level] = 0.3
-        after = evaluate(origin + np.concatenate([each.ravel() for each in step.values()]))
-        likelihood, reported = jax.tree.map(np.not_equal, before, after)
-        rows, own = (
-            density.binding.constants[column] == level,
-            np.arange(len(levels[column])) == level,
-        )
-        if not any(_moves_only(changed, 0, rows) for changed in likelihood.values()):
-            return set()
-        return {
-            (name, i)
-            for name, changed in reported.items()
-            for i in range(changed.ndim)
-            if _moves_only(changed, i, own)
-        }
-
-    for site, axis, column in candidates:
-        for name, own in moved(site, axis, column, 0) & moved(
-            site, axis, column, len(levels[column]) - 1
-        ):
-            labels.setdefault(name, {})[own] = levels[column]
-    return labels
-
-
-def _moves_only(changed: Any, axis: int, expected: np.ndarray) -> bool:
-    return bool(changed.ndim) and np.array_equal(
-        np.moveaxis(changed, axis, 0).reshape(changed.shape[axis], -1).any(1), expected
-    )
+def _is_whole(array: np.ndarray) -> bool:
+    return array.dtype.kind in "iu" or bool((array == np.round(array)).all())

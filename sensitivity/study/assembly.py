@@ -1,5 +1,6 @@
 """Make a study's variants: its model, data and priors under each scenario and hypothesis."""
 
+from dataclasses import replace
 from typing import Any
 
 from priors.conditions import Condition
@@ -7,14 +8,14 @@ from priors.design import Values
 from priors.errors import StudyError, unknown
 from priors.predictions import Prediction
 from priors.prior import Formula, Prior, named_parameters, override
+from sensitivity.study.codebook import Codebook, CodedData
 from sensitivity.study.data import Data
 from sensitivity.study.decisions import Decision
+from sensitivity.study.meanings import settle
 from sensitivity.study.models import ModelLoader
-from sensitivity.study.spec import FULL, Hypothesis, Scenario, Study
+from sensitivity.study.spec import BASE, FULL, Hypothesis, Scenario, Study
 from sensitivity.study.structures import is_hidden
-from sensitivity.study.variants import Recipe, Shared, Variant
-
-Variants = dict[str, dict[str, Variant]]
+from sensitivity.study.variants import Recipe, Shared, Variant, Variants, mentioned_by
 
 
 def make_variants(
@@ -47,12 +48,6 @@ def make_variants(
         raise unknown("model argument", name, wanted, "in [columns]")
     study_data = Data(study.data, study.columns, study.folder, wanted)
 
-    predictions = {
-        name: _prediction(name, asked, study_data, wanted)
-        for name, asked in study.predictions.items()
-    }
-    shared = Shared(base, quantities, frozenset(study.exclude), study.factors, predictions)
-
     def earlier(part: Any) -> tuple[Data, Formula] | None:
         given = part.earlier
         return given and (
@@ -61,8 +56,7 @@ def make_variants(
         )
 
     study_earlier = earlier(study)
-    made: dict[Recipe, Variant] = {}
-    variants: Variants = {name: {} for name in scenarios}
+    recipes: dict[tuple[str, str], Recipe[Data]] = {}
     for name, scenario in scenarios.items():
         data = study_data
         if scenario.data is not None or scenario.columns:
@@ -85,19 +79,56 @@ def make_variants(
                 if prior not in later and not any(t.site in hypothesis.keep for t in prior.targets)
             )
             model = load(hypothesis.model or scenario.model or study.model)
-            recipe = Recipe(
+            recipes[name, claim] = Recipe(
                 model, data, inherited, own, condition, constants, borrowed, claim == FULL
             )
-            if recipe not in made:
-                made[recipe] = Variant(recipe, shared, f"{name}/{claim}", is_main=not made)
-            variants[name][claim] = made[recipe]
+
+    asked: dict[Data, set[str]] = {}
+    for recipe in recipes.values():
+        names = mentioned_by(recipe, quantities, base) - base.keys()
+        asked.setdefault(recipe.data, set()).update(names)
+        if recipe.earlier is not None:
+            asked.setdefault(recipe.earlier[0], set()).update(recipe.data.requests(sorted(names)))
+    asked[study_data] |= {key for each in study.predictions.values() for key in each.data} & wanted
+    requests = {data: data.requests(sorted(names)) for data, names in asked.items()}
+    shared = Shared(
+        base, quantities, frozenset(study.exclude), study.factors, {}, _relies_on_codes(study)
+    )
+    return settle(requests, study.levels, lambda codebook: _build(study, recipes, shared, codebook))
+
+
+def _build(
+    study: Study, recipes: dict[tuple[str, str], Recipe[Data]], shared: Shared, codebook: Codebook
+) -> Variants:
+    main = codebook.data[recipes[BASE, FULL].data]
+    predictions = {name: _prediction(name, each, main) for name, each in study.predictions.items()}
+    shared = replace(shared, predictions=predictions)
+    made: dict[Recipe[Data], Variant] = {}
+    variants: Variants = {}
+    for (name, claim), recipe in recipes.items():
+        if recipe not in made:
+            earlier = recipe.earlier and (codebook.data[recipe.earlier[0]], recipe.earlier[1])
+            coded: Any = replace(recipe, data=codebook.data[recipe.data], earlier=earlier)  # type: ignore[arg-type]
+            made[recipe] = Variant(coded, shared, f"{name}/{claim}", is_main=not made)
+        variants.setdefault(name, {})[claim] = made[recipe]
     return variants
 
 
-def _prediction(name: str, asked: Any, data: Data, wanted: set[str]) -> Prediction:
-    known = data.select(list(wanted))
-    for key in asked.data.keys() - known.keys():
-        raise unknown("input", key, known, f"in predictions.{name}")
+def _relies_on_codes(study: Study) -> bool:
+    parts: list[Any] = [study, *study.scenarios.values(), *study.hypotheses.values()]
+    written = [
+        *(text for part in parts for pair in part.priors.items() for text in pair),
+        *(hypothesis.condition or "" for hypothesis in study.hypotheses.values()),
+        *study.quantities.values(),
+        *study.decisions.values(),
+    ]
+    has_other_data = study.predictions or any(getattr(part, "earlier", None) for part in parts)
+    return bool(has_other_data) or any(not isinstance(text, str) or "[" in text for text in written)
+
+
+def _prediction(name: str, asked: Any, data: CodedData) -> Prediction:
+    for key in asked.data.keys() - data.requests.keys():
+        raise unknown("input", key, data.requests, f"in predictions.{name}")
     inputs = {key: data.like(key, value) for key, value in asked.data.items()}
     return Prediction(name, inputs, asked.site, asked.noise)
 

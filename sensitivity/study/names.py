@@ -8,9 +8,9 @@ import numpy as np
 from priors.errors import StudyError, unknown
 from priors.expressions import Expression
 from priors.prior import named_parameters, parse_targets
-from sensitivity.study.assembly import Variants
 from sensitivity.study.spec import FULL, TOP_KEYS, Study, misplaced
 from sensitivity.study.structures import Structure
+from sensitivity.study.variants import Variants
 
 
 def refuse_unknown(study: Study, varied: list[str], variants: Variants) -> None:
@@ -36,7 +36,7 @@ def refuse_unknown(study: Study, varied: list[str], variants: Variants) -> None:
         pinned = study.scenarios[label].values if label in study.scenarios else {}
         for name in pinned.keys() - known:
             raise unknown("name", name, known, f"in scenarios.{label}.values")
-        each[FULL].recipe.data.refuse_misspelt(each[FULL].unfilled)
+        each[FULL].recipe.data.raw.refuse_misspelt(each[FULL].unfilled)
     for name in set(study.exclude) - sites - study.quantities.keys():
         raise unknown("site", name, sites, "in exclude")
     for name in set().union(*(hypothesis.keep for hypothesis in study.hypotheses.values())) - sites:

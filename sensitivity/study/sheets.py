@@ -3,41 +3,24 @@
 import csv
 import io
 import re
-import unicodedata
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Collection
 from functools import partial
-from itertools import islice
+from itertools import islice, pairwise
 from pathlib import Path
 
 import numpy as np
 
 from priors.errors import StudyError
+from sensitivity.study.cells import NUMBER, convert, plain
+from sensitivity.study.files import WORKBOOKS, read_text
+from sensitivity.study.summaries import summary_row
 
-WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
 _DELIMITERS = ",;\t|"
+_DECIMAL_MARKS = {",": ".", ";": ","}
 _HEADER_SEARCH_ROWS = 20
-_MISSING = {"", "na", "n/a", "#n/a", "null", ".", "-", "?"}
-_NUMBER = re.compile(r"[+-]?((\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?|inf|infinity|nan)", re.I | re.A)
-_MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
-_TOTALS = ("total", "totals", "sum", "grand total")
-_TRUTH = {"true": 1, "false": 0}
+_SPACED_NAMES = re.compile(r'"[^"]*"( "[^"]*")+\s*$', re.M)
 
 Row = tuple[int, list[str]]
-
-
-def plain(name: str) -> str:
-    """A name without the differences that typing brings."""
-    return " ".join(unicodedata.normalize("NFKC", name).split()).casefold()
-
-
-def read_text(path: Path) -> str:
-    try:
-        return path.read_text("utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = error.object[: error.start].count(b"\n") + 1
-        raise StudyError(f"{path} is not UTF-8 text (see line {line}). Save it as UTF-8.") from None
-    except OSError as error:
-        raise StudyError(f"Cannot read the data file {path}: {error.strerror}.") from None
 
 
 def _worksheet(path: Path, names: set[str]) -> tuple[str, str]:
@@ -71,61 +54,6 @@ def _as_text(cell: object) -> str:
     return " ".join(str(whole).splitlines())
 
 
-def convert(
-    cells: Iterable[str],
-    place: Callable[[int], str],
-    others: Callable[[], Iterable[str]] | None = None,
-    marks: str = ",.",
-) -> np.ndarray:
-    """Text cells as integers or floats, or as text if they hold no number.
-
-    `place` names the cell at a position. Any of `marks` may be a thousands separator, until these
-    cells, or all those of the file that `others` gives, prove that it is the decimal mark.
-    """
-    cells = [cell.strip().replace("\N{MINUS SIGN}", "-") for cell in cells]
-
-    def refuse(position: int, problem: str) -> StudyError:
-        return StudyError(f"{place(position)}: {problem}.")
-
-    is_number = [bool(_NUMBER.fullmatch(cell)) for cell in cells]
-    for position, cell in enumerate(cells):
-        if cell.lower() in _MISSING:
-            advice = "Fill it in or remove the row; write nan if the model masks it"
-            raise refuse(position, f"the value is missing ('{cell}'). {advice}")
-    if all(cell.lower() in _TRUTH for cell in cells):
-        return np.array([_TRUTH[cell.lower()] for cell in cells])
-    if not any(is_number) and not all(re.fullmatch(r"\W*\d[\d\W]*", cell) for cell in cells):
-        return np.array(cells, object)
-    if not all(is_number):
-        # Name the odd one out, which among labels is the number.
-        is_text = 2 * sum(is_number) < len(cells) and any(is_number)
-        position = is_number.index(is_text)
-        problem = "a number in a column of text" if is_text else "not a plain number"
-        raise refuse(position, f"'{cells[position]}' is {problem}")
-    if (unclear := _ambiguous(cells, others or cells.copy, marks)) is not None:
-        advice = "Save the file without thousands separators, and with one decimal mark"
-        raise refuse(unclear, f"the mark in '{cells[unclear]}' is ambiguous. {advice}")
-    try:
-        return np.array([int(cell) for cell in cells], np.int64)
-    except (ValueError, OverflowError):
-        return np.array([float(cell.replace(",", ".")) for cell in cells])
-
-
-def _ambiguous(cells: list[str], others: Callable[[], Iterable[str]], marks: str) -> int | None:
-    """Find a number such as 1,234 whose mark the other cells do not prove decimal."""
-    for mark, other in (",.", ".,"):
-        suspect = next(
-            (i for i, c in enumerate(cells) if mark in c and _MAYBE_THOUSANDS.fullmatch(c)), None
-        )
-        if suspect is None or mark not in marks:
-            continue
-        proofs = [c for c in others() if _NUMBER.fullmatch(c) and not _MAYBE_THOUSANDS.fullmatch(c)]
-        proven, contradicted = (any(m in cell for cell in proofs) for m in (mark, other))
-        if contradicted or (not proven and mark == ","):
-            return suspect
-    return None
-
-
 class Sheet:
     """A table of text cells. Its header is the early row that has most of the `wanted` names."""
 
@@ -135,35 +63,74 @@ class Sheet:
 
         def score(candidate: tuple[str, Row]) -> tuple[int, int]:
             cells = [plain(cell) for cell in candidate[1][1] if cell]
-            return len(names.intersection(cells)), sum(
-                not _NUMBER.fullmatch(cell) for cell in cells
-            )
+            return len(names.intersection(cells)), sum(not NUMBER.fullmatch(cell) for cell in cells)
 
         start = "".join(text.splitlines(keepends=True)[: 5 * _HEADER_SEARCH_ROWS])
+        delimiters = " " if _SPACED_NAMES.match(start) else _DELIMITERS  # as R's write.table has it
         candidates = [
-            (d, row) for d in _DELIMITERS for row in self._rows(start, d)[:_HEADER_SEARCH_ROWS]
+            (d, row) for d in delimiters for row in self._rows(start, d)[:_HEADER_SEARCH_ROWS]
         ]
         if not candidates:
             raise StudyError(f"The data file {self.label} is empty.")
         self._delimiter, (header_line, self.names) = max(candidates, key=score)
+        self._decimal_mark = _DECIMAL_MARKS.get(self._delimiter, "")
         if len(self.names) == 1:
-            self._delimiter = ";"  # in a single column, a comma is a decimal mark
+            self._delimiter, self._decimal_mark = ";", ""  # here a comma is a decimal mark
         rows = self._rows(text, self._delimiter, check_quotes=True)
         self._body = [row for row in rows if row[0] > header_line]
         if not self._body:
             raise StudyError(f"{self.label} has no rows under its header.")
-        line, last = self._body[-1]
-        if plain(next(filter(None, last), "")).rstrip(":") in _TOTALS:
+        if len(self.names) == 1:
+            self._refuse_gaps(header_line, io.StringIO(text).readlines())
+        elif all(len(cells) == len(self.names) + 1 for _, cells in self._body):
+            self._name_first_column(io.StringIO(text).readlines())
+        self._refuse_other_rows()
+
+    def _refuse_gaps(self, header_line: int, lines: list[str]) -> None:
+        """In a single column, an empty row is how a missing value is saved."""
+        starts = [header_line, *(line for line, _ in self._body)]
+        if len(starts) > 3 and all(later - line == 2 for line, later in pairwise(starts)):
+            return  # every line is followed by an empty one
+        for line in (line for line in starts[1:] if not lines[line - 2].strip()):
             raise StudyError(
-                f"{self.label}, row {line}, looks like a row of totals. Remove or rename it."
+                f"{self.label}, row {line - 1}: the value is missing, as the row is empty. Fill "
+                "it in or remove the row; write nan if the model masks it."
             )
+
+    def _name_first_column(self, lines: list[str]) -> None:
+        """R's write.table starts each row with its name, and gives that column no heading."""
+        firsts = [cells[0] for _, cells in self._body]
+        has_fractions = any(NUMBER.fullmatch(cell) and not cell.isdigit() for cell in firsts)
+        if has_fractions or len(set(firsts)) < len(firsts) or not all(firsts):
+            return
+        if not any(cells[-1] for _, cells in self._body):
+            raise StudyError(
+                f"{self.label} has rows of {len(self.names) + 1} cells under a header of "
+                f"{len(self.names)}. Either the first holds row names, as from R's write.table, "
+                f"or each row ends in a stray {self._delimiter!r}. Save it with row.names = FALSE, "
+                "or give every column a name."
+            )
+        is_counted = len(firsts) > 2 and firsts == [str(i + 1) for i in range(len(firsts))]
+        if is_counted or all(lines[line - 1].startswith('"') for line, _ in self._body):
+            self.names = ["", *self.names]
+
+    def _refuse_other_rows(self) -> None:
+        """Refuse the rows that are not one observation each."""
         for line, cells in self._body:
             if any(cells[len(self.names) :]):
                 raise StudyError(
                     f"{self.label}, row {line}, has {len(cells)} cells under a header of "
                     f"{len(self.names)}. Look for a stray {self._delimiter!r}, or for a column "
-                    "without a name."
+                    "without a name, such as row names."
                 )
+            if cells == self.names and len(cells) > 1:
+                raise StudyError(f"{self.label}, row {line}, repeats the header. Remove it.")
+        if (position := summary_row([cells for _, cells in self._body])) is not None:
+            line, cells = self._body[position]
+            raise StudyError(
+                f"{self.label}, row {line} ('{next(filter(None, cells))}'), looks like a row of "
+                "totals or means. Remove it; if it is an observation, rename it or move it up."
+            )
 
     def _rows(self, text: str, delimiter: str, check_quotes: bool = False) -> list[Row]:
         lines, rows, done = io.StringIO(text).readlines(), [], 0
@@ -194,5 +161,5 @@ class Sheet:
             (row[index] if index < len(row) else "" for _, row in self._body),
             lambda position: f"{self.label}, column '{name}', row {self._body[position][0]}",
             lambda: (cell for _, row in self._body for cell in row),
-            "," if self._delimiter == "," else ",.",
+            self._decimal_mark,
         )

@@ -192,6 +192,7 @@ class Study(Section):
     model: Any
     data: Any = None
     columns: dict[str, str | list[str]] = {}
+    levels: dict[str, Annotated[list[PlainValue], Field(min_length=1)]] = {}
     design: Any = "grid"
     size: Annotated[int, Field(ge=1)] | None = None
     focus: Names = []

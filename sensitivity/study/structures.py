@@ -13,10 +13,11 @@ import numpy as np
 from priors.audit import Audit
 from priors.binding import COUNTED, Binding
 from priors.design import Values
-from priors.indexing import Labels, find_labels, refuse_out_of_range
+from priors.indexing import refuse_out_of_range
 from priors.inspection import Inspection
+from priors.labels import Labels, find_labels
 from priors.structure import blaming_the_model, build_density, refuse_moving_predictions
-from sensitivity.study.data import Data
+from sensitivity.study.codebook import CodedData
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,7 @@ def is_hidden(quantity: str) -> bool:
 class Structure:
     """A bound model, and a growing table of the hyperparameter vectors that are wanted of it."""
 
-    def __init__(self, binding: Binding, base: Values, label: str, data: Data) -> None:
+    def __init__(self, binding: Binding, base: Values, label: str, data: CodedData) -> None:
         self.label, self.data, self.names = label, data, binding.names
         self.reported, self.is_counted = not binding.internal, COUNTED in binding.quantities
         self.base = np.array([base[name] for name in self.names], float)
@@ -64,7 +65,7 @@ class Structure:
             self.audit = Audit(self.density)
             self.labels: Labels = {}
             if binding.only is None:
-                refuse_out_of_range(self.audit, self.base)
+                refuse_out_of_range(self.audit, self.base, data.levels)
             if self.reported:
                 levels = {k: v for k, v in data.levels.items() if k in binding.constants}
                 self.labels = find_labels(self.density, self.base, levels)

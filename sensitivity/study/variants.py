@@ -1,40 +1,46 @@
 """The model under one scenario and one hypothesis, bound to its data and priors."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import jax
 import numpy as np
 
 from priors.binding import COUNTED, Binding, takes_any_keyword
 from priors.conditions import Condition
+from priors.density import Density
 from priors.design import Values
 from priors.errors import StudyError, unknown
 from priors.expressions import CONSTANTS
 from priors.predictions import Prediction
 from priors.prior import Formula, Prior, named_parameters, override
 from priors.sites import Sites
-from priors.structure import can_build, traceable_names
+from priors.structure import blaming_the_model, can_build, traceable_names
+from priors.usage import Use, find_uses
+from priors.watching import Watch
+from sensitivity.study.codebook import CodedData
 from sensitivity.study.data import Data
 from sensitivity.study.structures import FitKey, Structure, is_hidden
 
 MAX_STRUCTURES = 64
 
+AnyData = TypeVar("AnyData", Data, CodedData)
+
 
 @dataclass(frozen=True)
-class Recipe:
+class Recipe(Generic[AnyData]):
     """What a variant is made of. Equal recipes share one variant, and so one compilation."""
 
     model: Callable[..., Any]
-    data: Data
+    data: AnyData
     inherited: tuple[Prior, ...]
     """The study's priors, which apply where this model has their sites."""
     own: tuple[Prior, ...]
     condition: Condition | None
     constants: tuple[tuple[str, Any], ...]
-    earlier: tuple[Data, Formula] | None
+    earlier: tuple[AnyData, Formula] | None
     reported: bool
 
 
@@ -47,22 +53,34 @@ class Shared:
     exclude: frozenset[str]
     factors: Mapping[str, str]
     predictions: Mapping[str, Prediction]
+    relies_on_codes: bool
+    """Whether the study names an element by its number, or takes codes to other data."""
+
+
+def mentioned_by(
+    recipe: Recipe[Data] | Recipe[CodedData], quantities: Mapping[str, Formula], base: Values
+) -> set[str]:
+    """The names that a recipe's model and expressions may ask of the data or the design."""
+    formulas = [prior.formula for prior in (*recipe.inherited, *recipe.own)]
+    formulas += quantities.values() if recipe.reported else []
+    formulas += [recipe.earlier[1]] if recipe.earlier else []
+    names = set(named_parameters(recipe.model)).union(*(formula.names for formula in formulas))
+    names |= recipe.condition.names if recipe.condition else set()
+    if takes_any_keyword(recipe.model):
+        names |= {*base, *recipe.data.names, *dict(recipe.constants)}
+    return names
 
 
 class Variant:
     """Finds the fit for any values of the varied names, making structures as they are needed."""
 
-    def __init__(self, recipe: Recipe, shared: Shared, label: str, is_main: bool) -> None:
+    def __init__(
+        self, recipe: Recipe[CodedData], shared: Shared, label: str, is_main: bool
+    ) -> None:
         self.recipe, self.shared, self.label, self.is_main = recipe, shared, label, is_main
         self.structures: dict[tuple[Any, ...], Structure] = {}
         parameters = named_parameters(recipe.model)
-        formulas = [prior.formula for prior in (*recipe.inherited, *recipe.own)]
-        formulas += shared.quantities.values() if recipe.reported else []
-        formulas += [recipe.earlier[1]] if recipe.earlier else []
-        self.mentioned = set(parameters).union(*(formula.names for formula in formulas))
-        self.mentioned |= recipe.condition.names if recipe.condition else set()
-        if takes_any_keyword(recipe.model):
-            self.mentioned |= {*shared.base, *recipe.data.names, *dict(recipe.constants)}
+        self.mentioned = mentioned_by(recipe, shared.quantities, shared.base)
         self._base = {name: value for name, value in shared.base.items() if name in self.mentioned}
         self.data = recipe.data.select(sorted(self.mentioned - self._base.keys()))
         self._constants = self.data | dict(recipe.constants)
@@ -98,6 +116,15 @@ class Variant:
         """The varied names that change something."""
         return set(self.compiled_in).union(*(s.audit.used for s in self.structures.values()))
 
+    def uses(self, names: Collection[str]) -> dict[str, Use]:
+        """What the model and its priors do with these arrays of the data."""
+        binding = replace(
+            self._at_base, names=self._traced, quantities={}, predictions={}, earlier=None
+        )
+        with blaming_the_model(binding.model, binding.constants):
+            hyper = jax.numpy.array([self._base[name] for name in self._traced], float)
+            return find_uses(Density(binding), hyper, names)
+
     def _structure(self, fixed: Values) -> Structure:
         values = self._base | fixed
         binding = self._at_base if values == self._base else self._bind(values)[0]
@@ -122,7 +149,10 @@ class Variant:
         )
         if recipe.earlier is not None:
             data, power = recipe.earlier
-            binding = replace(binding, earlier=(data.select(list(self.data), recipe.data), power))
+            values_before = data.select(list(self.data))
+            for name in self.data.keys() - values_before.keys():
+                raise unknown("column", name, data.names, "in the earlier data")
+            binding = replace(binding, earlier=(values_before, power))
         if recipe.reported:
             binding = self._with_quantities(binding, sites, strict)
         else:
@@ -180,6 +210,9 @@ class Variant:
                 # A NumPy array cannot take a traced index, as inside a scan. A JAX array can.
                 self._constants |= {k: jax.numpy.asarray(v) for k, v in arrays.items()}
                 return self._sites(values)
+            if isinstance(error.__cause__, IndexError):
+                # Watched arrays fail in the same place, and name the columns.
+                Sites(Watch().around(self.recipe.model), self._constants, values)
             # Data that never arrived turns an observed count into a discrete latent site.
             if "discrete latent" not in str(error) or self.recipe.data.is_empty:
                 raise
@@ -197,6 +230,9 @@ class Variant:
                 f"{unknown('column', name, candidates, 'in the data')} "
                 f'If a column has another name, write {name} = "that name" under [columns].'
             )
+
+
+Variants = dict[str, dict[str, Variant]]
 
 
 def _used_by(formula: Formula | None, quantities: Mapping[str, Formula]) -> dict[str, Formula]:

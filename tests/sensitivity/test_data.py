@@ -15,6 +15,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sensitivity import StudyError
+from sensitivity.study.codebook import Codebook, Findings
 from sensitivity.study.data import Data
 from sensitivity.study.plan import Plan
 from sensitivity.study.spec import Study, make_study, read_study
@@ -23,10 +24,13 @@ from tests import support
 CLEAN = {"y": [1.5, -2.25, 0.123456789012], "n": [3, 4, 5]}
 
 
+def values(source, names):
+    data = Data(source, {}, None, names)
+    return Codebook({data: data.requests(names)}, {}, Findings()).data[data].select(names)
+
+
 def read(source, names=("y", "n")):
-    return {
-        name: value.tolist() for name, value in Data(source, {}, None, names).select(names).items()
-    }
+    return {name: value.tolist() for name, value in values(source, names).items()}
 
 
 @pytest.mark.parametrize(
@@ -159,9 +163,9 @@ def test_typed_columns_keep_their_meaning(tmp_path):
         "x": pl.Series([[1.0, 2.0], [3.0, 4.0]]),
     }
     for source in (typed_file(tmp_path, "parquet", columns), pl.DataFrame(columns)):
-        found = Data(source, {}, None, columns).select(columns)
+        found = values(source, columns)
         assert (found["age"] ** 2).tolist() == [400, 8100]
-        assert found["dose"].tolist() == [0, 1] and found["site"].tolist() == [1, 0]
+        assert found["dose"].tolist() == [1, 2] and found["site"].tolist() == [1, 0]
         assert found["x"].tolist() == [[1, 2], [3, 4]]
 
 

@@ -1,0 +1,224 @@
+"""What a model does with some of its data: index with it, calculate with it, or observe it."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax.extend.core import JaxprEqn, Literal, jaxprs_in_params
+
+from priors.accesses import ONE_HOT, READ, REARRANGING, accesses, body_of, opened
+from priors.altering import MAIN, altered, trace_with
+from priors.binding import Binding
+from priors.density import Density
+from priors.observations import observed_sites
+from priors.reshaping import layers
+from priors.terms import is_prior, log_term
+from priors.watching import Names, Watch
+
+_COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
+
+
+@dataclass(frozen=True)
+class Selection:
+    """An axis along which a column picks elements."""
+
+    size: int
+    sites: Names
+    """The latent vectors that the array is made from."""
+    data: Names
+    """The followed data that it is made from."""
+    axis: Any = None
+    """Equal for one axis of one array, if the column indexes it with its codes as they are."""
+
+
+@dataclass
+class Use:
+    selections: set[Selection] = field(default_factory=set)
+    is_number: bool = False
+    """Whether the values of its codes, or their order, reach the density."""
+    in_likelihood: bool = False
+    outcome_of: str = ""
+    """The family of a site that observes its codes."""
+    compared_with: str | None = None
+    mixed_with: Names = frozenset()
+    """The data that NumPy made one array from, together with it."""
+
+
+def find_uses(density: Density, hyper: Any, names: Collection[str]) -> dict[str, Use]:
+    """The use of each of the arrays `names`, all of which are among the binding's constants."""
+    families: list[str] = []
+
+    def outputs(other: Density, position: Any) -> Any:
+        trace, binding = other.run(position, hyper)[0], other.binding
+        sites = [site for site in trace.values() if site["type"] == "sample"]
+        observed = observed_sites(binding, trace).values()
+        families[:] = (type(layers(site["fn"])[-1]).__name__ for site in observed)
+        prior = sum(log_term(site) for site in sites if is_prior(site, binding.factors))
+        likelihood = sum(log_term(site) for site in sites if not is_prior(site, binding.factors))
+        return prior, likelihood, [jax.numpy.asarray(site["value"]) for site in observed]
+
+    def traced(binding: Binding, watch: Watch) -> Any:
+        return trace_with(density, replace(binding, model=watch.around(binding.model)), outputs)
+
+    watch = Watch(names)
+    program, follower = traced(density.binding, watch), _Follower(names)
+    own, observed = list(_constants(program)), list(families)
+    for name in names:
+        try:
+            others = list(_constants(traced(altered(density.binding, [(MAIN, name)]), Watch())))
+        except Exception:  # a model may insist on its data as they are, such as on their order
+            others = []
+        follower.mark(name, np.asarray(density.binding.constants[name]), own, others, watch)
+    sites = [
+        _Flow(moves=True, sites=frozenset([site] if np.prod(shape) > 1 else []), array=site)
+        for site, shape in density.latent_shapes.items()
+    ]
+    prior, likelihood, *values = follower.follow(program, sites)
+    for name, use in follower.uses.items():
+        use.is_number = name in prior.codes | likelihood.codes
+        use.in_likelihood = name in likelihood.data
+        use.compared_with = watch.compared_with_text.get(name)
+        for family, value in zip(observed, values, strict=True):
+            use.outcome_of = family if name in value.codes else use.outcome_of
+        use.mixed_with = Names().union(*(f.data for f in follower.marks.values() if name in f.data))
+        use.selections |= {
+            Selection(size, frozenset(), table, (table, axis))
+            for index, table, axis, size in watch.lookups
+            if index == name
+        }
+    return follower.uses
+
+
+class _Flow(NamedTuple):
+    """What has gone into a value."""
+
+    data: Names = frozenset()
+    codes: Names = frozenset()
+    """The data whose numbers count in it as numbers."""
+    exact: Names = frozenset()
+    """The data whose numbers it holds unchanged."""
+    sites: Names = frozenset()
+    moves: bool = False
+    array: Any = None
+    """Stays the same as the value is passed into calls."""
+
+
+class _Follower:
+    def __init__(self, names: Collection[str]) -> None:
+        self.uses = {name: Use() for name in names}
+        self.marks: dict[int, _Flow] = {}
+
+    def mark(
+        self, name: str, column: np.ndarray, own: list[Any], others: list[Any], watch: Watch
+    ) -> None:
+        """Note the constants that a column went into: those that are other when it is altered."""
+        calculated = [array for names, array in watch.numbers if name in names]
+        is_looked_up = any(index == name for index, *_ in watch.lookups)
+        for i, (holder, value) in enumerate(own):
+            is_exact = _same(value, column)
+            is_number = is_exact or any(_same(value, array) for array in calculated)
+            if _same(value, others[i][1]) if len(others) == len(own) else not is_number:
+                continue
+            # `np.asarray` hides an array from the watch. A table's entries may be linear by chance.
+            is_number = is_number or (not is_looked_up and _is_linear(value, column))
+            flow = _Flow(*(frozenset([name] * is_so) for is_so in (True, is_number, is_exact)))
+            self.marks[id(holder)] = _joined([flow, self.marks.get(id(holder), _Flow())])
+
+    def follow(self, program: Any, inputs: Sequence[_Flow]) -> list[_Flow]:
+        jaxpr = opened(program)[0]
+        flows = dict(zip(jaxpr.invars, inputs, strict=True))
+
+        def of(variable: Any) -> _Flow:
+            if isinstance(variable, Literal) or variable not in flows:
+                return self.marks.get(id(variable), _Flow())._replace(array=id(variable))
+            return flows[variable]
+
+        for equation in jaxpr.eqns:
+            outputs = self._apply(equation, list(map(of, equation.invars)))
+            for variable, flow in zip(equation.outvars, outputs, strict=True):
+                flows[variable] = flow._replace(array=flow.array or object())
+        return list(map(of, jaxpr.outvars))
+
+    def _apply(self, equation: JaxprEqn, operands: list[_Flow]) -> list[_Flow]:
+        name, found = equation.primitive.name, accesses(equation)
+        for access in found:
+            index, target = operands[access.operand], operands[0]
+            target = _Flow() if access.kind == ONE_HOT else target
+            for column in index.data - target.data if access.kind != ONE_HOT else index.data:
+                is_plain = access.kind == READ and index.exact == {column} and len(found) == 1
+                axis = (target.array, access.axis) if is_plain else None
+                selection = Selection(access.size, target.sites, target.data, axis)
+                self.uses[column].selections.add(selection)
+        for column in _joined(operands).exact if _scores(equation, operands) else ():
+            self.uses[column].outcome_of = "log probability"
+        for i in {access.operand for access in found}:
+            operands[i] = operands[i]._replace(codes=frozenset(), exact=frozenset())
+        if name == "cond":
+            results = [self.follow(each, operands[1:]) for each in equation.params["branches"]]
+            choice = operands[0]._replace(codes=frozenset(), exact=frozenset())
+            return [_joined([choice, *flows]) for flows in zip(*results, strict=True)]
+        if (body := body_of(equation)) is not None:
+            return self.follow(body, operands)
+        self._note_dummies(equation, operands)
+        flow = _joined(operands)
+        if name in _COMPARISONS:
+            flow = flow._replace(codes=frozenset())
+        if name not in REARRANGING and name != "select_n":
+            flow = flow._replace(exact=frozenset())
+        return [flow] * len(equation.outvars)
+
+    def _note_dummies(self, equation: JaxprEqn, operands: list[_Flow]) -> None:
+        """A product with a matrix of dummies picks elements too."""
+        if equation.primitive.name != "dot_general":
+            return
+        for side, axes in enumerate(equation.params["dimension_numbers"][0]):
+            vector, dummies = operands[side], operands[1 - side]
+            for column in dummies.data - dummies.codes if axes and not dummies.moves else ():
+                size = equation.invars[side].aval.shape[axes[0]]
+                self.uses[column].selections.add(Selection(size, vector.sites, vector.data))
+
+
+def _scores(equation: JaxprEqn, operands: list[_Flow]) -> bool:
+    """Whether codes are the argument of a log probability, which a factor would hide."""
+    traceback = equation.source_info.traceback
+    if traceback is None or not any(flow.exact and not flow.moves for flow in operands):
+        return False
+    functions = [frame.function_name.rpartition(".")[2] for frame in traceback.frames]
+    return "logpmf" in functions or ("log_prob" in functions and "log_term" not in functions)
+
+
+def _joined(flows: Sequence[_Flow]) -> _Flow:
+    data, codes, exact, sites = (Names().union(*(flow[i] for flow in flows)) for i in range(4))  # type: ignore[arg-type]
+    return _Flow(data, codes, exact, sites, any(flow.moves for flow in flows))
+
+
+def _constants(program: Any) -> Iterator[tuple[Any, Any]]:
+    """Each constant of a program, with the variable or literal that holds it."""
+    jaxpr, constants = opened(program)
+    for variable, value in zip(jaxpr.constvars, constants, strict=False):
+        if not jax.dtypes.issubdtype(variable.aval.dtype, jax.dtypes.prng_key):
+            yield variable, value
+    used = [*(v for equation in jaxpr.eqns for v in equation.invars), *jaxpr.outvars]
+    yield from ((variable, variable.val) for variable in used if isinstance(variable, Literal))
+    for equation in jaxpr.eqns:
+        body = body_of(equation)
+        for inner in jaxprs_in_params(equation.params) if body is None else [body]:
+            yield from _constants(inner)
+
+
+def _same(one: Any, other: Any) -> bool:
+    one, other = np.ravel(np.asarray(one)), np.ravel(np.asarray(other))
+    return np.array_equal(one, other, equal_nan=one.dtype.kind == other.dtype.kind == "f")
+
+
+def _is_linear(value: Any, column: np.ndarray) -> bool:
+    """Whether a constant, or one of its columns, is a straight line in the codes."""
+    value = np.asarray(value)
+    if value.shape[:1] != column.shape or value.dtype.kind not in "iuf" or not np.ptp(column):
+        return False
+    table = value.reshape(len(column), -1).astype(float)
+    table, centred = table - table.mean(0), column - column.mean()
+    explained, total = (centred @ table) ** 2 / (centred @ centred), (table**2).sum(0)
+    return bool((explained > (1 - 1e-9) * total).any())

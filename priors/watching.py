@@ -1,0 +1,140 @@
+"""Follow data through NumPy, whose work is over before JAX records anything."""
+
+import functools
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import numpy as np
+
+from priors.errors import StudyError
+
+Names = frozenset[str]
+
+_EQUALITIES = (np.equal, np.not_equal)
+
+
+@dataclass
+class Watch:
+    """What NumPy did with a model's arguments, of which those in `coded` stand for text."""
+
+    coded: Collection[str] = ()
+    shift: tuple[str, int] = ("", 0)
+    """The negative integers made from this argument lie so much lower in memory. NumPy's
+    arithmetic still gets the true values, so the change shows where they index."""
+    negatives: dict[str, int] = field(default_factory=dict)
+    """For each argument that gave negative integers, the lowest."""
+    numbers: list[tuple[Names, np.ndarray]] = field(default_factory=list)
+    """The arrays that were calculated from codes."""
+    lookups: set[tuple[str, Names, int, int]] = field(default_factory=set)
+    """An argument, the arguments behind an array that it indexed, the axis, and its length."""
+    compared_with_text: dict[str, str] = field(default_factory=dict)
+
+    def around(self, model: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(model, updated=())
+        def watched(**arguments: Any) -> Any:
+            for name, value in arguments.items():
+                origin = frozenset([name])
+                arguments[name] = self.wrap(value, origin, origin.intersection(self.coded))
+            return model(**arguments)
+
+        return watched
+
+    def wrap(self, value: Any, origin: Names, codes: Names) -> Any:
+        if type(value) is tuple:
+            return tuple(self.wrap(each, origin, codes) for each in value)
+        if type(value) is not np.ndarray or value.dtype.kind not in "biuf":
+            return value
+        self.numbers += [(codes, value)] if codes else []
+        if value.dtype.kind == "i" and (lowest := int(value.min(initial=0))) < 0:
+            self.negatives = dict.fromkeys(origin, lowest) | self.negatives
+            if self.shift[0] in origin:
+                value = np.where(value < 0, value.astype(np.int64) - self.shift[1], value)
+        array = value.view(_Watched)
+        array.watch, array.origin, array.codes = self, origin, codes
+        return array
+
+
+class _Watched(np.ndarray):
+    """An array that knows the arguments that it was made from, and whose codes it carries."""
+
+    watch: Watch
+    origin: Names
+    codes: Names
+
+    def __array_finalize__(self, parent: Any) -> None:
+        vars(self).update(getattr(parent, "__dict__", {}))
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
+        result = getattr(ufunc, method)(*_plain(inputs), **_plain(options))
+        codes = _union("codes", inputs)
+        # A test for one level, or one that no level decides, does not depend on their order.
+        is_test = isinstance(result, np.ndarray) and result.dtype.kind == "b"
+        if is_test and (ufunc in _EQUALITIES or result.all() or not result.any()):
+            codes = frozenset()
+        return self.watch.wrap(result, _union("origin", inputs), codes)
+
+    def __array_function__(self, function: Any, types: Any, inputs: Any, options: Any) -> Any:
+        if function is np.take and len(inputs) == 2 and not options and np.ndim(inputs[0]) == 1:
+            return np.asanyarray(inputs[0])[inputs[1]]
+        if function is np.isin:
+            self._note_text(inputs)
+        result = function(*_plain(inputs), **_plain(options))
+        return self.watch.wrap(result, _union("origin", inputs), frozenset())
+
+    def __getitem__(self, key: Any) -> Any:
+        parts = key if isinstance(key, tuple) else (key,)
+        for axis, (part, size) in enumerate(zip(parts, self.shape, strict=False)):
+            if isinstance(part, _Watched) and part.dtype.kind in "iu":
+                self.watch.lookups |= {(name, self.origin, axis, size) for name in part.origin}
+        try:
+            result = super().__getitem__(key)
+        except IndexError as error:
+            if self.watch.shift[1] or not (names := _union("origin", parts)):
+                raise
+            raise StudyError(
+                f"{quoted(names)} cannot index {quoted(self.origin)}: {error}. "
+                "An index is a whole number, counted from 0."
+            ) from None
+        if self.codes and isinstance(result, np.ndarray):
+            self.watch.numbers.append((self.codes, _plain(result)))
+        return result
+
+    def __eq__(self, other: Any) -> Any:
+        self._note_text([self, other])
+        return super().__eq__(other)
+
+    def __ne__(self, other: Any) -> Any:
+        self._note_text([self, other])
+        return super().__ne__(other)
+
+    def astype(self, *arguments: Any, **options: Any) -> Any:
+        return self.watch.wrap(_plain(self).astype(*arguments, **options), self.origin, self.codes)
+
+    def _note_text(self, operands: Any) -> None:
+        """NumPy finds every code unequal to any text, and says nothing."""
+        for leaf in jax.tree.leaves(operands):
+            if isinstance(leaf, str) or (isinstance(leaf, np.ndarray) and leaf.dtype.kind == "U"):
+                names = _union("codes", operands)
+                self.watch.compared_with_text |= dict.fromkeys(names, str(leaf))
+
+
+def quoted(names: Collection[str]) -> str:
+    return " with ".join(f"'{name}'" for name in sorted(names))
+
+
+def _union(attribute: str, tree: Any) -> Names:
+    watched = (leaf for leaf in jax.tree.leaves(tree) if isinstance(leaf, _Watched))
+    return Names().union(*(getattr(leaf, attribute) for leaf in watched))
+
+
+def _plain(tree: Any) -> Any:
+    def true_values(leaf: Any) -> Any:
+        if not isinstance(leaf, _Watched):
+            return leaf
+        array, (name, shift) = leaf.view(np.ndarray), leaf.watch.shift
+        is_shifted = name in leaf.origin and array.dtype.kind == "i" and (array < 0).any()
+        return np.where(array < 0, array + shift, array) if is_shifted else array
+
+    return jax.tree.map(true_values, tree)

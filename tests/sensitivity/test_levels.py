@@ -1,0 +1,287 @@
+"""Text becomes the codes that its author meant, or is refused. Nothing here samples."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+import pandas as pd
+import pytest
+
+from sensitivity import StudyError
+from sensitivity.study.plan import Plan
+from sensitivity.study.spec import FULL, make_study
+
+TOWNS = ["York", "Hull", "Leeds", "Hull"]
+DOSES = ["low", "high", "medium", "low"]
+Y = [0.5, 1.0, -1.0, 2.0]
+
+
+def plan(model, data, **study):
+    return Plan(make_study({"model": model, "data": data, "vary": {}, **study}))
+
+
+def arriving(made, name, scenario="base"):
+    return np.asarray(made.variants[scenario][FULL].data[name]).tolist()
+
+
+def frame(**columns):
+    return pd.DataFrame(columns)
+
+
+def vector(size, name="a"):
+    return numpyro.sample(name, dist.Normal(0, 1).expand([size]))
+
+
+def observe(mean, y):
+    numpyro.sample("y", dist.Normal(mean, 1), obs=y)
+
+
+def rate(y):
+    numpyro.sample("y", dist.Bernoulli(numpyro.sample("p", dist.Beta(1, 1))), obs=y)
+
+
+def rate_as_factor(y):
+    numpyro.factor("f", dist.Bernoulli(numpyro.sample("p", dist.Beta(1, 1))).log_prob(y).sum())
+
+
+def likert(y):
+    numpyro.sample("y", dist.Categorical(numpyro.sample("p", dist.Dirichlet(np.ones(3)))), obs=y)
+
+
+def slope(x, y):
+    observe(vector(1) * x, y)
+
+
+def groups(g, y, count=3):
+    observe(vector(count)[g], y)
+
+
+def counted_groups(g, y):
+    groups(g, y, len(np.unique(g)))
+
+
+@pytest.mark.parametrize(
+    ("model", "y", "levels", "codes"),
+    [
+        (rate, ["yes"] * 2, {}, [1, 1]),
+        (rate, ["Yes", "no"], {}, [1, 0]),
+        (rate, ["case", "control"], {"y": ["control", "case"]}, [1, 0]),
+        (rate, [1, 2], {"y": [2, 1]}, [1, 0]),
+        (rate, pd.Categorical(["case"] * 2, ["control", "case"]), {}, [1, 1]),
+        (likert, pd.Categorical(["mid", "high"], ["low", "mid", "high"], True), {}, [1, 2]),
+        (likert, ["M", "m"], {"y": ["m", "-", "M"]}, [2, 0]),
+    ],
+)
+def test_an_outcome_has_the_levels_that_were_meant(model, y, levels, codes):
+    for data in (frame(y=y), {"y": y}):
+        assert arriving(plan(model, data, levels=levels), "y") == codes
+
+
+@pytest.mark.parametrize(
+    ("model", "data", "message"),
+    [
+        (
+            rate,
+            frame(y=["case", "control"]),
+            r'Bernoulli.*y = \["case", "control"\] under \[levels',
+        ),
+        (rate, frame(y=["case", "control"]).astype("category"), "outcome of a Bernoulli"),
+        (rate, {"y": np.array(["case", "control"])}, "outcome of a Bernoulli"),
+        (lambda y: rate(1 - y), frame(y=["case", "control"]), "outcome of a Bernoulli"),
+        (rate_as_factor, frame(y=["case", "control"]), "outcome"),
+        (likert, frame(y=DOSES), "outcome of a Categorical"),
+        (slope, frame(x=DOSES, y=Y), "'x' is text and is used as a number"),
+        (slope, frame(x=["treated"] * 4, y=Y), "used as a number"),
+        (lambda x, y: slope(np.log1p(x) * y, y), frame(x=DOSES, y=Y), "used as a number"),
+        (lambda x, y: slope(np.asarray(x) - 0.5, y), frame(x=DOSES, y=Y), "used as a number"),
+        (lambda x, y: slope(x > 0, y), frame(x=DOSES, y=Y), "used as a number"),
+        (slope, frame(x=["72.5 kg", "100 kg"] * 2, y=Y), "'100 kg'.*no units"),
+        (slope, frame(x=["05jan2024", "01feb2024"] * 2, y=Y), "'01feb2024'.*count of days"),
+        (
+            lambda x, y: slope(x == "low", y),
+            frame(x=DOSES, y=Y),
+            "compares 'x' with the text 'low'",
+        ),
+        (slope, frame(x=["M", "m", "F", "F"], y=Y), "'m' and 'M' would be two groups"),
+    ],
+)
+def test_a_guess_is_refused(model, data, message):
+    with pytest.raises(StudyError, match=message):
+        plan(model, data)
+
+
+@pytest.mark.parametrize(
+    ("levels", "message"),
+    [
+        ({"g": ["Hull", "Leeds"]}, "Unknown level 'York' of 'g'"),
+        ({"g": ["Hull", "Hull"]}, "listed twice"),
+        ({"gg": ["Hull"]}, r"in \[levels\]. Did you mean 'g'"),
+    ],
+)
+def test_stated_levels_must_fit(levels, message):
+    with pytest.raises(StudyError, match=message):
+        plan(groups, frame(g=TOWNS, y=Y), levels=levels)
+
+
+@pytest.mark.parametrize(
+    "mean",
+    [
+        lambda g: vector(3)[g],
+        lambda g: jax.nn.one_hot(g, 3) @ vector(3),
+        lambda g: np.eye(3)[g] @ vector(3),
+        lambda g: vector(1) * (g == 1) + vector(1, "b") * (jnp.asarray(g) != 2),
+        lambda g: jnp.where(g >= 0, vector(6)[2 * g + 1], 0),
+        lambda g: jax.lax.scan(lambda a, i: (a, a[i]), vector(3), g)[1],
+    ],
+)
+def test_labels_that_only_select_need_no_order(mean):
+    made = plan(lambda g, y: observe(mean(g), y), frame(g=["5 mg", "10 mg", "1 g", "5 mg"], y=Y))
+    assert arriving(made, "g") == [2, 1, 0, 2]
+
+
+def test_scenarios_earlier_data_and_predictions_share_levels():
+    made = plan(
+        groups,
+        {"file": frame(g=["York", "Leeds"], y=Y[:2]), "count": {"levels": "g"}},
+        earlier={"data": frame(g=["Hull", "York"], y=Y[:2])},
+        scenarios={
+            "one": {"data": frame(g=["York"], y=[1.0])},
+            "typed": {"data": {"g": TOWNS[:2]}},
+        },
+        predictions={"new": {"data": {"g": ["Leeds"]}}},
+    )
+    assert [arriving(made, "g", name) for name in made.scenarios] == [[2, 1], [2], [2, 0]]
+    assert [arriving(made, "count", name) for name in made.scenarios] == [3, 3, 3]
+    binding = made.structures[0].density.binding
+    assert binding.earlier[0]["g"].tolist() == [0, 2]
+    assert binding.predictions["new"].inputs["g"].tolist() == [1]
+    assert all(s.shown[:3] == ["a[Hull]", "a[Leeds]", "a[York]"] for s in made.structures)
+
+
+def test_two_levels_in_a_matrix_are_shared_too():
+    data = frame(arm=["drug", "placebo"], age=[3.0, 4.0], y=Y[:2])
+    made = plan(
+        lambda x, y: observe(x @ vector(2), y),
+        data,
+        columns={"x": ["arm", "age"]},
+        scenarios={"second": {"data": data[1:]}},
+    )
+    assert arriving(made, "x") == [[0, 3], [1, 4]] and arriving(made, "x", "second") == [[1, 4]]
+
+
+def test_a_scenario_may_group_by_something_else():
+    data = {"file": frame(g=TOWNS, sex=list("fmfm"), y=Y)}
+    made = plan(counted_groups, data, scenarios={"by_sex": {"columns": {"g": "sex"}}})
+    assert made.structures[1].shown == ["a[f]", "a[m]"]
+
+
+def test_a_model_may_count_the_levels_that_are_present():
+    data = frame(g=pd.Categorical(TOWNS, ["Bath", "York", "Leeds", "Hull"]), y=Y)
+    assert plan(counted_groups, data).structures[0].shown == ["a[York]", "a[Leeds]", "a[Hull]"]
+    fewer = {"fewer": {"data": frame(g=["York", "Leeds"], y=Y[:2])}}
+    made = plan(counted_groups, frame(g=TOWNS, y=Y), scenarios=fewer)
+    assert made.structures[1].shown == ["a[Leeds]", "a[York]"]
+    # Then a[1] would be Leeds in one scenario, and York in the other.
+    with pytest.raises(StudyError, match='count = { levels = "g" }'):
+        plan(counted_groups, frame(g=TOWNS, y=Y), scenarios=fewer, quantities={"q": "a[1]"})
+
+
+@pytest.mark.parametrize(
+    "margin",
+    [
+        lambda a, home, away: a[home] - a[away],
+        lambda a, home, away: (2 * a)[home] - (2 * a)[away],
+        lambda a, home, away: (np.eye(len(a))[home] - np.eye(len(a))[away]) @ a,
+        lambda a, home, away: jax.nn.one_hot(home, len(a)) @ a - jax.nn.one_hot(away, len(a)) @ a,
+    ],
+)
+def test_columns_that_index_one_vector_share_levels(margin):
+    games = frame(home=["Hull", "Hull", "Leeds"], away=["Leeds", "York", "York"], y=Y[:3])
+    made = plan(lambda home, away, y: observe(margin(vector(3), home, away), y), games)
+    assert (arriving(made, "home"), arriving(made, "away")) == ([0, 0, 1], [1, 2, 2])
+    assert made.structures[0].shown == ["a[Hull]", "a[Leeds]", "a[York]"]
+
+
+def test_a_count_covers_the_columns_that_index_one_vector_and_no_others():
+    def shared(home, away, n, y):
+        a = vector(n)
+        observe(a[home] - a[away], y)
+
+    def apart(home, away, n, y):
+        observe(vector(n)[home] - vector(n, "b")[away], y)
+
+    games = frame(home=["Hull", "Hull", "Leeds"], away=["Leeds", "York", "York"], y=Y[:3])
+    data = {"file": games, "n": {"levels": "home"}}
+    assert arriving(plan(shared, data), "n") == 3
+    assert plan(apart, data).structures[0].shown == ["a[Hull]", "a[Leeds]", "b[Leeds]", "b[York]"]
+
+
+def test_text_given_outright_is_left_to_a_model_that_takes_it():
+    def model(g, arm, y):
+        observe(vector(3)[g] + vector(1, "b") * (arm == "drug"), y)
+
+    made = plan(model, {"g": TOWNS, "arm": np.array(["drug", "none"] * 2), "y": Y})
+    assert arriving(made, "g") == [2, 0, 1, 0] and arriving(made, "arm") == ["drug", "none"] * 2
+
+
+def looked_up(school, size, y):
+    observe(vector(1) * size[school], y)
+
+
+def group_level(school, size, y):
+    observe(numpyro.sample("a", dist.Normal(vector(1, "b") * size, 1))[school], y)
+
+
+def row_level(school, size, y):
+    observe(vector(3)[school] + vector(1, "b") * size, y)
+
+
+def with_schools(model, school, keys, sizes, key_name="school", **entry):
+    size = {"file": frame(**{key_name: keys, "pupils": sizes}), "column": "pupils", **entry}
+    return plan(model, {"file": frame(school=school, y=Y[: len(school)]), "size": size})
+
+
+@pytest.mark.parametrize(
+    ("model", "school", "keys", "options", "sizes"),
+    [
+        (looked_up, TOWNS, TOWNS[:3], {}, [1, 2, 3]),
+        (looked_up, TOWNS[:3], TOWNS[:3], {}, [1, 2, 3]),
+        (group_level, TOWNS[:3], TOWNS[:3], {}, [1, 2, 3]),
+        (group_level, TOWNS, TOWNS[:3], {"key_name": "name"}, [1, 2, 3]),
+        (looked_up, ["York", "Leeds"] * 2, TOWNS[:3], {}, [1, 2, 3]),
+        (looked_up, TOWNS, TOWNS[:3], {"key": False}, [3, 1, 2]),
+        (looked_up, [2, 0, 1, 0], [2, 0, 1], {}, [1, 2, 3]),
+        (looked_up, [2, 0, 1, 0], [2, 0, 1], {"key_name": "id", "key": "id"}, [1, 2, 3]),
+        (row_level, TOWNS[:3], TOWNS[:3], {}, [3, 1, 2]),
+        (row_level, TOWNS[1:3] + TOWNS[:1], TOWNS[:3], {}, [1, 2, 3]),
+    ],
+)
+def test_a_second_file_follows_its_key(model, school, keys, options, sizes):
+    assert arriving(with_schools(model, school, keys, [3, 1, 2], **options), "size") == sizes
+
+
+@pytest.mark.parametrize(
+    ("school", "keys", "message"),
+    [
+        (TOWNS, ["York", "Hull"], "no row for 'Leeds'"),
+        (TOWNS, ["York", "Hull", "Leeds", "York"], "two rows for 'York'"),
+        (TOWNS, TOWNS[:3] * 2, "two rows for 'York'"),
+        ([0, 1, 2, 0], [0, 2, 3], "no row for '1'"),
+    ],
+)
+def test_a_second_file_needs_one_row_for_each_key(school, keys, message):
+    with pytest.raises(StudyError, match=message):
+        with_schools(looked_up, school, keys, np.arange(len(keys)) + 0.5)
+
+
+def test_other_ways_to_give_a_second_table():
+    pupils, schools = frame(school=TOWNS, y=Y), frame(school=TOWNS[:3], size=[3, 1, 2])
+    series = schools.set_index("school")["size"]
+    for data in ({"file": [pupils, schools]}, {"file": pupils, "size": series}):
+        assert arriving(plan(looked_up, data), "size") == [1, 2, 3]
+
+
+def test_two_files_of_the_same_rows_are_matched_by_their_id():
+    files = [frame(id=[7, 8, 9], y=Y[:3]), frame(id=[9, 7, 8], x=[0.9, 0.7, 0.8])]
+    assert arriving(plan(slope, {"file": files}), "x") == [0.7, 0.8, 0.9]
