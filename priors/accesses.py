@@ -51,15 +51,24 @@ def accesses(equation: JaxprEqn) -> list[Access]:
         return []
     is_read, numbers = name == "gather", parameters["dimension_numbers"]
     axes = numbers.start_index_map if is_read else numbers.scatter_dims_to_operand_dims
-    is_guarded = parameters["mode"] == jax.lax.GatherScatterMode.CLIP
-    is_guarded |= parameters.get("fill_value") == 0
-    shape, kind = equation.invars[0].aval.shape, READ if is_read else WRITE
-    return [Access(kind, shape[axis], 1, i, axis, is_guarded) for i, axis in enumerate(axes)]
+    shape = equation.invars[0].aval.shape
+    if not is_read:
+        return [Access(WRITE, shape[axis], 1, i, axis) for i, axis in enumerate(axes)]
+    # `vmap` turns a plain index into a gather that clips, but collapses no axis.
+    is_clipped = (
+        parameters["mode"] == jax.lax.GatherScatterMode.CLIP and numbers.collapsed_slice_dims
+    )
+    is_guarded = bool(is_clipped) or parameters["fill_value"] == 0
+    return [
+        Access(READ, shape[axis], 1, i, axis, is_guarded)
+        for i, axis in enumerate(axes)
+        if parameters["slice_sizes"][axis] == 1
+    ]
 
 
-def has_accesses(jaxpr: Any) -> bool:
-    return any(
-        accesses(equation) or any(map(has_accesses, jaxprs_in_params(equation.params)))
+def count_accesses(jaxpr: Any) -> int:
+    return sum(
+        len(accesses(equation)) + sum(map(count_accesses, jaxprs_in_params(equation.params)))
         for equation in jaxpr.eqns
     )
 
@@ -98,7 +107,9 @@ class Replay:
         outputs = self._run(jaxpr, constants, [_Value(each) for each in inputs])
         return [output.array for output in outputs]
 
-    def _run(self, jaxpr: Any, constants: Sequence[Any], inputs: Sequence[_Value]) -> list[_Value]:
+    def _run(
+        self, jaxpr: Any, constants: Sequence[Any], inputs: Sequence[_Value], name: Any = None
+    ) -> list[_Value]:
         values = dict(zip(jaxpr.constvars, map(_Value, constants), strict=True))
         values |= zip(jaxpr.invars, inputs, strict=True)
         makers: dict[Any, JaxprEqn] = {}
@@ -113,6 +124,11 @@ class Replay:
             outputs = self._apply(equation, operands)
             if _counts_from_end(equation, makers):
                 outputs = [_Value(outputs[0].array, operands[1].as_written)]
+            elif (name, equation.params.get("name")) == (
+                "_take",
+                "_where",
+            ):  # the same, in JAX 0.10
+                outputs = [_Value(outputs[0].array, operands[2].as_written)]
             values |= zip(equation.outvars, outputs, strict=True)
             makers |= dict.fromkeys(equation.outvars, equation)
         return list(map(of, jaxpr.outvars))
@@ -140,7 +156,7 @@ class Replay:
             results = [self.run(*opened(each), arrays[1:]) for each in equation.params["branches"]]
             return [_Value(jax.lax.select_n(arrays[0], *c)) for c in zip(*results, strict=True)]
         if (body := body_of(equation)) is not None:
-            return self._run(*opened(body), operands)
+            return self._run(*opened(body), operands, equation.params.get("name"))
         result = primitive.bind(*arrays, **equation.params)
         if primitive.multiple_results:
             return list(map(_Value, result))

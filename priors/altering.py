@@ -32,6 +32,14 @@ def trace_with(density: Density, binding: Binding, outputs: Callable[[Density, A
     return jax.make_jaxpr(lambda position: outputs(other, position))(pieces)
 
 
+def try_tracing(density: Density, binding: Binding, outputs: Callable[[Density, Any], Any]) -> Any:
+    """None if the model insists on its data as they were, such as on their order or their type."""
+    try:
+        return trace_with(density, binding, outputs)
+    except Exception:
+        return None
+
+
 def arrays_of(binding: Binding) -> dict[Place, np.ndarray]:
     """Every array of numbers in a binding's data, earlier data and predictions."""
     sets = {MAIN: binding.constants, EARLIER: binding.earlier[0] if binding.earlier else {}}

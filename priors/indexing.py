@@ -12,40 +12,45 @@ import jax
 import numpy as np
 from jax.interpreters.partial_eval import dce_jaxpr
 
-from priors.accesses import ONE_HOT, READ, Access, Replay, has_accesses
-from priors.altering import Place, altered, arrays_of, trace_with
+from priors.accesses import ONE_HOT, READ, Access, Replay, count_accesses
+from priors.altering import Place, altered, arrays_of, trace_with, try_tracing
 from priors.audit import Audit
 from priors.binding import Binding
 from priors.density import Density, flatten
 from priors.dependence import for_checks, run_once
 from priors.errors import StudyError
-from priors.watching import Watch
+from priors.watching import UNTRACKED, Watch
 
 _BEYOND_ANY_VECTOR = 2**30
 _FROM_ZERO = "The codes already start at 0, so the model must not subtract 1."
+_REMOVE_ROWS = "Remove those rows, or mask them in the model."
 
 
 def refuse_out_of_range(audit: Audit, hyper: np.ndarray, coded: Collection[str] = ()) -> None:
     """`coded` names the data whose numbers stand for text."""
-    check = _Check(audit.density, hyper, coded)
-    if has_accesses(audit.traced.jaxpr):
+    arrays = arrays_of(audit.density.binding)
+    if count_accesses(audit.traced.jaxpr) or any(map(_is_whole, arrays.values())):
+        check = _Check(audit.density, hyper, arrays, coded)
         check.refuse_in_jax()
-    if any(_is_whole(array) for array in check.arrays.values()):
         check.refuse_in_numpy()
 
 
 class _Check:
-    def __init__(self, density: Density, hyper: np.ndarray, coded: Collection[str]) -> None:
-        self.density, self.hyper, self.coded = density, hyper, coded
-        self.binding, self.arrays = density.binding, arrays_of(density.binding)
-        random = np.random.default_rng(0)
-        self.position = [
-            random.uniform(0.1, 0.9, s).ravel() for s in density.latent_shapes.values()
-        ]
+    def __init__(
+        self, density: Density, hyper: np.ndarray, arrays: dict[Place, Any], coded: Collection[str]
+    ) -> None:
+        self.density, self.hyper, self.arrays, self.coded = density, hyper, arrays, coded
+        random, shapes = np.random.default_rng(0), density.latent_shapes.values()
+        self.position = [random.uniform(0.1, 0.9, shape).ravel() for shape in shapes]
+        self.binding, self.watch = density.binding, Watch()
+        self.program = self._watched(self.watch, self.binding)
+        if self.program is None:
+            self.watch, self.program = Watch(), trace_with(density, self.binding, self._outputs)
 
     def refuse_in_jax(self) -> None:
-        program = self._trace(self.binding)
-        found, indices = self._indices(program)
+        if not count_accesses(self.program.jaxpr):
+            return
+        found, indices = self._indices(self.program)
         suspects = [i for i, access in enumerate(found) if _outside(access, indices[i]).size]
         if not suspects:
             return
@@ -55,7 +60,7 @@ class _Check:
             # Data may also hide in the model's own code. More rows than elements is a grouping.
             is_grouping = access.kind == READ and index.size > access.size <= index.max()
             is_data = from_data is None or i in from_data
-            if not (is_data or is_grouping) or not self._matters(program, i, access, suspects):
+            if not (is_data or is_grouping) or not self._matters(i, access, suspects):
                 continue
             place = self._blame(i, indices) if is_data else None
             if place is not None or is_grouping:
@@ -63,44 +68,46 @@ class _Check:
 
     def refuse_in_numpy(self) -> None:
         """NumPy itself refuses an index that is too large, so only negative ones are left."""
-        watch = Watch()
-        program = self._trace_watched(watch)
-        for name, lowest in watch.negatives.items():
-            try:
-                self._trace_watched(Watch(shift=(name, _BEYOND_ANY_VECTOR)))
-            except IndexError:
-                if self._is_masked(program, name):
-                    continue
-                is_shifted = all(a.min() >= 0 for p, a in self.arrays.items() if p[1:] == (name,))
+        for origin, lowest in self.watch.negatives.items():
+            if not self._is_index(origin) or self._is_masked(origin):
+                continue
+            if (name := self._source() if origin == UNTRACKED else origin) is not None:
+                is_shifted = all(a.min() >= 0 for p, a in self.arrays.items() if p[1] == name)
                 raise StudyError(
                     f"'{name}' gives the index {lowest}, which would count from the end of an "
-                    f"array. {_FROM_ZERO if is_shifted else 'Remove those rows, or mask them.'}"
-                ) from None
-            except (ValueError, TypeError, AssertionError, OverflowError):
-                continue  # the numbers serve as something else than an index, such as a shape
+                    f"array. {_FROM_ZERO if is_shifted else _REMOVE_ROWS}"
+                )
 
-    def _is_masked(self, program: Any, name: str) -> bool:
+    def _is_index(self, origin: str) -> bool:
+        """Whether negative numbers index an array, so that far lower ones run out of it."""
+        self._watched(watch := Watch(shift=(origin, _BEYOND_ANY_VECTOR)), self.binding)
+        return watch.ran_out_of_range
+
+    def _is_masked(self, origin: str) -> bool:
         """Whether the density stays as it is when the negative indices pick other elements."""
-        try:
-            moved = self._trace_watched(Watch(shift=(name, 1)))
-        except IndexError:
-            return False
-        before, after = (
-            run_once(lambda c, x, p=p: Replay().run(p.jaxpr, c, x)[0], p.consts, self.position)
-            for p in (program, moved)
-        )
-        return _agree([before, after])
 
-    def _trace_watched(self, watch: Watch) -> Any:
-        return self._trace(replace(self.binding, model=watch.around(self.binding.model)))
+        def density(each: Any) -> Any:
+            run = Replay().run
+            return run_once(lambda c, x: run(each.jaxpr, c, x)[0], each.consts, self.position)
 
-    def _trace(self, binding: Binding) -> Any:
-        def outputs(density: Density, position: Any) -> Any:
-            trace, replacer = density.run(position, jax.numpy.asarray(self.hyper))
-            total = sum(density.parts_of(trace, position))
-            return total, flatten(density.reported(trace, replacer))
+        moved = self._watched(Watch(shift=(origin, 1)), self.binding)
+        return moved is not None and _agree([density(self.program), density(moved)])
 
-        return trace_with(self.density, binding, outputs)
+    def _source(self) -> str | None:
+        """The data that the untracked indices follow, if any."""
+        for place in (place for place, array in self.arrays.items() if _is_whole(array)):
+            self._watched(other := Watch(), altered(self.binding, [place]))
+            if any(map(_differ, self.watch.untracked, other.untracked)):
+                return _name(place)
+        return None
+
+    def _watched(self, watch: Watch, binding: Binding) -> Any:
+        watched = replace(binding, model=watch.around(binding.model))
+        return try_tracing(self.density, watched, self._outputs)
+
+    def _outputs(self, density: Density, position: Any) -> Any:
+        trace, replacer = density.run(position, jax.numpy.asarray(self.hyper))
+        return sum(density.parts_of(trace, position)), flatten(density.reported(trace, replacer))
 
     def _indices(self, program: Any) -> tuple[list[Access], list[np.ndarray]]:
         replay = Replay()
@@ -112,25 +119,22 @@ class _Check:
         return replay.accesses, run_once(indices, program.consts, self.position)
 
     def _moved_by(self, places: list[Place], indices: list[np.ndarray]) -> set[int] | None:
-        """The accesses whose indices follow these data; None if the model will not tell."""
-        try:
-            program = self._trace(altered(self.binding, places))
-        except Exception:  # a model may insist on its data as they are, such as on their order
+        """The accesses whose indices follow these data; None if the model then takes other steps."""
+        other = self._watched(Watch(), altered(self.binding, places))
+        if other is None or _steps(other) != _steps(self.program):
             return None
-        others = self._indices(program)[1]
-        if len(others) != len(indices):
-            return None
-        pairs = enumerate(zip(indices, others, strict=True))
-        return {i for i, (old, new) in pairs if old.shape == new.shape and (old != new).any()}
+        return {
+            i for i, moves in enumerate(map(_differ, indices, self._indices(other)[1])) if moves
+        }
 
-    def _matters(self, program: Any, i: int, access: Access, suspects: Sequence[int]) -> bool:
+    def _matters(self, i: int, access: Access, suspects: Sequence[int]) -> bool:
         """Padding under a mask does not, and an index that the parameters choose is no datum."""
 
         def outputs(target: Any, position: Any, constants: Any) -> list[Any]:
             replay = Replay(dict.fromkeys(suspects, np.int64(0)) | {i: target})
-            return [*replay.run(program.jaxpr, constants, position), replay.indices[i]]
+            return [*replay.run(self.program.jaxpr, constants, position), replay.indices[i]]
 
-        arguments = self.position, program.consts
+        arguments = self.position, self.program.consts
         jaxpr = jax.make_jaxpr(outputs)(np.int64(0), *arguments).jaxpr
         if any(dce_jaxpr(jaxpr, [False, False, True])[1][1 : 1 + len(self.position)]):
             return False
@@ -162,10 +166,10 @@ class _Check:
             advice = "It starts at 1, as R and Stan count; subtract 1."
         if place is None:
             return f"The model uses {fact} {advice}"
-        name, column = ".".join(map(str, place[1:])), self.arrays[place]
+        name, column = _name(place), self.arrays[place]
         if worst < 0:
             is_shifted = worst == -1 and column.min() == 0
-            advice = _FROM_ZERO if is_shifted else "Remove those rows, or mask them in the model."
+            advice = _FROM_ZERO if is_shifted else _REMOVE_ROWS
         elif name in self.coded:
             advice = (
                 "Its levels are those of the whole study, so give the model their number, as in "
@@ -189,6 +193,19 @@ def _outside(access: Access, index: np.ndarray) -> np.ndarray:
     is_complete = len(np.unique(index)) == access.size + 1
     is_left_out = access.kind != READ and is_complete and outside.tolist() in skipped
     return np.zeros(0) if is_left_out else outside
+
+
+def _name(place: Place) -> str:
+    return ".".join(map(str, place[1:]))
+
+
+def _steps(program: Any) -> list[Any]:
+    return [equation.primitive for equation in program.jaxpr.eqns]
+
+
+def _differ(index: np.ndarray, other: np.ndarray) -> bool:
+    """An index that only changes its length may be a plain count of the rows."""
+    return index.shape == other.shape and bool((index != other).any())
 
 
 def _agree(results: list[np.ndarray]) -> bool:

@@ -9,8 +9,7 @@ import numpy as np
 from jax.extend.core import JaxprEqn, Literal, jaxprs_in_params
 
 from priors.accesses import ONE_HOT, READ, REARRANGING, accesses, body_of, opened
-from priors.altering import MAIN, altered, trace_with
-from priors.binding import Binding
+from priors.altering import MAIN, altered, trace_with, try_tracing
 from priors.density import Density
 from priors.observations import observed_sites
 from priors.reshaping import layers
@@ -59,18 +58,15 @@ def find_uses(density: Density, hyper: Any, names: Collection[str]) -> dict[str,
         likelihood = sum(log_term(site) for site in sites if not is_prior(site, binding.factors))
         return prior, likelihood, [jax.numpy.asarray(site["value"]) for site in observed]
 
-    def traced(binding: Binding, watch: Watch) -> Any:
-        return trace_with(density, replace(binding, model=watch.around(binding.model)), outputs)
-
-    watch = Watch(names)
-    program, follower = traced(density.binding, watch), _Follower(names)
-    own, observed = list(_constants(program)), list(families)
+    watch, binding = Watch(names), density.binding
+    watched = replace(binding, model=watch.around(binding.model))
+    program = try_tracing(density, watched, outputs) or trace_with(density, binding, outputs)
+    own, observed, follower = list(_constants(program)), list(families), _Follower(names)
     for name in names:
-        try:
-            others = list(_constants(traced(altered(density.binding, [(MAIN, name)]), Watch())))
-        except Exception:  # a model may insist on its data as they are, such as on their order
-            others = []
-        follower.mark(name, np.asarray(density.binding.constants[name]), own, others, watch)
+        changed = replace(altered(binding, [(MAIN, name)]), model=Watch().around(binding.model))
+        other = try_tracing(density, changed, outputs)
+        others = [] if other is None else list(_constants(other))
+        follower.mark(name, np.asarray(binding.constants[name]), own, others, watch)
     sites = [
         _Flow(moves=True, sites=frozenset([site] if np.prod(shape) > 1 else []), array=site)
         for site, shape in density.latent_shapes.items()
@@ -103,6 +99,8 @@ class _Flow(NamedTuple):
     moves: bool = False
     array: Any = None
     """Stays the same as the value is passed into calls."""
+    parts: tuple[Any, ...] = ()
+    """What went into each of the pieces that it was joined from."""
 
 
 class _Follower:
@@ -145,9 +143,11 @@ class _Follower:
         name, found = equation.primitive.name, accesses(equation)
         for access in found:
             index, target = operands[access.operand], operands[0]
+            if access.component is not None and len(index.parts) > access.component:
+                index = index.parts[access.component]
             target = _Flow() if access.kind == ONE_HOT else target
-            for column in index.data - target.data if access.kind != ONE_HOT else index.data:
-                is_plain = access.kind == READ and index.exact == {column} and len(found) == 1
+            for column in index.data:
+                is_plain = access.kind == READ and index.exact == {column}
                 axis = (target.array, access.axis) if is_plain else None
                 selection = Selection(access.size, target.sites, target.data, axis)
                 self.uses[column].selections.add(selection)
@@ -167,6 +167,8 @@ class _Follower:
             flow = flow._replace(codes=frozenset())
         if name not in REARRANGING and name != "select_n":
             flow = flow._replace(exact=frozenset())
+        if name in ("concatenate", "convert_element_type"):
+            flow = flow._replace(parts=operands[0].parts if len(operands) == 1 else tuple(operands))
         return [flow] * len(equation.outvars)
 
     def _note_dummies(self, equation: JaxprEqn, operands: list[_Flow]) -> None:
@@ -214,11 +216,10 @@ def _same(one: Any, other: Any) -> bool:
 
 
 def _is_linear(value: Any, column: np.ndarray) -> bool:
-    """Whether a constant, or one of its columns, is a straight line in the codes."""
-    value = np.asarray(value)
-    if value.shape[:1] != column.shape or value.dtype.kind not in "iuf" or not np.ptp(column):
+    """Whether a constant is a straight line in the codes."""
+    value = np.ravel(np.asarray(value))
+    if value.shape != column.shape or value.dtype.kind not in "iuf" or not np.ptp(column):
         return False
-    table = value.reshape(len(column), -1).astype(float)
-    table, centred = table - table.mean(0), column - column.mean()
-    explained, total = (centred @ table) ** 2 / (centred @ centred), (table**2).sum(0)
-    return bool((explained > (1 - 1e-9) * total).any())
+    if not np.isfinite(value).all() or not np.ptp(value):
+        return False
+    return bool(abs(np.corrcoef(value, column)[0, 1]) > 1 - 1e-9)

@@ -12,7 +12,15 @@ from priors.errors import StudyError
 
 Names = frozenset[str]
 
+UNTRACKED = "(untracked)"
+"""Stands for the origin of an index that was made out of sight, as after `np.asarray`."""
+
 _EQUALITIES = (np.equal, np.not_equal)
+# NumPy's other functions count, sort or search, so codes are no numbers to them.
+_KEEPING_NUMBERS = (
+    *(np.column_stack, np.stack, np.hstack, np.vstack, np.concatenate, np.vander, np.outer),
+    *(np.reshape, np.ravel, np.squeeze, np.expand_dims, np.repeat, np.tile, np.clip, np.round),
+)
 
 
 @dataclass
@@ -29,7 +37,10 @@ class Watch:
     """The arrays that were calculated from codes."""
     lookups: set[tuple[str, Names, int, int]] = field(default_factory=set)
     """An argument, the arguments behind an array that it indexed, the axis, and its length."""
+    untracked: list[np.ndarray] = field(default_factory=list)
+    """The indices of unknown origin that counted from the end of an argument."""
     compared_with_text: dict[str, str] = field(default_factory=dict)
+    ran_out_of_range: bool = False
 
     def around(self, model: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(model, updated=())
@@ -37,7 +48,11 @@ class Watch:
             for name, value in arguments.items():
                 origin = frozenset([name])
                 arguments[name] = self.wrap(value, origin, origin.intersection(self.coded))
-            return model(**arguments)
+            try:
+                return model(**arguments)
+            except IndexError:
+                self.ran_out_of_range = True
+                raise
 
         return watched
 
@@ -73,6 +88,8 @@ class _Watched(np.ndarray):
         is_test = isinstance(result, np.ndarray) and result.dtype.kind == "b"
         if is_test and (ufunc in _EQUALITIES or result.all() or not result.any()):
             codes = frozenset()
+        if method == "__call__" and isinstance(result, np.signedinteger):
+            result = np.asarray(result)
         return self.watch.wrap(result, _union("origin", inputs), codes)
 
     def __array_function__(self, function: Any, types: Any, inputs: Any, options: Any) -> Any:
@@ -81,15 +98,16 @@ class _Watched(np.ndarray):
         if function is np.isin:
             self._note_text(inputs)
         result = function(*_plain(inputs), **_plain(options))
-        return self.watch.wrap(result, _union("origin", inputs), frozenset())
+        codes = _union("codes", inputs) if function in _KEEPING_NUMBERS else frozenset()
+        return self.watch.wrap(result, _union("origin", inputs), codes)
 
     def __getitem__(self, key: Any) -> Any:
-        parts = key if isinstance(key, tuple) else (key,)
+        parts = tuple(map(self._tracked, key if isinstance(key, tuple) else (key,)))
         for axis, (part, size) in enumerate(zip(parts, self.shape, strict=False)):
             if isinstance(part, _Watched) and part.dtype.kind in "iu":
                 self.watch.lookups |= {(name, self.origin, axis, size) for name in part.origin}
         try:
-            result = super().__getitem__(key)
+            result = super().__getitem__(parts)
         except IndexError as error:
             if self.watch.shift[1] or not (names := _union("origin", parts)):
                 raise
@@ -99,7 +117,12 @@ class _Watched(np.ndarray):
             ) from None
         if self.codes and isinstance(result, np.ndarray):
             self.watch.numbers.append((self.codes, _plain(result)))
-        return result
+        # A loop over the rows takes its indices one at a time.
+        is_index = isinstance(result, np.signedinteger)
+        return self._element(result) if is_index else result
+
+    def __hash__(self) -> int:
+        return hash(_plain(self)[()])
 
     def __eq__(self, other: Any) -> Any:
         self._note_text([self, other])
@@ -111,6 +134,17 @@ class _Watched(np.ndarray):
 
     def astype(self, *arguments: Any, **options: Any) -> Any:
         return self.watch.wrap(_plain(self).astype(*arguments, **options), self.origin, self.codes)
+
+    def _element(self, number: Any) -> Any:
+        element = np.asarray(number).view(_Watched)
+        vars(element).update(vars(self))
+        return element
+
+    def _tracked(self, index: Any) -> Any:
+        if type(index) is not np.ndarray or index.dtype.kind != "i" or index.min(initial=0) >= 0:
+            return index
+        self.watch.untracked.append(index)
+        return self.watch.wrap(index, frozenset([UNTRACKED]), frozenset())
 
     def _note_text(self, operands: Any) -> None:
         """NumPy finds every code unequal to any text, and says nothing."""

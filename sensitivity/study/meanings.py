@@ -76,7 +76,10 @@ def _first_that_runs(
         try:
             if choice:
                 codebook = Codebook(requests, stated, Findings(frozenset(choice)))
-            return codebook, build(codebook)
+            variants = build(codebook)
+            for variant in _distinct(variants) if text else ():
+                variant.uses([])  # text may also fail only in a log probability
+            return codebook, variants
         except StudyError as error:
             errors.append(error)
     if errors[0].__cause__ is None or str(errors[0]) == str(errors[-1]):
@@ -84,12 +87,17 @@ def _first_that_runs(
     raise StudyError(f"{errors[0]} With the text as codes: {errors[-1]}") from errors[0].__cause__
 
 
-def _look(codebook: Codebook, variants: Variants) -> list[_Seen]:
+def _distinct(variants: Variants) -> list[Variant]:
+    """One variant for each pair of a model and its data."""
     distinct: dict[Any, Variant] = {}
     for variant in (variant for each in variants.values() for variant in each.values()):
         distinct.setdefault((variant.recipe.model, variant.recipe.data), variant)
+    return list(distinct.values())
+
+
+def _look(codebook: Codebook, variants: Variants) -> list[_Seen]:
     seen = []
-    for variant in distinct.values():
+    for variant in _distinct(variants):
         data = variant.recipe.data
         own = {n: r for n, r in data.requests.items() if n in variant.data and r.form != "count"}
         own = {n: r for n, r in own.items() if not codebook.is_untouched(n, r)}

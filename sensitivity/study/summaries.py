@@ -20,9 +20,9 @@ def summary_row(rows: list[list[str]]) -> int | None:
     for position in range(max(len(rows) - _FOOT_ROWS, 0), len(rows)):
         labels = ((i, c) for i, c in enumerate(rows[position]) if c and not NUMBER.fullmatch(c))
         index, label = next(labels, (0, ""))
-        # A level that happens to be called "average" also occurs above.
-        if _STATISTIC.fullmatch(plain(label)) and not any(
-            row[index : index + 1] == [label] for row in rows[:position]
+        # A level that happens to be called "average" also occurs elsewhere.
+        if _STATISTIC.fullmatch(plain(label)) and (
+            sum(row[index : index + 1] == [label] for row in rows) == 1
         ):
             return position
     return len(rows) - 1 if len(rows) > 3 and _sums_up(rows[-1], rows[:-1]) else None

@@ -39,6 +39,9 @@ def read(source, names=("y", "n")):
         "y,n\n1.5,3\n-2.25,4\n0.123456789012,5",
         "\ufeff Y ;N;note\r\n1,5;3;a, b\r\n\r\n-2,25;4;\r\n0,123456789012;5;=1\r\n;;\r\n",
         "My data, 2020\n\ny\tn\tn b\n1.5\t3\tNA\n-2.25\t4\n0.123456789012\t5\n",
+        '"y" "n"\n"1" 1.5 3\n"2" -2.25 4\n"3" 0.123456789012 5\n',
+        "y\tn\n1\t1.5\t3\n2\t-2.25\t4\n3\t0.123456789012\t5\n",
+        "y,n\n1.5,3,\n-2.25,4,\n0.123456789012,5,\n",
         'sep=,\n"y","n"\n"1,5","3"\n"-2,25","4"\n"0,123456789012","5"\n',
     ],
 )
@@ -56,7 +59,9 @@ def test_workbooks_parquet_and_frames(tmp_path):
         ):
             sheet.write_row(number, 0, row)
     pl.DataFrame(CLEAN).write_parquet(tmp_path / "data.parquet")
+    pl.DataFrame(CLEAN).write_ipc(tmp_path / "data.feather")
     for source in (
+        tmp_path / "data.feather",
         tmp_path / "data.xlsx",
         tmp_path / "data.parquet",
         pd.DataFrame(CLEAN),
@@ -73,6 +78,16 @@ def test_workbooks_parquet_and_frames(tmp_path):
         (b"y,n\n1,2\n\n<5,3\n", "column 'y', row 4.*'<5'"),
         (b"y;n\n1,234;2\n5;3\n", "column 'y', row 2.*ambiguous"),
         (b"y;n\n1.234;2\n5,5;3\n", "column 'y', row 2.*ambiguous"),
+        (b"y;n\n1.234;2\n950;3\n12.500;4\n", "column 'y', row 2.*ambiguous"),
+        (b"y\n950\n1.234\n12.500\n", "column 'y', row 3.*ambiguous"),
+        (b'"y","n","note"\n"1",5,3,\n"2",7,4,\n', "row names"),
+        (b"town,y,n\nYork,1,2\nHull,3,2\nMean,2,2\nSD,1.4,0\n", "row 4 .'Mean'.*means"),
+        (b"id,y,n\n1,10,2\n2,21,3\n3,35,4\nSumme,66,9\n", "row 5.*totals"),
+        (b"town,y,n\nA,10,2\nB,21,3\nC,35,4\n,22,3\n", "row 5.*means"),
+        (b"y,n\nA,1\ny,n\nB,2\n", "row 3, repeats the header"),
+        (b"y\n1\n\n3\n4\n", "row 3.*missing"),
+        (b"y,n\nM,1\nm,2\n", "'m' and 'M'"),
+        (b"PK\x03\x04\x00\xff", "binary"),
         (b"y,n\n1,5,2\n", "row 2, has 3 cells"),
         (b"y,n,place\n1,2,Z\xfcrich\n", "not UTF-8.*line 2"),
         (b"y,n\nLeeds,1\nleeds,2\n", "'leeds' and 'Leeds'"),
@@ -89,6 +104,32 @@ def test_a_bad_cell_is_located(tmp_path, content, message):
     (tmp_path / "data.csv").write_bytes(content)
     with pytest.raises(StudyError, match=f"data.csv.*{message}"):
         read(tmp_path / "data.csv")
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("y\n1.234\n2\n5.678\n\n", [1.234, 2, 5.678]),
+        ("y,x\n1.234,1\n950,2\n", [1.234, 950]),
+        ("y;x\n1.234;0.5\n950;2\n", [1.234, 950]),
+        ("rating,y\naverage,1\ngood,3\naverage,2\n", [1, 3, 2]),
+        ("town,y\nBath,2\nYork,3\nHull,1\nLeeds,2\n", [2, 3, 1, 2]),
+    ],
+)
+def test_what_only_resembles_a_slip_is_read(tmp_path, text, expected):
+    (tmp_path / "data.csv").write_text(text)
+    assert read(tmp_path / "data.csv", ["y"]) == {"y": expected}
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [("a.dta", "Stata"), ("a.SAV", "SPSS"), ("a.RData", "write.csv"), ("a.csv.gz", "Unpack")],
+)
+def test_a_binary_format_is_named(tmp_path, name, message):
+    (tmp_path / name).write_bytes(b"\x1f\x8b\x00")
+    for data in (name, {"y": name}):
+        with pytest.raises(StudyError, match=message):
+            Data(data, {}, tmp_path, ["y"]).requests(["y"])
 
 
 def workbook(path, **sheets):

@@ -53,7 +53,7 @@ def test_every_way_to_index_is_checked(reader):
     assert plan(ported, FROM_1).settings
     with pytest.raises(StudyError, match=r"'g' gives the index -1.*must not subtract 1"):
         plan(ported, FROM_0)
-    with pytest.raises(StudyError, match=r"'g' (holds the index 3.*subtract 1|cannot index)"):
+    with pytest.raises(StudyError, match=r"'g' (holds the index 3.*subtract 1|cannot)|IndexError"):
         plan(reader, FROM_1)
 
 

@@ -183,7 +183,7 @@ def test_a_model_may_count_the_levels_that_are_present():
     made = plan(counted_groups, frame(g=TOWNS, y=Y), scenarios=fewer)
     assert made.structures[1].shown == ["a[Leeds]", "a[York]"]
     # Then a[1] would be Leeds in one scenario, and York in the other.
-    with pytest.raises(StudyError, match='count = { levels = "g" }'):
+    with pytest.raises(StudyError, match=r'count = \{ levels = "g" \}'):
         plan(counted_groups, frame(g=TOWNS, y=Y), scenarios=fewer, quantities={"q": "a[1]"})
 
 
