@@ -162,7 +162,7 @@ class _Check:
         worst = outside.min() if outside.min() < 0 else outside.max()
         fact = f"the index {int(worst)}, outside a vector of {access.size} counted from 0."
         advice = "Make the vector longer, or correct the index."
-        if index.min() == 1 and worst == access.size:
+        if (index if place is None else self.arrays[place]).min() == 1 and worst == access.size:
             advice = "It starts at 1, as R and Stan count; subtract 1."
         if place is None:
             return f"The model uses {fact} {advice}"

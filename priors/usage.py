@@ -121,7 +121,7 @@ class _Follower:
                 continue
             # `np.asarray` hides an array from the watch. A table's entries may be linear by chance.
             is_number = is_number or (not is_looked_up and _is_linear(value, column))
-            flow = _Flow(*(frozenset([name] * is_so) for is_so in (True, is_number, is_exact)))
+            flow = _Flow(Names([name]), Names([name] * is_number), Names([name] * is_exact))
             self.marks[id(holder)] = _joined([flow, self.marks.get(id(holder), _Flow())])
 
     def follow(self, program: Any, inputs: Sequence[_Flow]) -> list[_Flow]:
@@ -192,8 +192,11 @@ def _scores(equation: JaxprEqn, operands: list[_Flow]) -> bool:
 
 
 def _joined(flows: Sequence[_Flow]) -> _Flow:
-    data, codes, exact, sites = (Names().union(*(flow[i] for flow in flows)) for i in range(4))  # type: ignore[arg-type]
-    return _Flow(data, codes, exact, sites, any(flow.moves for flow in flows))
+    def union(attribute: str) -> Names:
+        return Names().union(*(getattr(flow, attribute) for flow in flows))
+
+    moves = any(flow.moves for flow in flows)
+    return _Flow(union("data"), union("codes"), union("exact"), union("sites"), moves)
 
 
 def _constants(program: Any) -> Iterator[tuple[Any, Any]]:

@@ -79,7 +79,7 @@ class _Watched(np.ndarray):
     codes: Names
 
     def __array_finalize__(self, parent: Any) -> None:
-        vars(self).update(getattr(parent, "__dict__", {}))
+        self.__dict__ = dict(getattr(parent, "__dict__", {}))
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
         result = getattr(ufunc, method)(*_plain(inputs), **_plain(options))
@@ -137,7 +137,7 @@ class _Watched(np.ndarray):
 
     def _element(self, number: Any) -> Any:
         element = np.asarray(number).view(_Watched)
-        vars(element).update(vars(self))
+        element.__array_finalize__(self)
         return element
 
     def _tracked(self, index: Any) -> Any:

@@ -110,7 +110,8 @@ def _look(codebook: Codebook, variants: Variants) -> list[_Seen]:
 
 def _with_links(codebook: Codebook, seen: list[_Seen]) -> Findings:
     """Find the columns that index one vector, and what the rows of each second file belong to."""
-    links, joins = [], {}
+    links: list[Link] = []
+    joins: dict[Column, Join] = {}
     for each in seen:
         links += [link for link in _links(each, codebook) if link not in links]
         joins |= {c: j for c, j in _joins(each, codebook) if j != codebook.joins.get(c)}
