@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from priors.errors import StudyError
+from priors.prior import named_parameters
 
 Names = frozenset[str]
 
@@ -43,13 +44,14 @@ class Watch:
     ran_out_of_range: bool = False
 
     def around(self, model: Callable[..., Any]) -> Callable[..., Any]:
+        def argument(name: str, value: Any) -> Any:
+            return self.wrap(value, Names([name]), Names([name]).intersection(self.coded))
+
         @functools.wraps(model, updated=())
-        def watched(**arguments: Any) -> Any:
-            for name, value in arguments.items():
-                origin = frozenset([name])
-                arguments[name] = self.wrap(value, origin, origin.intersection(self.coded))
+        def watched(*values: Any, **keywords: Any) -> Any:
+            positional = map(argument, named_parameters(model), values)
             try:
-                return model(**arguments)
+                return model(*positional, **{k: argument(k, v) for k, v in keywords.items()})
             except IndexError:
                 self.ran_out_of_range = True
                 raise
