@@ -88,7 +88,7 @@ def body_of(equation: JaxprEqn) -> Any:
 class _Value(NamedTuple):
     array: Any
     written: Any = None
-    """An index before JAX counted its negative values from the end."""
+    """An index before JAX narrowed it, and counted its negative values from the end."""
 
     @property
     def as_written(self) -> Any:
@@ -160,9 +160,12 @@ class Replay:
         result = primitive.bind(*arrays, **equation.params)
         if primitive.multiple_results:
             return list(map(_Value, result))
+        if primitive.name == "convert_element_type":
+            is_index = jnp.issubdtype(result.dtype, jnp.integer)
+            return [_Value(result, _wide(operands[0].as_written) if is_index else None)]
         if primitive.name in REARRANGING and any(each.written is not None for each in operands):
-            written = primitive.bind(*(each.as_written for each in operands), **equation.params)
-            return [_Value(result, written)]
+            written = [_wide(each.as_written) for each in operands]
+            return [_Value(result, primitive.bind(*written, **equation.params))]
         return [_Value(result)]
 
     def _scan(self, equation: JaxprEqn, arrays: list[Any]) -> list[Any]:
@@ -185,6 +188,13 @@ class Replay:
             reverse=equation.params["reverse"],
         )
         return [*last, *stacked]
+
+
+def _wide(index: Any) -> Any:
+    """A cast makes 0 of NaN, and of the lowest integer, which is what NumPy has made of NaN."""
+    return jnp.where(
+        jnp.isnan(index), jnp.iinfo(jnp.int64).min, jnp.asarray(index).astype(jnp.int64)
+    )
 
 
 def _same_ranks(outer: Sequence[Any], inner: Sequence[Any]) -> int:

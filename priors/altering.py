@@ -16,6 +16,7 @@ import pandas as pd
 from priors.binding import Binding
 from priors.density import Density
 from priors.predictions import Prediction
+from priors.watching import Watch
 
 Place = tuple[str, ...]
 """Where an array lies: the set of data, its name there, and any keys or columns below that."""
@@ -32,11 +33,14 @@ def trace_with(density: Density, binding: Binding, outputs: Callable[[Density, A
     return jax.make_jaxpr(lambda position: outputs(other, position))(pieces)
 
 
-def try_tracing(density: Density, binding: Binding, outputs: Callable[[Density, Any], Any]) -> Any:
+def trace_watched(
+    density: Density, binding: Binding, outputs: Callable[[Density, Any], Any], watch: Watch
+) -> Any:
     """None if the model insists on its data as they were, such as on their order or their type."""
     try:
-        return trace_with(density, binding, outputs)
-    except Exception:
+        return trace_with(density, _with_data(binding, lambda _, data: watch.over(data)), outputs)
+    except Exception as error:
+        watch.ran_out_of_range |= IndexError in (type(error), type(error.__cause__))
         return None
 
 
@@ -49,10 +53,12 @@ def arrays_of(binding: Binding) -> dict[Place, np.ndarray]:
 
 def altered(binding: Binding, places: list[Place]) -> Binding:
     """The binding with other values in the arrays at `places`."""
+    return _with_data(
+        binding, lambda label, data: _changed(data, [p[1:] for p in places if p[0] == label])
+    )
 
-    def changed(label: str, values: Mapping[str, Any]) -> Any:
-        return _changed(values, [place[1:] for place in places if place[0] == label])
 
+def _with_data(binding: Binding, changed: Callable[[str, Mapping[str, Any]], Any]) -> Binding:
     earlier = binding.earlier and (changed(EARLIER, binding.earlier[0]), binding.earlier[1])
     predictions = {
         name: replace(each, inputs=changed(_label(each), each.inputs))
@@ -71,10 +77,10 @@ def _label(prediction: Prediction) -> str:
 
 
 def _arrays(value: Any, place: Place) -> Iterator[tuple[Place, np.ndarray]]:
-    if isinstance(value, Mapping | pd.DataFrame):
-        for key, each in value.items():
-            yield from _arrays(each, (*place, key))
-    elif isinstance(value, np.ndarray | jax.Array | pd.Series | tuple):
+    if isinstance(value, Mapping) or hasattr(value, "columns"):
+        for key in getattr(value, "columns", value):
+            yield from _arrays(value[key], (*place, key))
+    elif isinstance(value, np.ndarray | jax.Array | tuple) or hasattr(value, "to_numpy"):
         is_flat = not isinstance(value, tuple) or all(isinstance(each, int) for each in value)
         if is_flat and np.ndim(value) and np.size(value) and np.asarray(value).dtype.kind in "iuf":
             yield place, np.asarray(value)
@@ -88,7 +94,11 @@ def _changed(value: Any, places: list[Place]) -> Any:
         if np.array_equal(moved, array, equal_nan=True):
             moved = np.where(array > 0, array - 1, array + 1)
         return jax.numpy.asarray(moved) if isinstance(value, jax.Array) else moved
+    keys = {place[0] for place in places}
+    changes = {key: _changed(value[key], [p[1:] for p in places if p[0] == key]) for key in keys}
+    if hasattr(value, "with_columns"):
+        return value.with_columns(**changes)
     value = value.copy() if isinstance(value, pd.DataFrame) else dict(value)
-    for key in {place[0] for place in places}:
-        value[key] = _changed(value[key], [place[1:] for place in places if place[0] == key])
+    for key, change in changes.items():
+        value[key] = change
     return value

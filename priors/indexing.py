@@ -5,7 +5,6 @@ silently gives one group the effect of another.
 """
 
 from collections.abc import Collection, Sequence
-from dataclasses import replace
 from typing import Any
 
 import jax
@@ -13,7 +12,7 @@ import numpy as np
 from jax.interpreters.partial_eval import dce_jaxpr
 
 from priors.accesses import ONE_HOT, READ, Access, Replay, count_accesses
-from priors.altering import Place, altered, arrays_of, trace_with, try_tracing
+from priors.altering import Place, altered, arrays_of, trace_watched, trace_with
 from priors.audit import Audit
 from priors.binding import Binding
 from priors.density import Density, flatten
@@ -102,8 +101,7 @@ class _Check:
         return None
 
     def _watched(self, watch: Watch, binding: Binding) -> Any:
-        watched = replace(binding, model=watch.around(binding.model))
-        return try_tracing(self.density, watched, self._outputs)
+        return trace_watched(self.density, binding, self._outputs, watch)
 
     def _outputs(self, density: Density, position: Any) -> Any:
         trace, replacer = density.run(position, jax.numpy.asarray(self.hyper))
@@ -167,6 +165,8 @@ class _Check:
         if place is None:
             return f"The model uses {fact} {advice}"
         name, column = _name(place), self.arrays[place]
+        if np.isnan(column).any():
+            return f"'{name}' is used as an index, but has missing values. {_REMOVE_ROWS}"
         if worst < 0:
             is_shifted = worst == -1 and column.min() == 0
             advice = _FROM_ZERO if is_shifted else _REMOVE_ROWS
@@ -175,7 +175,7 @@ class _Check:
                 "Its levels are those of the whole study, so give the model their number, as in "
                 f'count = {{ levels = "{name}" }} under [data].'
             )
-        elif worst > access.size >= len(ids := np.unique(column)):
+        elif worst in column and worst > access.size >= len(ids := np.unique(column)):
             listed = ", ".join(f"{each:.0f}" for each in ids[:5]) + ", …" * (len(ids) > 5)
             advice = f"To turn ids into codes, add {name} = [{listed}] under [levels]."
         verb = "holds" if (column == worst).any() else "gives"

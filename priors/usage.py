@@ -1,7 +1,7 @@
 """What a model does with some of its data: index with it, calculate with it, or observe it."""
 
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import jax
@@ -9,7 +9,7 @@ import numpy as np
 from jax.extend.core import JaxprEqn, Literal, jaxprs_in_params
 
 from priors.accesses import ONE_HOT, READ, REARRANGING, accesses, body_of, opened
-from priors.altering import MAIN, altered, trace_with, try_tracing
+from priors.altering import MAIN, altered, trace_watched, trace_with
 from priors.density import Density
 from priors.observations import observed_sites
 from priors.reshaping import layers
@@ -17,6 +17,8 @@ from priors.terms import is_prior, log_term
 from priors.watching import Names, Watch
 
 _COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
+_SUMS = ("add", "sub", "neg", "reduce_sum", "select_n")
+_PRODUCTS = ("mul", "div", "dot_general")
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,7 @@ class Use:
     outcome_of: str = ""
     """The family of a site that observes its codes."""
     compared_with: str | None = None
+    equated_with: Names = frozenset()
     mixed_with: Names = frozenset()
     """The data that NumPy made one array from, together with it."""
 
@@ -59,12 +62,12 @@ def find_uses(density: Density, hyper: Any, names: Collection[str]) -> dict[str,
         return prior, likelihood, [jax.numpy.asarray(site["value"]) for site in observed]
 
     watch, binding = Watch(names), density.binding
-    watched = replace(binding, model=watch.around(binding.model))
-    program = try_tracing(density, watched, outputs) or trace_with(density, binding, outputs)
+    program = trace_watched(density, binding, outputs, watch) or trace_with(
+        density, binding, outputs
+    )
     own, observed, follower = list(_constants(program)), list(families), _Follower(names)
     for name in names:
-        changed = replace(altered(binding, [(MAIN, name)]), model=Watch().around(binding.model))
-        other = try_tracing(density, changed, outputs)
+        other = trace_watched(density, altered(binding, [(MAIN, name)]), outputs, Watch())
         others = [] if other is None else list(_constants(other))
         follower.mark(name, np.asarray(binding.constants[name]), own, others, watch)
     sites = [
@@ -75,9 +78,16 @@ def find_uses(density: Density, hyper: Any, names: Collection[str]) -> dict[str,
     for name, use in follower.uses.items():
         use.is_number = name in prior.codes | likelihood.codes
         use.in_likelihood = name in likelihood.data
+        use.equated_with |= Names().union(*(names for names in watch.equated if name in names))
         use.compared_with = watch.compared_with_text.get(name)
+        # A factor does not say what it observes, but only an outcome enters a log density linearly.
+        use.outcome_of = "the likelihood" if name in likelihood.codes - likelihood.bent else ""
         for family, value in zip(observed, values, strict=True):
-            use.outcome_of = family if name in value.codes else use.outcome_of
+            use.outcome_of = (
+                family.removesuffix("Probs").removesuffix("Logits")
+                if name in value.codes
+                else use.outcome_of
+            )
         use.mixed_with = Names().union(*(f.data for f in follower.marks.values() if name in f.data))
         use.selections |= {
             Selection(size, frozenset(), table, (table, axis))
@@ -97,6 +107,8 @@ class _Flow(NamedTuple):
     """The data whose numbers it holds unchanged."""
     sites: Names = frozenset()
     moves: bool = False
+    bent: Names = frozenset()
+    """The codes that it is not linear in, once they have met a latent site."""
     array: Any = None
     """Stays the same as the value is passed into calls."""
     parts: tuple[Any, ...] = ()
@@ -151,8 +163,6 @@ class _Follower:
                 axis = (target.array, access.axis) if is_plain else None
                 selection = Selection(access.size, target.sites, target.data, axis)
                 self.uses[column].selections.add(selection)
-        for column in _joined(operands).exact if _scores(equation, operands) else ():
-            self.uses[column].outcome_of = "log probability"
         for i in {access.operand for access in found}:
             operands[i] = operands[i]._replace(codes=frozenset(), exact=frozenset())
         if name == "cond":
@@ -163,6 +173,10 @@ class _Follower:
             return self.follow(body, operands)
         self._note_dummies(equation, operands)
         flow = _joined(operands)
+        if flow.moves:
+            flow = flow._replace(bent=flow.bent | _bends(name, operands))
+        for column in flow.exact if name in ("eq", "ne") else ():
+            self.uses[column].equated_with |= flow.exact
         if name in _COMPARISONS:
             flow = flow._replace(codes=frozenset())
         if name not in REARRANGING and name != "select_n":
@@ -182,13 +196,11 @@ class _Follower:
                 self.uses[column].selections.add(Selection(size, vector.sites, vector.data))
 
 
-def _scores(equation: JaxprEqn, operands: list[_Flow]) -> bool:
-    """Whether codes are the argument of a log probability, which a factor would hide."""
-    traceback = equation.source_info.traceback
-    if traceback is None or not any(flow.exact and not flow.moves for flow in operands):
-        return False
-    functions = [frame.function_name.rpartition(".")[2] for frame in traceback.frames]
-    return "logpmf" in functions or ("log_prob" in functions and "log_term" not in functions)
+def _bends(name: str, operands: list[_Flow]) -> Names:
+    """The codes that an operation is not linear in."""
+    if name in _PRODUCTS:
+        return operands[1].codes if name == "div" else operands[0].codes & operands[1].codes
+    return frozenset() if name in (*REARRANGING, *_SUMS) else _joined(operands).codes
 
 
 def _joined(flows: Sequence[_Flow]) -> _Flow:
@@ -196,7 +208,9 @@ def _joined(flows: Sequence[_Flow]) -> _Flow:
         return Names().union(*(getattr(flow, attribute) for flow in flows))
 
     moves = any(flow.moves for flow in flows)
-    return _Flow(union("data"), union("codes"), union("exact"), union("sites"), moves)
+    return _Flow(
+        union("data"), union("codes"), union("exact"), union("sites"), moves, union("bent")
+    )
 
 
 def _constants(program: Any) -> Iterator[tuple[Any, Any]]:

@@ -1,7 +1,6 @@
 """Follow data through NumPy, whose work is over before JAX records anything."""
 
-import functools
-from collections.abc import Callable, Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,7 +8,6 @@ import jax
 import numpy as np
 
 from priors.errors import StudyError
-from priors.prior import named_parameters
 
 Names = frozenset[str]
 
@@ -26,7 +24,7 @@ _KEEPING_NUMBERS = (
 
 @dataclass
 class Watch:
-    """What NumPy did with a model's arguments, of which those in `coded` stand for text."""
+    """What NumPy did with a model's data, of which those in `coded` stand for text."""
 
     coded: Collection[str] = ()
     shift: tuple[str, int] = ("", 0)
@@ -40,27 +38,23 @@ class Watch:
     """An argument, the arguments behind an array that it indexed, the axis, and its length."""
     untracked: list[np.ndarray] = field(default_factory=list)
     """The indices of unknown origin that counted from the end of an argument."""
+    equated: set[Names] = field(default_factory=set)
+    """The arguments whose codes were tested for equality with one another."""
     compared_with_text: dict[str, str] = field(default_factory=dict)
     ran_out_of_range: bool = False
 
-    def around(self, model: Callable[..., Any]) -> Callable[..., Any]:
-        def argument(name: str, value: Any) -> Any:
-            return self.wrap(value, Names([name]), Names([name]).intersection(self.coded))
-
-        @functools.wraps(model, updated=())
-        def watched(*values: Any, **keywords: Any) -> Any:
-            positional = map(argument, named_parameters(model), values)
-            try:
-                return model(*positional, **{k: argument(k, v) for k, v in keywords.items()})
-            except IndexError:
-                self.ran_out_of_range = True
-                raise
-
-        return watched
+    def over(self, data: Mapping[str, Any]) -> dict[str, Any]:
+        """The same data, with its NumPy arrays watched."""
+        return {
+            name: self.wrap(value, Names([name]), Names([name]).intersection(self.coded))
+            for name, value in data.items()
+        }
 
     def wrap(self, value: Any, origin: Names, codes: Names) -> Any:
         if type(value) is tuple:
             return tuple(self.wrap(each, origin, codes) for each in value)
+        if type(value) is dict:
+            return {key: self.wrap(each, origin, codes) for key, each in value.items()}
         if type(value) is not np.ndarray or value.dtype.kind not in "biuf":
             return value
         self.numbers += [(codes, value)] if codes else []
@@ -86,6 +80,7 @@ class _Watched(np.ndarray):
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
         result = getattr(ufunc, method)(*_plain(inputs), **_plain(options))
         codes = _union("codes", inputs)
+        self.watch.equated |= {codes} if ufunc in _EQUALITIES else set()
         # A test for one level, or one that no level decides, does not depend on their order.
         is_test = isinstance(result, np.ndarray) and result.dtype.kind == "b"
         if is_test and (ufunc in _EQUALITIES or result.all() or not result.any()):
@@ -95,8 +90,11 @@ class _Watched(np.ndarray):
         return self.watch.wrap(result, _union("origin", inputs), codes)
 
     def __array_function__(self, function: Any, types: Any, inputs: Any, options: Any) -> Any:
-        if function is np.take and len(inputs) == 2 and not options and np.ndim(inputs[0]) == 1:
-            return np.asanyarray(inputs[0])[inputs[1]]
+        if function is np.take and len(inputs) == 2 and options.keys() <= {"axis"}:
+            table, axis = np.asanyarray(inputs[0]), options.get("axis")
+            if axis is None:
+                return table.ravel()[inputs[1]]
+            return table[(*[slice(None)] * (axis % table.ndim), inputs[1])]
         if function is np.isin:
             self._note_text(inputs)
         result = function(*_plain(inputs), **_plain(options))
@@ -111,7 +109,8 @@ class _Watched(np.ndarray):
         try:
             result = super().__getitem__(parts)
         except IndexError as error:
-            if self.watch.shift[1] or not (names := _union("origin", parts)):
+            self.watch.ran_out_of_range = True
+            if not (names := _union("origin", parts)):
                 raise
             raise StudyError(
                 f"{quoted(names)} cannot index {quoted(self.origin)}: {error}. "

@@ -137,12 +137,12 @@ def used_columns(requests: Mapping[str, Request]) -> dict[Column, set[str]]:
 
 
 def joinable(data: Data, request: Request) -> list[Column]:
-    """The columns of a request that come from a second file, and have a value for each row."""
+    """The columns of a request whose rows may have to follow those of another file."""
     return [
         column
         for column in request.columns
         if request.form != "count" and request.key is not False
-        if column.source is not None and [column.source] != data.sources
+        if column.source is not None and (data.has_second_file or not data.is_main(column.source))
         if column.is_text or (isinstance(column.values, np.ndarray) and column.values.ndim)
     ]
 
@@ -154,9 +154,12 @@ def _joins(
     def join_for(source: Any, key: str | bool) -> Join | None:
         if isinstance(key, str):
             return keys.join_on(source, key, used)
-        if (join := keys.join_by_name(source, used)) or not data.sources:
-            return join
-        return keys.join_of_rows(source, data.sources[0]) if source is not data.sources[0] else None
+        join = keys.join_by_name(source, used)
+        if data.is_main(source):
+            return join if join and join.is_one_to_many else None
+        if join is None and data.sources and source is not data.sources[0]:
+            return keys.join_of_rows(source, data.sources[0])
+        return join
 
     return {
         column: join

@@ -71,6 +71,13 @@ class Data:
     def names(self) -> list[str]:
         return [*self._entries, *(name for source in self.sources for name in source.names)]
 
+    def is_main(self, source: Source) -> bool:
+        return self.sources == [source]
+
+    @property
+    def has_second_file(self) -> bool:
+        return len(self._opened) > 1
+
     def requests(self, names: Collection[str]) -> dict[str, Request]:
         """What fills those of `names` that the data has."""
         found = {}

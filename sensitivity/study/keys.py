@@ -26,6 +26,10 @@ class Join:
         return _is_unique(self.by) and len(self.by.values) == len(self.key.values)
 
     @property
+    def is_one_to_many(self) -> bool:
+        return _is_unique(self.key) and not _is_unique(self.by)
+
+    @property
     def is_parallel(self) -> bool:
         """The same repeating column, row for row, shows more values of the same observations."""
         return not _is_unique(self.key) and np.array_equal(self.key.values, self.by.values)
@@ -73,10 +77,13 @@ def join_by_name(source: Source, used: Mapping[Column, Collection[str]]) -> Join
 
 def join_by_values(source: Source, by: Column, used: Collection[Column]) -> Join | None:
     """For a file that the model has shown to hold one row for each value of `by`."""
-    keys = _keys(source, source.names if by.is_text else filter(None, [source.find(by.name)]))
+    named = source.find(by.name)
+    keys = _keys(source, filter(None, [named, *(source.names if by.is_text else ())]))
     shared = {k: len(present(k) & present(by)) for k in keys if k not in used or _is_unique(k)}
     best = max(shared, key=lambda key: shared[key], default=None)
-    return Join(best, by) if best is not None and shared[best] else None
+    if best is None or not (shared[best] or best.name == named):
+        return None
+    return None if Join(best, by).is_parallel else Join(best, by)
 
 
 def join_on(source: Source, name: str, used: Collection[Column]) -> Join:

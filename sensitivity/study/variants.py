@@ -212,7 +212,7 @@ class Variant:
                 return self._sites(values)
             if isinstance(error.__cause__, IndexError):
                 # Watched arrays fail in the same place, and name the columns.
-                Sites(Watch().around(self.recipe.model), self._constants, values)
+                Sites(self.recipe.model, Watch().over(self._constants), values)
             # Data that never arrived turns an observed count into a discrete latent site.
             if "discrete latent" not in str(error) or self.recipe.data.is_empty:
                 raise

@@ -71,12 +71,19 @@ def test_every_way_to_index_is_checked(reader):
         (lambda a, g, size: a[0] * size[np.asarray(g) - 1], FROM_0, "'g' gives the index -1"),
         (lambda a, g, size: a[g - 1], jnp.asarray(FROM_0), "'g' gives the index -1"),
         (lambda a, g, size: a[g["id"].to_numpy() - 1], pd.DataFrame({"id": FROM_0}), "'g.id'"),
+        (lambda a, g, size: a[jnp.asarray(g).astype(int)], [0, 1, 2, np.nan, 1, 2], "'g'.*missing"),
+        (lambda a, g, size: a[0] * np.take(size, g - 1, axis=0), FROM_0, "'g' gives the index -1"),
         (lambda a, g, size: a[FROM_1], FROM_0, "The model uses the index 3"),
     ],
 )
 def test_a_bad_index_is_blamed_on_its_column(mean, g, message):
     with pytest.raises(StudyError, match=message):
         plan(mean, g)
+
+
+def test_an_index_in_a_prior_is_checked():
+    with pytest.raises(StudyError, match="'g' gives the index -1"):
+        plan(READERS["plain"], FROM_0, priors={"a": "Normal(sum(size[g - 1]), 1)"})
 
 
 def test_earlier_data_and_predictions_are_checked():

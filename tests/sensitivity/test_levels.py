@@ -74,7 +74,7 @@ def counted_groups(g, y):
     ],
 )
 def test_an_outcome_has_the_levels_that_were_meant(model, y, levels, codes):
-    for data in (frame(y=y), {"y": y}):
+    for data in (frame(y=y), {"y": pd.Series(y)}):
         assert arriving(plan(model, data, levels=levels), "y") == codes
 
 
@@ -86,11 +86,16 @@ def test_an_outcome_has_the_levels_that_were_meant(model, y, levels, codes):
             frame(y=["case", "control"]),
             r'Bernoulli.*y = \["case", "control"\] under \[levels',
         ),
-        (rate, frame(y=["case", "control"]).astype("category"), "outcome of a Bernoulli"),
-        (rate, {"y": np.array(["case", "control"])}, "outcome of a Bernoulli"),
-        (lambda y: rate(1 - y), frame(y=["case", "control"]), "outcome of a Bernoulli"),
+        (rate, frame(y=["case", "control"]).astype("category"), "outcome of Bernoulli"),
+        (rate, {"y": np.array(["case", "control"], object)}, "outcome of Bernoulli"),
+        (lambda y: rate(1 - y), frame(y=["case", "control"]), "outcome of Bernoulli"),
         (rate_as_factor, frame(y=["case", "control"]), "outcome"),
-        (likert, frame(y=DOSES), "outcome of a Categorical"),
+        (
+            lambda y: numpyro.factor("f", y * (a := vector(1)) - jax.nn.softplus(a)),
+            frame(y=["case", "control"]),
+            "outcome of the likelihood",
+        ),
+        (likert, frame(y=DOSES), "outcome of Categorical"),
         (slope, frame(x=DOSES, y=Y), "'x' is text and is used as a number"),
         (slope, frame(x=["treated"] * 4, y=Y), "used as a number"),
         (lambda x, y: slope(np.log1p(x) * y, y), frame(x=DOSES, y=Y), "used as a number"),
@@ -170,6 +175,14 @@ def test_two_levels_in_a_matrix_are_shared_too():
     assert arriving(made, "x") == [[0, 3], [1, 4]] and arriving(made, "x", "second") == [[1, 4]]
 
 
+def test_a_predictor_of_two_levels_needs_no_order():
+    def as_factor(x, y):
+        numpyro.factor("f", -((y - vector(1) * x) ** 2))
+
+    for model in (slope, as_factor):
+        assert arriving(plan(model, frame(x=list("mffm"), y=Y)), "x") == [1, 0, 0, 1]
+
+
 def test_a_scenario_may_group_by_something_else():
     data = {"file": frame(g=TOWNS, sex=list("fmfm"), y=Y)}
     made = plan(counted_groups, data, scenarios={"by_sex": {"columns": {"g": "sex"}}})
@@ -191,6 +204,7 @@ def test_a_model_may_count_the_levels_that_are_present():
     "margin",
     [
         lambda a, home, away: a[home] - a[away],
+        lambda a, home, away: a[home] - vector(3, "b")[away],
         lambda a, home, away: (2 * a)[home] - (2 * a)[away],
         lambda a, home, away: (np.eye(len(a))[home] - np.eye(len(a))[away]) @ a,
         lambda a, home, away: jax.nn.one_hot(home, len(a)) @ a - jax.nn.one_hot(away, len(a)) @ a,
@@ -200,7 +214,18 @@ def test_columns_that_index_one_vector_share_levels(margin):
     games = frame(home=["Hull", "Hull", "Leeds"], away=["Leeds", "York", "York"], y=Y[:3])
     made = plan(lambda home, away, y: observe(margin(vector(3), home, away), y), games)
     assert (arriving(made, "home"), arriving(made, "away")) == ([0, 0, 1], [1, 2, 2])
-    assert made.structures[0].shown == ["a[Hull]", "a[Leeds]", "a[York]"]
+    assert made.structures[0].shown[:3] == ["a[Hull]", "a[Leeds]", "a[York]"]
+
+
+@pytest.mark.parametrize("array", [np.asanyarray, jnp.asarray])
+def test_columns_that_are_compared_share_levels(array):
+    def model(home, winner):
+        rate(array(home) == array(winner))
+
+    games = frame(home=["Hull", "Leeds"], winner=["York", "Leeds"])
+    assert arriving(plan(model, games), "winner") == [2, 1]
+    with pytest.raises(StudyError, match="'home' and 'winner' as one variable"):
+        plan(model, games, levels={"home": TOWNS[:3], "winner": TOWNS[2::-1]})
 
 
 def test_a_count_covers_the_columns_that_index_one_vector_and_no_others():
@@ -225,8 +250,8 @@ def test_text_given_outright_is_left_to_a_model_that_takes_it():
     assert arriving(made, "g") == [2, 0, 1, 0] and arriving(made, "arm") == ["drug", "none"] * 2
 
 
-def looked_up(school, size, y):
-    observe(vector(1) * size[school], y)
+def looked_up(school, size, y, site="a"):
+    observe(vector(1, site) * size[school], y)
 
 
 def group_level(school, size, y):
@@ -266,6 +291,7 @@ def test_a_second_file_follows_its_key(model, school, keys, options, sizes):
     [
         (TOWNS, ["York", "Hull"], "no row for 'Leeds'"),
         (TOWNS, ["York", "Hull", "Leeds", "York"], "two rows for 'York'"),
+        (TOWNS, ["YORK", "HULL", "LEEDS"], "'YORK' and 'York'"),
         (TOWNS, TOWNS[:3] * 2, "two rows for 'York'"),
         ([0, 1, 2, 0], [0, 2, 3], "no row for '1'"),
     ],
@@ -278,8 +304,25 @@ def test_a_second_file_needs_one_row_for_each_key(school, keys, message):
 def test_other_ways_to_give_a_second_table():
     pupils, schools = frame(school=TOWNS, y=Y), frame(school=TOWNS[:3], size=[3, 1, 2])
     series = schools.set_index("school")["size"]
-    for data in ({"file": [pupils, schools]}, {"file": pupils, "size": series}):
+    for data in (
+        {"file": [pupils, schools]},
+        {"file": pupils, "size": series},
+        {"file": schools, "school": {"file": pupils}, "y": {"file": pupils}},
+    ):
         assert arriving(plan(looked_up, data), "size") == [1, 2, 3]
+
+
+def test_a_key_of_another_name_serves_earlier_data_and_every_column_of_its_file():
+    def model(school, size, rank, y):
+        numpyro.sample("rank", dist.Normal(vector(3), 1), obs=rank)
+        looked_up(school, size, y, "b")
+
+    schools = frame(name=TOWNS[:3], size=[3, 1, 2], rank=[30.0, 10, 20])
+    data = {"file": frame(school=TOWNS, y=Y), "size": {"file": schools}, "rank": {"file": schools}}
+    made = plan(model, data, earlier={"data": frame(school=["York"] * 2, y=Y[:2])})
+    binding = made.structures[0].density.binding
+    for values in (binding.constants, binding.earlier[0]):
+        assert values["size"].tolist() == [1, 2, 3] and values["rank"].tolist() == [10, 20, 30]
 
 
 def test_two_files_of_the_same_rows_are_matched_by_their_id():
