@@ -10,6 +10,7 @@ from jax.extend.core import JaxprEqn, Literal, jaxprs_in_params
 
 from priors.accesses import ONE_HOT, READ, REARRANGING, accesses, body_of, opened
 from priors.altering import MAIN, altered, trace_watched, trace_with
+from priors.binding import Binding
 from priors.density import Density
 from priors.observations import observed_sites
 from priors.reshaping import layers
@@ -67,9 +68,14 @@ def find_uses(density: Density, hyper: Any, names: Collection[str]) -> dict[str,
     )
     own, observed, follower = list(_constants(program)), list(families), _Follower(names)
     for name in names:
-        other = trace_watched(density, altered(binding, [(MAIN, name)]), outputs, Watch())
+        other_binding, other_watch = altered(binding, [(MAIN, name)]), Watch(names)
+        other = trace_watched(density, other_binding, outputs, other_watch)
         others = [] if other is None else list(_constants(other))
-        follower.mark(name, np.asarray(binding.constants[name]), own, others, watch)
+        follower.mark(
+            name,
+            _Run.of(name, binding, own, watch),
+            _Run.of(name, other_binding, others, other_watch) if len(others) == len(own) else None,
+        )
     sites = [
         _Flow(moves=True, sites=frozenset([site] if np.prod(shape) > 1 else []), array=site)
         for site, shape in density.latent_shapes.items()
@@ -97,6 +103,30 @@ def find_uses(density: Density, hyper: Any, names: Collection[str]) -> dict[str,
     return follower.uses
 
 
+class _Run(NamedTuple):
+    """A column, and the constants of the model that was traced with it."""
+
+    column: np.ndarray
+    constants: list[tuple[Any, Any]]
+    calculated: list[np.ndarray]
+    is_looked_up: bool
+
+    @classmethod
+    def of(cls, name: str, binding: Binding, constants: list[Any], watch: Watch) -> "_Run":
+        column = np.asarray(binding.constants[name])
+        calculated = [column, *(array for names, array in watch.numbers if name in names)]
+        return cls(column, constants, calculated, any(name == each[0] for each in watch.lookups))
+
+    def is_number(self, i: int) -> bool:
+        """Whether a constant was calculated from the column's numbers."""
+        value = np.asarray(self.constants[i][1])
+        alike = (array for array in self.calculated if value.dtype != bool or array.dtype == bool)
+        # `np.asarray` hides an array from the watch. A table's entries may be linear by chance.
+        return any(_same(value, array) for array in alike) or (
+            not self.is_looked_up and _is_linear(value, self.column)
+        )
+
+
 class _Flow(NamedTuple):
     """What has gone into a value."""
 
@@ -120,21 +150,16 @@ class _Follower:
         self.uses = {name: Use() for name in names}
         self.marks: dict[int, _Flow] = {}
 
-    def mark(
-        self, name: str, column: np.ndarray, own: list[Any], others: list[Any], watch: Watch
-    ) -> None:
+    def mark(self, name: str, run: _Run, other: _Run | None) -> None:
         """Note the constants that a column went into: those that are other when it is altered."""
-        calculated = [array for names, array in watch.numbers if name in names]
-        is_looked_up = any(index == name for index, *_ in watch.lookups)
-        for i, (holder, value) in enumerate(own):
-            is_exact = _same(value, column)
-            is_number = is_exact or any(_same(value, array) for array in calculated)
-            if _same(value, others[i][1]) if len(others) == len(own) else not is_number:
+        for i, (holder, value) in enumerate(run.constants):
+            if other is not None and _same(value, other.constants[i][1]):
                 continue
-            # `np.asarray` hides an array from the watch. A table's entries may be linear by chance.
-            is_number = is_number or (not is_looked_up and _is_linear(value, column))
-            flow = _Flow(Names([name]), Names([name] * is_number), Names([name] * is_exact))
-            self.marks[id(holder)] = _joined([flow, self.marks.get(id(holder), _Flow())])
+            is_number = run.is_number(i) and (other is None or other.is_number(i))
+            if other is not None or is_number:
+                is_exact = is_number and _same(value, run.column)
+                flow = _Flow(Names([name]), Names([name] * is_number), Names([name] * is_exact))
+                self.marks[id(holder)] = _joined([flow, self.marks.get(id(holder), _Flow())])
 
     def follow(self, program: Any, inputs: Sequence[_Flow]) -> list[_Flow]:
         jaxpr = opened(program)[0]
