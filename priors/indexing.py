@@ -67,8 +67,10 @@ class _Check:
 
     def refuse_in_numpy(self) -> None:
         """NumPy itself refuses an index that is too large, so only negative ones are left."""
+        if not self.watch.negatives or not self._any_index(*self.watch.negatives):
+            return
         for origin, lowest in self.watch.negatives.items():
-            if not self._is_index(origin) or self._is_masked(origin):
+            if not self._any_index(origin) or self._is_masked(origin):
                 continue
             if (name := self._source() if origin == UNTRACKED else origin) is not None:
                 is_shifted = all(a.min() >= 0 for p, a in self.arrays.items() if p[1] == name)
@@ -77,9 +79,9 @@ class _Check:
                     f"array. {_FROM_ZERO if is_shifted else _REMOVE_ROWS}"
                 )
 
-    def _is_index(self, origin: str) -> bool:
+    def _any_index(self, *origins: str) -> bool:
         """Whether negative numbers index an array, so that far lower ones run out of it."""
-        self._watched(watch := Watch(shift=(origin, _BEYOND_ANY_VECTOR)), self.binding)
+        self._watched(watch := Watch(shift=(frozenset(origins), _BEYOND_ANY_VECTOR)), self.binding)
         return watch.ran_out_of_range
 
     def _is_masked(self, origin: str) -> bool:
@@ -89,7 +91,7 @@ class _Check:
             run = Replay().run
             return run_once(lambda c, x: run(each.jaxpr, c, x)[0], each.consts, self.position)
 
-        moved = self._watched(Watch(shift=(origin, 1)), self.binding)
+        moved = self._watched(Watch(shift=(frozenset([origin]), 1)), self.binding)
         return moved is not None and _agree([density(self.program), density(moved)])
 
     def _source(self) -> str | None:

@@ -9,6 +9,7 @@ import numpy as np
 from priors.density import Density
 from priors.dependence import for_checks
 from priors.observations import pointwise_likelihood
+from priors.usage import find_uses
 
 Labels = dict[str, dict[int, Sequence[str]]]
 """For each site, the names along some of its axes."""
@@ -28,6 +29,14 @@ def find_labels(density: Density, hyper: np.ndarray, levels: Mapping[str, Sequen
         for axis, size in enumerate(shape)
         if max(present[column][-1], 1) < size <= len(names)
     ]
+    # Where every row has one level, an intercept too moves only the rows of that level.
+    if alone := {column for _, _, column in candidates if len(present[column]) == 1}:
+        uses = find_uses(density, hyper, sorted(alone))
+        candidates = [
+            (site, axis, column)
+            for site, axis, column in candidates
+            if column not in alone or any(site in each.sites for each in uses[column].selections)
+        ]
     if not candidates:
         return {}
     origin = np.random.default_rng(0).uniform(0.1, 0.5, density.size)

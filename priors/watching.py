@@ -27,8 +27,8 @@ class Watch:
     """What NumPy did with a model's data, of which those in `coded` stand for text."""
 
     coded: Collection[str] = ()
-    shift: tuple[str, int] = ("", 0)
-    """The negative integers made from this argument lie so much lower in memory. NumPy's
+    shift: tuple[Names, int] = (frozenset(), 0)
+    """The negative integers made from these arguments lie so much lower in memory. NumPy's
     arithmetic still gets the true values, so the change shows where they index."""
     negatives: dict[str, int] = field(default_factory=dict)
     """For each argument that gave negative integers, the lowest."""
@@ -60,7 +60,7 @@ class Watch:
         self.numbers += [(codes, value)] if codes else []
         if value.dtype.kind == "i" and (lowest := int(value.min(initial=0))) < 0:
             self.negatives = dict.fromkeys(origin, lowest) | self.negatives
-            if self.shift[0] in origin:
+            if self.shift[0] & origin:
                 value = np.where(value < 0, value.astype(np.int64) - self.shift[1], value)
         array = value.view(_Watched)
         array.watch, array.origin, array.codes = self, origin, codes
@@ -168,8 +168,8 @@ def _plain(tree: Any) -> Any:
     def true_values(leaf: Any) -> Any:
         if not isinstance(leaf, _Watched):
             return leaf
-        array, (name, shift) = leaf.view(np.ndarray), leaf.watch.shift
-        is_shifted = name in leaf.origin and array.dtype.kind == "i" and (array < 0).any()
+        array, (names, shift) = leaf.view(np.ndarray), leaf.watch.shift
+        is_shifted = names & leaf.origin and array.dtype.kind == "i" and (array < 0).any()
         return np.where(array < 0, array + shift, array) if is_shifted else array
 
     return jax.tree.map(true_values, tree)

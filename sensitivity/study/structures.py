@@ -67,7 +67,7 @@ class Structure:
             if binding.only is None:
                 refuse_out_of_range(self.audit, self.base, data.levels)
             if self.reported:
-                levels = {k: v for k, v in data.levels.items() if k in binding.constants}
+                levels = {k: v for k, v in data.levels.items() if np.ndim(binding.constants.get(k))}
                 self.labels = find_labels(self.density, self.base, levels)
                 refuse_moving_predictions(self.density, self.base)
         self.undefined_evidence = self.audit.undefined_evidence

@@ -6,11 +6,13 @@ import numpy as np
 
 from sensitivity.study.cells import NUMBER, plain
 
-_FOOT_ROWS = 3
+_FOOT_ROWS = 6
+_TOTAL = re.compile(r"((grand |column |sub-?)?totals?|sum):?")
 _STATISTIC = re.compile(
-    r"((grand|overall|column) )?((sub)?totals?|sums?|means?|avg|average|median|overall"
-    r"|sd|std|st(d|andard)?\.? ?dev(iation)?)( ?\(.*\))?[:.]?"
+    r"((grand|overall|column) )?(means?|avg|median|st(d|andard)?\.? ?dev(iation)?)( ?\(.*\))?[:.]?"
 )
+# These are also grades on a scale, so they count in the last row alone.
+_EVERYDAY = ("average", "averages", "overall")
 # So many digits hardly agree with a sum or a mean by chance.
 _TELLING_DIGITS = 5
 
@@ -20,10 +22,12 @@ def summary_row(rows: list[list[str]]) -> int | None:
     for position in range(max(len(rows) - _FOOT_ROWS, 0), len(rows)):
         labels = ((i, c) for i, c in enumerate(rows[position]) if c and not NUMBER.fullmatch(c))
         index, label = next(labels, (0, ""))
-        # A level that happens to be called "average" also occurs elsewhere.
-        if _STATISTIC.fullmatch(plain(label)) and (
-            sum(row[index : index + 1] == [label] for row in rows) == 1
-        ):
+        word, is_last = plain(label), position == len(rows) - 1
+        is_statistic = _STATISTIC.fullmatch(word) or (is_last and word.rstrip(":") in _EVERYDAY)
+        # A level that happens to have such a name also occurs elsewhere.
+        if is_statistic and sum(row[index : index + 1] == [label] for row in rows) > 1:
+            continue
+        if (is_statistic or _TOTAL.fullmatch(word)) and any(map(NUMBER.fullmatch, rows[position])):
             return position
     return len(rows) - 1 if len(rows) > 3 and _sums_up(rows[-1], rows[:-1]) else None
 

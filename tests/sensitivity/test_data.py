@@ -84,6 +84,7 @@ def test_workbooks_parquet_and_frames(tmp_path):
         (b"town,y,n\nYork,1,2\nHull,3,2\nMean,2,2\nSD,1.4,0\n", "row 4 .'Mean'.*means"),
         (b"id,y,n\n1,10,2\n2,21,3\n3,35,4\nSumme,66,9\n", "row 5.*totals"),
         (b"town,y,n\nA,10,2\nB,21,3\nC,35,4\n,22,3\n", "row 5.*means"),
+        (b"town,y,n\nA,1,2\nTotal,1,2\nB,3,4\nTotal,3,4\n", "row 3.*totals"),
         (b"y,n\nA,1\ny,n\nB,2\n", "row 3, repeats the header"),
         (b"y\n1\n\n3\n4\n", "row 3.*missing"),
         (b"y,n\nM,1\nm,2\n", "'m' and 'M'"),
@@ -113,6 +114,7 @@ def test_a_bad_cell_is_located(tmp_path, content, message):
         ("y,x\n1.234,1\n950,2\n", [1.234, 950]),
         ("y;x\n1.234;0.5\n950;2\n", [1.234, 950]),
         ("rating,y\naverage,1\ngood,3\naverage,2\n", [1, 3, 2]),
+        ("rating,y\npoor,1\naverage,3\ngood,2\n", [1, 3, 2]),
         ("town,y\nBath,2\nYork,3\nHull,1\nLeeds,2\n", [2, 3, 1, 2]),
     ],
 )

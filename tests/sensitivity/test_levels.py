@@ -183,6 +183,16 @@ def test_a_predictor_of_two_levels_needs_no_order():
         assert arriving(plan(model, frame(x=list("mffm"), y=Y)), "x") == [1, 0, 0, 1]
 
 
+def test_an_intercept_takes_no_label_where_one_level_is_left():
+    def model(x, y):
+        b = vector(2)
+        observe(b[0] + b[1] * x, y)
+
+    data = frame(x=list("mffm"), y=Y)
+    made = plan(model, data, scenarios={"women": {"data": data[1:3]}})
+    assert made.structures[1].shown == ["a[0]", "a[1]"]
+
+
 def test_a_scenario_may_group_by_something_else():
     data = {"file": frame(g=TOWNS, sex=list("fmfm"), y=Y)}
     made = plan(counted_groups, data, scenarios={"by_sex": {"columns": {"g": "sex"}}})
