@@ -69,7 +69,7 @@ class Inspection:
 
     def _evaluate(self, hyper: jax.Array) -> tuple[Any, ...]:
         def each(row: jax.Array) -> tuple[Any, ...]:
-            out = jax.vmap(self._audit.traced, (0, None))(self._probes, row)
+            out = jax.vmap(self._audit.traced, (0, None))(jnp.asarray(self._probes), row)
             return [out[key] for key in self._checks], out["observed",][0], out["flat",][0]
 
         first = self._audit.traced(jnp.asarray(self._probes[0]), hyper[0])
