@@ -15,6 +15,7 @@ import pandas as pd
 
 from priors.binding import Binding
 from priors.density import Density
+from priors.isolation import isolated
 from priors.predictions import Prediction
 from priors.watching import Watch
 
@@ -24,6 +25,7 @@ Place = tuple[str, ...]
 MAIN, EARLIER = "", "the earlier data"
 
 
+@isolated()
 def trace_with(density: Density, binding: Binding, outputs: Callable[[Density, Any], Any]) -> Any:
     """The closed jaxpr of `outputs` under another binding. It takes one input for each site."""
     other = copy.copy(density)

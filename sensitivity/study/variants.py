@@ -210,7 +210,7 @@ class Variant:
             }
             if arrays and isinstance(error.__cause__, jax.errors.TracerArrayConversionError):
                 # A NumPy array cannot take a traced index, as inside a scan. A JAX array can.
-                self._constants |= {k: jax.numpy.asarray(v) for k, v in arrays.items()}
+                self._constants |= {k: jax.numpy.asarray(v.copy()) for k, v in arrays.items()}
                 return self._sites(values)
             if isinstance(error.__cause__, IndexError):
                 # Watched arrays fail in the same place, and name the columns.
