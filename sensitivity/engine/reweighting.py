@@ -6,11 +6,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from sensitivity.columns import REWEIGHTED, UNRELIABLE
-from sensitivity.engine.beyond import MOST_MISSED, account_for_tails
 from sensitivity.engine.fit import Evidence, Fit
 from sensitivity.engine.journal import Entry
 from sensitivity.engine.pool import STRIDES, Pool
 from sensitivity.engine.sampling import Sampler, remarks
+from sensitivity.engine.unseen.accounting import MOST_MISSED, account_for_tails
 from sensitivity.stats import bridge, distance, kde, summaries, weighted
 from sensitivity.stats.distance import Reference
 from sensitivity.stats.mixture import BATCHES

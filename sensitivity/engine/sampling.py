@@ -12,9 +12,10 @@ from runners.diagnostics import TILE_VALUES, Ranked, in_tiles
 from runners.scouting import Scout
 from runners.starts import Summits
 from sensitivity.columns import FAILED, OK, SAMPLED, UNRELIABLE, VARIATIONAL, WITHHELD
-from sensitivity.engine.beyond import MOST_CROSSED, MOST_MISSED, account_for_tails
 from sensitivity.engine.evaluator import Evaluator
 from sensitivity.engine.fit import Evidence, Fit
+from sensitivity.engine.unseen.accounting import MOST_MISSED, account_for_tails
+from sensitivity.engine.unseen.lines import MOST_AXES
 from sensitivity.stats import bridge, summaries
 from sensitivity.stats.distance import Reference
 from sensitivity.stats.quality import Rule, convergence_in
@@ -49,7 +50,7 @@ class Sampler:
             variational.program(evaluator.sampler, rule.effort) if rule.sampler == "vi" else None
         )
         # An angle jumps where it passes pi, and a small model costs little to look into anyway.
-        self._is_thorough = density.has_angles or density.size <= MOST_CROSSED
+        self._is_thorough = density.has_angles or density.size <= MOST_AXES
         self.scout = Scout(evaluator.sampler)
         shapes = density.reported_shapes
         self._sizes = [math.prod(shape) for shape in shapes.values()]

@@ -73,6 +73,55 @@ def test_an_infinite_moment_is_never_printed(degrees):
     assert_close(risk["mean"], risk["mcse"], weights @ special.expit(-b) / weights.sum(1))
 
 
+def test_a_likelihood_that_levels_off_leaves_a_cauchy_prior_its_tail():
+    def saturating(se):
+        half = numpyro.sample("half", dist.HalfCauchy(100))
+        numpyro.sample("y", dist.Normal(1 / (1 + half), se), obs=0.7)
+
+    rows = quick_sweep(saturating, vary={"se": [0.05, 0.01]}, summary_only=True).summary()
+    # At the second, the level is exp(-2450): no float can tell that from 0.
+    assert rows["mean"].isna().tolist() == [True, False] and set(rows["status"]) == {"ok"}
+    assert_close(rows["median"][1], rows["median_mcse"][1], 3 / 7, slack=5e-4)
+
+
+@pytest.mark.parametrize("groups", [2, 5])
+def test_the_scale_of_a_few_groups_keeps_its_tail(groups):
+    y, sigma = np.array([1, -1.5, 0.4, 2, -0.3])[:groups], np.full(groups, 0.4)
+    rows = quick_sweep(
+        support.schools,
+        {"y": y, "sigma": sigma, "mu_sd": 2.0},
+        vary={"tau_scale": np.linspace(1, 3, 24)},
+        summary_only=True,
+    ).rows("tau")
+    tau = np.exp(np.linspace(-12, 25, 4000))
+    covariances = (0.16 + tau[:, None, None] ** 2) * np.eye(groups) + 4
+    logs = -(np.linalg.solve(covariances, y) @ y + np.linalg.slogdet(covariances)[1]) / 2
+    weights = special.softmax(
+        logs + stats.halfcauchy(0, rows[["tau_scale"]]).logpdf(tau) + np.log(tau), 1
+    )
+    mean = weights @ tau
+    assert set(rows["status"]) == {"ok"}
+    assert_close(rows["mean"], rows["mcse"], mean)
+    assert_close(rows["sd"], rows["sd_mcse"], np.sqrt(weights @ tau**2 - mean**2))
+
+
+def test_a_light_mode_that_chains_seldom_reach_is_in_the_error():
+    y, scales = np.array([-1.2, 1.2, 1.3]), np.linspace(1, 2, 16)
+
+    def outlier(s):
+        numpyro.sample("y", dist.Cauchy(numpyro.sample("t", dist.Normal(0.7, s)), 0.2), obs=y)
+
+    rows = (
+        quick_sweep(outlier, vary={"s": scales}, summary_only=True)
+        .summary()
+        .query("status == 'ok'")
+    )
+    t = np.linspace(-12, 12, 8001)
+    logs = stats.cauchy(t[:, None], 0.2).logpdf(y).sum(1) + stats.norm(0.7, rows[["s"]]).logpdf(t)
+    weights = special.softmax(logs, 1)
+    assert_close(rows["sd"], rows["sd_mcse"], np.sqrt(weights @ t**2 - (weights @ t) ** 2))
+
+
 def test_an_angle_crosses_from_pi_to_minus_pi():
     y = np.array([3.0, -3.1, 2.6, -2.8, 2.9])
 

@@ -5,9 +5,13 @@ it grows. Chains seldom follow that narrowing ridge, and no straight line does. 
 coordinates are integrated out by Laplace's method, one small step after another.
 """
 
+import itertools
+
 import numpy as np
+from scipy.special import softmax
 
 from runners.starts import Starter
+from sensitivity.engine.unseen.batch import Batch, Path, first_axes
 
 STEPS = 20
 # The length of a step, in the coordinate's sd.
@@ -15,9 +19,49 @@ STEP = 0.4
 # Curvature is a difference of gradients over this share of each coordinate's scale.
 NUDGE = 0.01
 MOST_COORDINATES = 128
+MOST_AXES = 2
+# A quantity that is linear in a coordinate doubles over one stretch, and a scale grows by more.
+LEAST_GROWTH = 2.5
+# A prior that falls faster than this power of a quantity leaves it no tail to speak of.
+LIGHT_PRIOR = 6.0
+# The variance counts as infinite if the last step of a ridge adds this share of what any does.
+ENDLESS = 0.2
 
 
-def follow_ridges(
+def lacking_on_ridges(batch: Batch, paths: list[Path]) -> np.ndarray:
+    """What the draws lack of the mean and of the variance, and whether the latter is infinite."""
+    found, starter = batch.zeros(3), batch.evaluator.sampler.starter
+    paths = [path for path in paths if path.axis is not None]
+    if not (paths and 1 < batch.evaluator.size <= MOST_COORDINATES):
+        return found
+    ends, sizes = batch.along(paths, np.arange(2.0))
+    rise = np.diff(np.log(sizes))[:, 0]
+    is_scale = rise > np.log(LEAST_GROWTH)
+    if is_scale.any():
+        log_priors = starter.climb(ends[is_scale], batch.hyper_of(paths)[is_scale, None], 0, 1.0)[1]
+        is_scale[is_scale] = -np.diff(log_priors)[:, 0] < LIGHT_PRIOR * rise[is_scale]
+    if not (walks := first_axes(itertools.compress(paths, is_scale), MOST_AXES)):
+        return found
+    hyper, directions = batch.hyper_of(walks), np.array([path.direction for path in walks])
+    points, logs = _walk(
+        starter, [batch.positions[p.setting][::8] for p in walks], directions, hyper
+    )
+    # From the median on, a ridge holds half of the posterior.
+    logs[:, 0] -= np.log(2)
+    shares, all_values = softmax(logs, axis=1) / 2, batch.evaluator.quantities(points, hyper)
+    for (i, _, _, direction, _), weights, values in zip(walks, shares, all_values, strict=True):
+        progress = batch.positions[i] @ direction
+        drawn = batch.far(i, batch.values[i].T) * (progress > np.median(progress))[:, None]
+        walked = batch.far(i, values)
+        squares = weights[:, None] * walked**2
+        lacking = squares.sum(0) - np.mean(drawn**2, 0)
+        shift = np.where(lacking > 0, np.abs(weights @ walked - drawn.mean(0)), 0)
+        is_endless = (lacking > 0) & (squares[-1] > ENDLESS * squares.max(0))
+        found[:, i] = np.fmax(found[:, i], [shift, lacking, is_endless])
+    return found
+
+
+def _walk(
     starter: Starter, draws: list[np.ndarray], directions: np.ndarray, hyper: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Walk from each median, along an axis given by a row of `directions`.

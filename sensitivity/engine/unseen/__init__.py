@@ -1,0 +1,1 @@
+"""Ask the density about the parts of a posterior that the draws have not seen."""

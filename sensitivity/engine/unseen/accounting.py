@@ -1,0 +1,101 @@
+"""Widen the errors of means and sds by what the draws have not seen, or withhold them."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from sensitivity.engine.evaluator import Evaluator
+from sensitivity.engine.unseen.batch import MOST_EXTREMES, Batch
+from sensitivity.engine.unseen.lines import lacking_on_lines
+from sensitivity.engine.unseen.outwards import STEPS, beyond_the_extremes
+from sensitivity.engine.unseen.ridges import lacking_on_ridges
+from sensitivity.stats.summaries import Columns
+
+VALUES_PER_BATCH = 4_000_000
+# The mean square beyond a point is this many times the square there when Pareto k is 0.42.
+MOST_GROWTH = 6.0
+# An error grows until what the draws lack is at most this many of it.
+MOST_DEFICIT = 2.0
+# Draws that miss more of the posterior than this are no sample of it.
+MOST_MISSED = 0.01
+WILD_POINTS = 128
+LARGEST_BOUND = 1e9
+
+Draws = Callable[[int], tuple[np.ndarray, np.ndarray]]
+"""A setting's positions as (draw, coordinate), and its values as (quantity, draw)."""
+
+
+def account_for_tails(
+    evaluator: Evaluator, hyper: np.ndarray, draws: Draws, suspects: np.ndarray, columns: Columns
+) -> np.ndarray:
+    """Revise `tail_k`, `mcse` and `sd_mcse`, which like `suspects` have axes (setting, quantity).
+
+    The errors grow by what is unseen, and `widened` says by how much. `tail_k` is set where that is
+    too much for a variance, and cleared where the quantity is bounded. Returns the share of each
+    setting's posterior that lies beyond all its draws.
+    """
+    missed, settings = np.zeros(len(hyper)), np.flatnonzero(suspects.any(1))
+    columns["widened"] = np.ones(suspects.shape)
+    size = max(1, VALUES_PER_BATCH // (2 * MOST_EXTREMES * len(STEPS) * suspects.shape[1]))
+    for start in range(0, len(settings), size):
+        rows = settings[start : start + size]
+        own = {name: column[rows] for name, column in columns.items()}
+        positions, values = map(list, zip(*map(draws, rows), strict=True))
+        missed[rows] = _revise(
+            Batch(evaluator, hyper[rows], positions, values, own), suspects[rows]
+        )
+        for name in ("tail_k", "mcse", "sd_mcse", "widened"):
+            columns[name][rows] = own[name]
+    return missed
+
+
+def _revise(batch: Batch, suspects: np.ndarray) -> np.ndarray:
+    columns, sd = batch.columns, batch.columns["sd"]
+    heavy = ~np.isnan(columns["tail_k"])
+    bounded = _bounded(batch, suspects & heavy)
+    wanted = suspects & (bounded | ~heavy)
+    paths = [path for i, own in enumerate(wanted) for path in batch.paths(i, np.flatnonzero(own))]
+    first, second, growth = beyond_the_extremes(batch, paths)
+    # About one effective draw's worth of the posterior lies beyond the last.
+    first, second = first / columns["ess"], second / columns["ess"]
+    *on_lines, missed = lacking_on_lines(batch, paths)
+    *on_ridges, is_endless = lacking_on_ridges(batch, paths)
+
+    growth = np.where(wanted & (is_endless > 0), np.inf, growth)
+    too_heavy = (growth > MOST_GROWTH) | (second > sd**2)
+    bounded |= _bounded(batch, too_heavy & ~heavy)
+    k = np.where(too_heavy, (1 - 1 / growth) / 2, np.nan)
+    columns["tail_k"] = np.where(bounded, np.nan, np.fmax(columns["tail_k"], k))
+
+    shift, square = np.fmax(on_lines, on_ridges)
+    parts = {"mcse": (first, shift), "sd_mcse": np.sqrt(sd**2 + np.stack([second, square])) - sd}
+    for name, (beyond, deficit) in parts.items():
+        error = np.fmax(np.hypot(columns[name], beyond), deficit / MOST_DEFICIT)
+        error = np.where(wanted, error, columns[name])
+        columns["widened"] = np.fmax(columns["widened"], error / columns[name])
+        columns[name] = error
+    return np.asarray(np.where(wanted, missed, 0).max(1))
+
+
+def _bounded(batch: Batch, wanted: np.ndarray) -> np.ndarray:
+    """Which of the wanted quantities stay within limits however far the coordinates go.
+
+    Those limits must hold the draws too: a ratio is tame far out, and infinite in between.
+    """
+    bounded, settings = np.zeros_like(wanted), np.flatnonzero(wanted.any(1))
+    if not settings.size:
+        return bounded
+    rng, size = np.random.default_rng(0), batch.evaluator.size
+    moves = rng.random((WILD_POINTS, size)) < np.geomspace(1 / size, 1, WILD_POINTS)[:, None]
+    jumps = moves * rng.choice([-1, 1], moves.shape) * 10 ** rng.uniform(3, 30, moves.shape)
+    points = np.stack([batch.positions[i][0] + jumps for i in settings])
+    for i, wild in zip(
+        settings, batch.evaluator.quantities(points, batch.hyper[settings]), strict=True
+    ):
+        low, high, values = np.fmin.reduce(wild), np.fmax.reduce(wild), batch.values[i]
+        # One share among many is seldom driven all the way to 1.
+        is_share = (low >= 0) & (high <= 1)
+        low, high = np.where(is_share, 0, low), np.where(is_share, 1, high)
+        holds = (low <= values.min(1)) & (values.max(1) <= high)
+        bounded[i] = wanted[i] & holds & (high - low < LARGEST_BOUND)
+    return bounded

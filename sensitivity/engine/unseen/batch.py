@@ -1,0 +1,90 @@
+"""Some settings' draws and estimates, and the directions in which their extremes lie."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from sensitivity.engine.evaluator import Evaluator
+from sensitivity.stats.summaries import Columns
+
+MOST_EXTREMES = 24
+EXTREME_DRAWS = 16
+# The draws are compared with the density beyond this many robust sds.
+FAR = 4.0
+
+
+class Path(NamedTuple):
+    """The way on from a quantity's extreme draw. `direction` is its offset from the centre."""
+
+    setting: int
+    quantity: int
+    start: np.ndarray
+    direction: np.ndarray
+    axis: int | None
+    """The coordinate that moves, if only one does."""
+
+
+@dataclass(frozen=True)
+class Batch:
+    """For each setting: positions as (draw, coordinate), and values as (quantity, draw)."""
+
+    evaluator: Evaluator
+    hyper: np.ndarray
+    positions: list[np.ndarray]
+    values: list[np.ndarray]
+    columns: Columns
+
+    def zeros(self, count: int) -> np.ndarray:
+        """So many arrays with axes (setting, quantity)."""
+        return np.zeros((count, *self.columns["median"].shape))
+
+    def far(self, setting: int, values: np.ndarray) -> np.ndarray:
+        """Offsets from the medians, along the last axis; 0 for those that are near or not finite."""
+        offsets = values - self.columns["median"][setting]
+        sizes, near = np.abs(offsets), FAR * self.columns["robust_sd"][setting]
+        return np.where((sizes > near) & (sizes < 1e150), offsets, 0)
+
+    def paths(self, setting: int, wanted: np.ndarray) -> list[Path]:
+        """From the farthest extremes of the wanted quantities: along the coordinate that drives
+        each, and along all that share in it."""
+        if not wanted.size:
+            return []
+        positions, offsets = self.positions[setting], self.values[setting][wanted]
+        centre, spread, paths = positions[::4].mean(0), positions[::4].std(0), []
+        offsets = (offsets - offsets.mean(1, keepdims=True)) / offsets.std(1, keepdims=True)
+        farthest = np.argsort(np.r_[-offsets.max(1), offsets.min(1)])[:MOST_EXTREMES]
+        sides, rows = np.divmod(farthest, len(wanted))
+        outwards = offsets[rows] * (1 - 2 * sides[:, None])
+        extremes = positions[np.argpartition(outwards, -EXTREME_DRAWS)[:, -EXTREME_DRAWS:]]
+        drives = np.nan_to_num(np.abs(extremes.mean(1) - centre) / spread)
+        starts = positions[outwards.argmax(1)]
+        for quantity, start, drive in zip(wanted[rows], starts, drives, strict=True):
+            axis, sharing = int(drive.argmax()), drive >= drive.max() / 2
+            leading = np.arange(len(drive)) == axis
+            paths.append(Path(setting, quantity, start, leading * (start - centre), axis))
+            if sharing.sum() > 1:
+                paths.append(Path(setting, quantity, start, sharing * (start - centre), None))
+        return paths
+
+    def along(self, paths: list[Path], steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Points at these multiples of each path's direction, and how far its quantity is from its
+        median there. The axes are (path, step, ...)."""
+        settings, quantities, starts, directions, _ = map(np.array, zip(*paths, strict=True))
+        points = starts[:, None] + steps[:, None] * directions[:, None]
+        values = self.evaluator.quantities(points, self.hyper_of(paths))
+        own = values[np.arange(len(paths)), :, quantities]
+        return points, np.abs(own - self.columns["median"][settings, quantities, None])
+
+    def hyper_of(self, paths: list[Path]) -> np.ndarray:
+        return self.hyper[[path.setting for path in paths]]
+
+
+def first_axes(paths: Iterable[Path], most: int) -> list[Path]:
+    """For each setting, the first path along each of its first few axes."""
+    chosen: dict[int, dict[int, Path]] = {}
+    for path in paths:
+        if path.axis is not None and len(own := chosen.setdefault(path.setting, {})) < most:
+            own.setdefault(path.axis, path)
+    return [path for own in chosen.values() for path in own.values()]
