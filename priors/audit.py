@@ -66,6 +66,11 @@ class Audit:
                 )
         return ""
 
+    @property
+    def has_fixed_region(self) -> bool:
+        """Whether no other site moves a bounded site's bounds or prior."""
+        return all(self.traced.sites["term", site] <= {site} for site in self.bounded)
+
     def unnormalised_sites(self) -> frozenset[str]:
         """The prior's factors, with all the sites that must be integrated to normalise them."""
         needed, restricted = self._ancestry(self.prior_factors), self._ancestry(self.bounded)

@@ -114,7 +114,7 @@ class Marginals:
                     self._shares[each] = Evidence(
                         status=WITHHELD, reason="the restricted prior is improper"
                     )
-                elif is_integrated and np.ptp(trial) < 1e-12:
+                elif is_integrated and structure.audit.has_fixed_region:
                     self._shares[each] = Evidence(trial[0], 0.0)
             if key not in self._shares:
                 self._shares[key] = self._simulate_share(key)

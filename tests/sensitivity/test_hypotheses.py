@@ -10,6 +10,8 @@ from jax.scipy.special import log_ndtr
 from scipy import special, stats
 
 from sensitivity.answers.evidence import probabilities
+from sensitivity.study.plan import Plan
+from sensitivity.study.spec import make_study
 from tests import support
 from tests.support import assert_close, public_data, quick_sweep
 
@@ -148,6 +150,25 @@ def test_ties_and_orders_in_any_spelling():
     gaps = np.array([(mean[1] - mean.mean() + 0.5) / sd, 0.5]) / (2 / 3) ** 0.5
     exact = full.sum() + np.r_[0, np.log(6 * between), -np.diff(stats.norm.logcdf(gaps))]
     assert_close(rows["log_evidence"], rows["mcse"], [exact[0], tie, ordered, ordered, *exact[1:]])
+
+
+def test_a_bound_that_another_site_moves_is_simulated():
+    def pair(s):
+        numpyro.sample("wide", dist.Normal(0, s))
+        numpyro.sample("narrow", dist.Normal(0, 1e-3))
+
+    for sign in "<>":
+        # The share is 0 or 1 at almost every draw, so a few draws can make it look constant.
+        audit = (
+            Plan(
+                make_study(
+                    {"model": pair, "vary": {"s": [9]}, "hypotheses": {"h": f"narrow {sign} wide"}}
+                )
+            )
+            .structures[1]
+            .audit
+        )
+        assert audit.bounded == ["narrow"] and not audit.has_fixed_region
 
 
 def test_the_bargs_figures_and_swapping_sides():

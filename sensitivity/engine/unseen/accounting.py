@@ -1,4 +1,4 @@
-"""Widen the errors of means and sds by what the draws have not seen, or withhold them."""
+"""Widen the errors of estimates by what the draws have not seen, or leave the moments blank."""
 
 from collections.abc import Callable
 
@@ -18,6 +18,8 @@ MOST_GROWTH = 6.0
 MOST_DEFICIT = 2.0
 # Draws that miss more of the posterior than this are no sample of it.
 MOST_MISSED = 0.01
+# A smaller share is within the noise of any quantile.
+LEAST_CHANGE = 0.002
 WILD_POINTS = 128
 LARGEST_BOUND = 1e9
 
@@ -28,7 +30,7 @@ Draws = Callable[[int], tuple[np.ndarray, np.ndarray]]
 def account_for_tails(
     evaluator: Evaluator, hyper: np.ndarray, draws: Draws, suspects: np.ndarray, columns: Columns
 ) -> np.ndarray:
-    """Revise `tail_k`, `mcse` and `sd_mcse`, which like `suspects` have axes (setting, quantity).
+    """Revise `tail_k` and the errors, which like `suspects` have axes (setting, quantity).
 
     The errors grow by what is unseen, and `widened` says by how much. `tail_k` is set where that is
     too much for a variance, and cleared where the quantity is bounded. Returns the share of each
@@ -44,8 +46,8 @@ def account_for_tails(
         missed[rows] = _revise(
             Batch(evaluator, hyper[rows], positions, values, own), suspects[rows]
         )
-        for name in ("tail_k", "mcse", "sd_mcse", "widened"):
-            columns[name][rows] = own[name]
+        for name, column in own.items():
+            columns[name][rows] = column
     return missed
 
 
@@ -58,7 +60,7 @@ def _revise(batch: Batch, suspects: np.ndarray) -> np.ndarray:
     first, second, growth = beyond_the_extremes(batch, paths)
     # About one effective draw's worth of the posterior lies beyond the last.
     first, second = first / columns["ess"], second / columns["ess"]
-    *on_lines, missed = lacking_on_lines(batch, paths)
+    *on_lines, below, above, missed = lacking_on_lines(batch, paths)
     *on_ridges, is_endless = lacking_on_ridges(batch, paths)
 
     growth = np.where(wanted & (is_endless > 0), np.inf, growth)
@@ -69,12 +71,24 @@ def _revise(batch: Batch, suspects: np.ndarray) -> np.ndarray:
 
     shift, square = np.fmax(on_lines, on_ridges)
     parts = {"mcse": (first, shift), "sd_mcse": np.sqrt(sd**2 + np.stack([second, square])) - sd}
+    for end, lacking in (("lower", -below), ("upper", above)):
+        parts[f"{end}_mcse"] = 0, _moved(batch, columns[end], lacking * wanted)
     for name, (beyond, deficit) in parts.items():
         error = np.fmax(np.hypot(columns[name], beyond), deficit / MOST_DEFICIT)
         error = np.where(wanted, error, columns[name])
         columns["widened"] = np.fmax(columns["widened"], error / columns[name])
         columns[name] = error
     return np.asarray(np.where(wanted, missed, 0).max(1))
+
+
+def _moved(batch: Batch, quantiles: np.ndarray, change: np.ndarray) -> np.ndarray:
+    """How far quantiles move when their levels change."""
+    moved = np.zeros_like(change)
+    for place in zip(*np.nonzero(np.abs(change) > LEAST_CHANGE), strict=True):
+        values = batch.values[place[0]][place[1]]
+        level = np.clip(np.mean(values <= quantiles[place]) + change[place], 0, 1)
+        moved[place] = abs(np.quantile(values, level) - quantiles[place])
+    return moved
 
 
 def _bounded(batch: Batch, wanted: np.ndarray) -> np.ndarray:

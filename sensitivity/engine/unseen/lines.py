@@ -15,9 +15,9 @@ _ALONG = np.linspace(-7, 7, 95)
 
 
 def lacking_on_lines(batch: Batch, paths: list[Path]) -> np.ndarray:
-    """What the draws lack of the far part of the mean and of the variance, and the mass that lies
-    beyond them all."""
-    found = batch.zeros(3)
+    """What the draws lack of the far part of the mean, of the variance, and of the mass below and
+    above; and the mass that lies beyond them all."""
+    found = batch.zeros(5)
     if not (lines := first_axes(paths, MOST_AXES)):
         return found
     points = np.stack([_points(batch.positions[line.setting], line.axis) for line in lines])
@@ -32,7 +32,8 @@ def lacking_on_lines(batch: Batch, paths: list[Path]) -> np.ndarray:
         shifts = np.abs(shares @ crossed - drawn.mean(0)).min(1)
         squares = (shares @ crossed**2 - np.mean(drawn**2, 0)).min(1)
         # Lines that show less than the draws do have only missed what other coordinates add.
-        each = np.where(squares > 0, shifts, 0), squares, (shares @ is_beyond).min(1)
+        sides = ((shares @ (s * crossed > 0) - np.mean(s * drawn > 0, 0)).min(1) for s in (-1, 1))
+        each = np.where(squares > 0, shifts, 0), squares, *sides, (shares @ is_beyond).min(1)
         found[:, i] = np.fmax.reduce(np.stack(each)[:, :, 0], axis=1, initial=0)
     return found
 
