@@ -132,7 +132,8 @@ def shares(dice):
 
 def normal_hierarchy(dice):
     tau = priors.site(dice, "tau", priors.plain_positive(dice))
-    mu = priors.site(dice, "mu", Family("Normal", 0, dice.knob("sd", (1, 10))))
+    without_mu = dict(dice.vary)
+    mu = priors.site(dice, "mu", Family("Normal", 0, dice.knob("spread", (1, 10))))
     form = dice.pick("summed out", "summed out", "centred", "non-centred")
     rows = dice.pick(3, 5, 8) if form == "summed out" else 2
     x = rounded(dice.random.uniform(0.3, 1.5, rows))
@@ -142,6 +143,7 @@ def normal_hierarchy(dice):
         quantities = _maybe(dice, Quantity("mu / tau"), Quantity("tau ** 2 / (1 + tau ** 2)", True))
         hypotheses = real_regions(dice, "mu")
         return Study((mu, tau), likelihood, data, hypotheses=hypotheses, quantities=quantities)
+    dice.vary = without_mu
     scale, mean = ("tau", "m[g]") if form == "centred" else (1, "tau * m[g]")
     effects = priors.site(dice, "m", Family("Normal", 0, scale), 2)
     return Study((tau, effects), Family("Normal", mean, "x"), data | {"g": np.arange(2)})
