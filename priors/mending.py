@@ -95,9 +95,10 @@ class TransformedDistribution(dist.TransformedDistribution):
 
     def log_prob(self, value: Any, intermediates: Any = None) -> Array:
         log_prob = super().log_prob(value, intermediates)
-        if self._is_elementwise or not is_interval(self.base_dist.support):
+        is_known = all(type(t).__module__.startswith("numpyro.") for t in self.transforms)
+        if (self._is_elementwise and is_known) or not is_interval(self.base_dist.support):
             return log_prob
-        # No interval describes this support, so it is tested where the maps start.
+        # No interval is sure to describe this support, so it is tested where the maps start.
         inside = self.base_dist.support(ComposeTransform(self.transforms).inv(value))
         return jnp.where(inside.all(tuple(range(log_prob.ndim, inside.ndim))), log_prob, -jnp.inf)
 
@@ -210,7 +211,7 @@ def mended(fn: Any) -> Any:
     parts = {id(part): mended(part) for part in components(fn)}
     if kind is type(fn) and all(id(part) == before for before, part in parts.items()):
         return fn
-    new = object.__new__(kind)
+    new: Any = object.__new__(kind)
     for name, old in vars(fn).items():
         is_many = isinstance(old, list | tuple)
         vars(new)[name] = (
@@ -233,7 +234,7 @@ def _with_folds_apart(fn: Distribution) -> Distribution:
 
 
 def _mend_for(fn: Distribution) -> type:
-    kind = type(fn)
+    kind: Any = type(fn)
     if kind in _RENORMALISED:
         return _RENORMALISED[kind] if has_cdf(fn.base_dist) else kind
     if kind in _MENDS or kind.support is not dist.TransformedDistribution.support:

@@ -111,4 +111,7 @@ def image(support: Constraint, transforms: Sequence[Transform]) -> Constraint:
         pair = [jnp.asarray(end, float) for end in ends(support)]
         for transform in transforms:
             pair = [moved(end, transform) for end in pair]
+            # A user's formula need not hold at infinity: exp(x) / (1 + exp(x)) is NaN there.
+            is_lost = jnp.isnan(pair[1] - pair[0])
+            pair = list(map(jnp.where, [is_lost] * 2, ends(transform.codomain), pair))
         return interval(jnp.minimum(*pair), jnp.maximum(*pair))

@@ -54,7 +54,9 @@ def imputed(site: Message, trace: Trace) -> Any:
 def in_support(site: Message) -> Any:
     """Whether every observed value that counts lies in the site's support."""
     support = elementary(site["fn"].support)
-    if support is constraints.real or is_factor(site) or constraints.is_dependent(support):
+    # A user's own likelihood need not declare a support.
+    is_open = support is None or support is constraints.real or constraints.is_dependent(support)
+    if is_open or is_factor(site):
         return True
     inside = support(jnp.asarray(site["value"]))
     inside = jnp.reshape(inside, jnp.shape(inside) + (1,) * support.event_dim)

@@ -150,3 +150,42 @@ def test_a_normaliser_is_right_inside_a_factor():
 
     [log], _ = evaluate(model, np.zeros((1, 1)))
     assert log == pytest.approx(stats.norm.logpdf([0, 50.5]).sum() - special.log_ndtr(-50))
+
+
+class Squash(maps.Transform):
+    """The logistic function as people write it, which is NaN at infinity."""
+
+    codomain = dist.constraints.unit_interval
+
+    def __call__(self, x):
+        return jnp.exp(x) / (1 + jnp.exp(x))
+
+    def _inverse(self, y):
+        return jnp.log(y / (1 - y))
+
+    def log_abs_det_jacobian(self, x, y, intermediates=None):
+        return jnp.log(y * (1 - y))
+
+    def tree_flatten(self):
+        return (), ((), {})
+
+
+@pytest.mark.parametrize(
+    ("y", "expected"),
+    [(0.8, stats.halfnorm.logpdf(np.log(4)) - np.log(0.16)), (0.2, -np.inf)],
+)
+def test_a_transform_that_has_no_value_at_infinity(y, expected):
+    def model(s):
+        numpyro.sample("y", moved(dist.HalfNormal(s), Squash()), obs=y)
+
+    [log], _ = evaluate(model, np.zeros((1, 0)))
+    assert log == pytest.approx(expected)
+
+
+def test_a_likelihood_that_declares_no_support():
+    class Parabola(dist.Distribution):
+        def log_prob(self, value):
+            return -(value**2)
+
+    [log], _ = evaluate(lambda s: numpyro.sample("y", Parabola(), obs=3.0), np.zeros((1, 0)))
+    assert log == -9
