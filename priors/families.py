@@ -118,6 +118,12 @@ def _with_spread_keywords(family: Callable[..., Distribution]) -> Callable[..., 
 
 def _exported(module: Any, parent: type) -> dict[str, Callable[..., Any]]:
     members = {name: getattr(module, name) for name in module.__all__ if name[0].isupper()}
+    # NumPyro leaves some out of `__all__`, such as OrderedTransform.
+    members |= {
+        name: member
+        for name, member in vars(module).items()
+        if name[0].isupper() and isinstance(member, type)
+    }
     return {
         name: member
         for name, member in members.items()

@@ -153,3 +153,13 @@ def test_a_value_that_sets_a_shape_makes_one_structure_each():
         spline, {"link": "log", "frame": pd.DataFrame()}, vary={"knots": [2, 4], "scale": [1, 2, 3]}
     )
     assert [(s.density.size, len(s.hyper)) for s in made.structures] == [(2, 3), (4, 3)]
+
+
+def test_ordered_cutpoints_are_varied_automatically():
+    def ordinal(y):
+        ordered = dist.transforms.OrderedTransform()
+        prior = dist.TransformedDistribution(dist.Normal(0, 1).expand([2]), ordered)
+        numpyro.sample("y", dist.OrderedLogistic(0.0, numpyro.sample("c", prior)), obs=y)
+
+    made = Plan(make_study({"model": ordinal, "data": {"y": [0, 1, 2]}}))
+    assert list(made.axes) == ["c_loc", "c_scale"]
