@@ -40,7 +40,21 @@ class FitKey:
             for seen, key in ((ours, self), (theirs, other))
         )
         is_same = is_hidden or (np.abs(ours - theirs) <= 1e-9 * (1 + np.abs(ours))).all()
+        is_same = is_same or self._has_inputs_of(other)
         return bool(self.structure.data is other.structure.data and is_same)
+
+    def _has_inputs_of(self, other: "FitKey") -> bool:
+        """Whether only latent sites can set the observed values apart, as in `obs=y - mu`."""
+        ours, theirs = (
+            {
+                name: value
+                for name, value in zip(key.structure.names, key.hyper, strict=True)
+                if name in key.structure.audit.traced.reach["observed",]
+            }
+            for key in (self, other)
+        )
+        is_same_call = self.structure.call == other.structure.call
+        return is_same_call and all(ours[name] == theirs[name] for name in ours.keys() & theirs)
 
     @property
     def normaliser(self) -> "FitKey | None":
@@ -56,8 +70,12 @@ def is_hidden(quantity: str) -> bool:
 class Structure:
     """A bound model, and a growing table of the hyperparameter vectors that are wanted of it."""
 
-    def __init__(self, binding: Binding, base: Values, label: str, data: CodedData) -> None:
+    def __init__(
+        self, binding: Binding, base: Values, label: str, data: CodedData, fixed: Values
+    ) -> None:
+        """`fixed` holds the values that are compiled in and are not data."""
         self.label, self.data, self.names = label, data, binding.names
+        self.call = binding.model, fixed
         self.reported, self.is_counted = not binding.internal, COUNTED in binding.quantities
         self.base = np.array([base[name] for name in self.names], float)
         with jax.enable_x64(True), blaming_the_model(binding.model, binding.constants):
@@ -76,7 +94,7 @@ class Structure:
         self.prior: Structure | None = None
         if binding.only is None and (sites := self.audit.unnormalised_sites()):
             alone = replace(binding, only=sites, internal=True, quantities={}, predictions={})
-            self.prior = Structure(alone, base, f"{label} prior", data)
+            self.prior = Structure(alone, base, f"{label} prior", data, fixed)
         self._rows: dict[tuple[float, ...], int] = {}
         self._inspection: Inspection | None = None
 

@@ -130,7 +130,9 @@ class Variant:
         binding = self._at_base if values == self._base else self._bind(values)[0]
         binding = replace(binding, names=self._traced, constants={**self._constants, **fixed})
         label = f"{self.label} {fixed}" if fixed else self.label
-        structure = Structure(binding, values, label, self.recipe.data)
+        structure = Structure(
+            binding, values, label, self.recipe.data, dict(self.recipe.constants) | fixed
+        )
         if not structure.audit.has_likelihood and not self.recipe.data.is_empty:
             self._refuse_unfilled(None)
         for name, shape in structure.density.reported_shapes.items():

@@ -163,3 +163,22 @@ def test_ordered_cutpoints_are_varied_automatically():
 
     made = Plan(make_study({"model": ordinal, "data": {"y": [0, 1, 2]}}))
     assert list(made.axes) == ["c_loc", "c_scale"]
+
+
+def test_residuals_of_one_model_are_the_same_data():
+    def residual(y, offset=0.0, form="plain"):
+        mu, s = numpyro.sample("mu", dist.Normal()), numpyro.sample("s", dist.HalfNormal())
+        values = y if form == "plain" else np.log(y)
+        numpyro.sample("e", dist.Normal(0, s), obs=values - offset - mu)
+
+    made = plan(
+        residual,
+        {"y": [1.0, 2.0]},
+        vary={"offset": [0, 1]},
+        hypotheses={"null": "mu == 0", "rival": lambda y: residual(2 * y)},
+        scenarios={"logs": {"values": {"form": "log"}}},
+    )
+    base, shifted, logs, _ = (setting.fits for setting in made.settings)
+    assert all(fits["full"].has_data_of(fits["null"]) for fits in (base, shifted, logs))
+    others = base["rival"], shifted["full"], shifted["null"], logs["null"]
+    assert not any(map(base["full"].has_data_of, others))
