@@ -12,7 +12,7 @@ from sensitivity.study import keys
 from sensitivity.study.data import Data, Request
 from sensitivity.study.keys import Join
 from sensitivity.study.levels import Levels, Link, Variable, present, variables
-from sensitivity.study.sources import Column, as_array
+from sensitivity.study.sources import Column, as_array, snapshot
 
 Requests = Mapping[Data, Mapping[str, Request]]
 
@@ -123,7 +123,8 @@ class CodedData:
         """Other values for `name`: as an array if it is one, and with the same codes for text."""
         if name in self._levels:
             return self._levels[name].codes(np.atleast_1d(np.asarray(value, object)).ravel(), name)
-        return np.atleast_1d(as_array(value)) if np.ndim(self._values[name]) else as_array(value)
+        value = as_array(snapshot(value))
+        return np.atleast_1d(value) if np.ndim(self._values[name]) else value
 
 
 def used_columns(requests: Mapping[str, Request]) -> dict[Column, set[str]]:

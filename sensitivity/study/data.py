@@ -17,6 +17,7 @@ from sensitivity.study.sources import (
     as_array,
     is_text,
     open_source,
+    snapshot,
     text_column,
 )
 from sensitivity.study.spec import misplaced
@@ -131,6 +132,7 @@ class Data:
     def _outright(self, name: str) -> Request:
         value = self._entries[name]
         if name not in self._given:
+            value = self._entries[name] = snapshot(value)
             # The labels of a series say what its rows belong to, as a key does.
             source = None
             if isinstance(value, pd.Series) and is_text(value.index):

@@ -89,7 +89,7 @@ class Source:
         if cells.dtype.kind == "f":
             return cells.astype(float)
         is_whole = cells.dtype.kind in "iu" and cells.max(initial=0) <= np.iinfo(np.int64).max
-        return cells.astype(np.int64) if is_whole else cells
+        return cells.astype(np.int64) if is_whole else cells.copy()
 
 
 def text_column(name: str, text: Any, source: Source | None = None) -> Column:
@@ -185,6 +185,15 @@ def as_array(value: Any) -> Any:
             return value
         return array if array.dtype.kind in "biuf" else value
     return value
+
+
+def snapshot(value: Any) -> Any:
+    """`value` with its arrays copied: a result fits further settings after the caller has gone on."""
+    if isinstance(value, np.ndarray | pd.Series | pd.DataFrame):
+        return value.copy()
+    if type(value) is dict:
+        return {key: snapshot(part) for key, part in value.items()}
+    return type(value)(map(snapshot, value)) if type(value) in (list, tuple) else value
 
 
 def _from_json(value: Any, label: str) -> Any:

@@ -310,3 +310,12 @@ def test_any_study_gives_a_plan_or_a_message(fields):
             )
         )
         assert plan.settings
+
+
+def test_later_changes_in_place_do_not_reach_the_study():
+    y, frame = np.ones(2), pd.DataFrame({"flag": [True, True]})
+    given = {"y": y, "nested": {"parts": [y]}, "series": pd.Series(y, copy=False), "frame": frame}
+    found = values(given, list(given)) | values(frame, ["flag"])
+    y[0], frame.loc[0, "flag"] = 0, False
+    assert found["y"].all() and found["nested"]["parts"][0].all() and found["series"].all()
+    assert found["frame"]["flag"].all() and found["flag"].all()
