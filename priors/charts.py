@@ -19,7 +19,7 @@ from numpyro.distributions.transforms import ComposeTransform
 
 from priors.mending import TransformedDistribution
 from priors.reshaping import layers
-from priors.supports import bounds, elementary, is_circular, is_interval
+from priors.supports import bounds, elementary, ends, is_circular, is_interval
 
 Shape = tuple[int, ...]
 
@@ -92,7 +92,7 @@ class _Interval(_Elementwise):
     """Measured from the nearer bound. Either bound may turn out to be infinite."""
 
     def __init__(self, fn: Distribution) -> None:
-        self.fn, (low, high) = fn, bounds(fn.support)
+        self.fn, (low, high) = fn, ends(fn.support)
         self.has_low, self.has_high = jnp.isfinite(low), jnp.isfinite(high)
         self.low, self.high = jnp.where(self.has_low, low, 0.0), jnp.where(self.has_high, high, 0.0)
         self.width = jnp.where(self.has_low & self.has_high, self.high - self.low, 1.0)
@@ -256,8 +256,9 @@ def chart_of(fn: Distribution) -> Chart:
         return _Simplex(fn)
     if not is_interval(support):
         return Chart(fn)
-    kinds = (_Line, _HalfLine, _Interval)
-    return kinds[sum(end is not None for end in bounds(support))](fn)
+    given = [end for end in bounds(support) if end is not None]
+    is_mixed = any(not isinstance(end, jax.core.Tracer) and np.isinf(end).any() for end in given)
+    return _Interval(fn) if is_mixed else (_Line, _HalfLine, _Interval)[len(given)](fn)
 
 
 def exact_log_prob(fn: Distribution, free: Array, value: Array) -> Array | None:

@@ -105,6 +105,7 @@ def test_scalar_priors(prior, mean):
             1,
             [1, 3],
         ),
+        (lambda s: dist.TruncatedNormal(low=np.array([0, -np.inf]), high=np.inf), 1, [HALF, 0]),
         (lambda s: dist.Dirichlet(np.array([1.0, 2, 5])), 1, [0.125, 0.25, 0.625]),
         (lambda s: dist.VonMises(0.0, 2.0), 1, [0]),
     ],

@@ -74,7 +74,7 @@ def _revise(batch: Batch, suspects: np.ndarray) -> np.ndarray:
     for end, lacking in (("lower", -below), ("upper", above)):
         parts[f"{end}_mcse"] = 0, _moved(batch, columns[end], lacking * wanted)
     for name, (beyond, deficit) in parts.items():
-        error = np.fmax(np.hypot(columns[name], beyond), deficit / MOST_DEFICIT)
+        error = np.maximum(np.hypot(columns[name], beyond), deficit / MOST_DEFICIT)
         error = np.where(wanted, error, columns[name])
         columns["widened"] = np.fmax(columns["widened"], error / columns[name])
         columns[name] = error
