@@ -134,7 +134,7 @@ def _tails_inside(fn: Distribution, x: Array) -> Tails:
             rises ^= jax.jvp(transform, (x,), (jnp.ones_like(x),))[1] < 0
         below, above = log_mass(fn.base_dist, None, x), log_mass(fn.base_dist, x, None)
         return jnp.where(rises, below, above), jnp.where(rises, above, below)
-    cdf = fn.cdf(x)
+    cdf = _student_cdf(fn, x) if isinstance(fn, dist.StudentT) else fn.cdf(x)
     is_upper, least = cdf > 0.5, np.finfo(cdf.dtype).eps ** 0.4
     share = jnp.where(is_upper, 1 - cdf, cdf)
     smaller = jnp.where(
@@ -142,6 +142,13 @@ def _tails_inside(fn: Distribution, x: Array) -> Tails:
     )
     larger = _complement(smaller)
     return jnp.where(is_upper, larger, smaller), jnp.where(is_upper, smaller, larger)
+
+
+def _student_cdf(fn: Distribution, x: Array) -> Array:
+    """NumPyro's has no gradient at the centre, which is where a half Student-t is cut."""
+    is_central = jnp.abs(x - fn.loc) < 1e-4 * fn.scale
+    central = 0.5 + (x - fn.loc) * jnp.exp(fn.log_prob(fn.loc))
+    return jnp.where(is_central, central, fn.cdf(jnp.where(is_central, fn.loc + fn.scale, x)))
 
 
 def _integrated(fn: Distribution, x: Array, is_upper: Array) -> Array:

@@ -1,4 +1,5 @@
 import os
+import signal
 
 import matplotlib
 import matplotlib.pyplot as plt
@@ -23,6 +24,12 @@ def private_cache(tmp_path_factory):
             str(folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder),
         )
         yield
+
+
+@pytest.fixture(autouse=True, scope="session")
+def ctrl_c_interrupts():
+    # A shell starts its background jobs with the signal ignored.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)

@@ -21,6 +21,9 @@ from sensitivity.stats.distance import Reference
 from sensitivity.stats.quality import Rule, convergence_in
 from sensitivity.stats.summaries import Columns, Kinds
 
+# Draws that pass the rule and yet miss part of the posterior get one run this many times as long.
+LONGER_RUN = 4
+
 
 @dataclass
 class Sampled:
@@ -32,6 +35,7 @@ class Sampled:
     ascending: np.ndarray | None = None
     """Each quantity's sorted draws, until the task is done with them."""
     hyper: np.ndarray | None = None
+    misses_mass: bool = False
 
 
 class Sampler:
@@ -61,27 +65,39 @@ class Sampler:
         self, hyper: np.ndarray, seeds: Sequence[int], learnt: Summits | None = None
     ) -> list[Sampled]:
         """`learnt` has modes that scouting missed, and that other settings' chains found."""
-        results = [Sampled(Fit()) for _ in hyper]
         if self.evaluator.size == 0:
+            results = [Sampled(Fit()) for _ in hyper]
             logs = self.evaluator.log_density(np.zeros((len(hyper), 0)), hyper)
             for result, log in zip(results, logs, strict=True):
                 failed = Evidence(status=FAILED, reason="the density is not finite")
                 result.fit.evidence = Evidence(log, 0.0) if np.isfinite(log) else failed
             return results
 
+        summits = self.scout.summits() if learnt is None else self.scout.summits().joined(learnt)
+        results = self._sample(hyper, seeds, summits, self.rule.effort)
+        if again := [i for i, result in enumerate(results) if result.misses_mass]:
+            effort, other_seeds = LONGER_RUN * self.rule.effort, [seeds[i] + 1 for i in again]
+            for i, result in zip(
+                again, self._sample(hyper[again], other_seeds, summits, effort), strict=True
+            ):
+                results[i] = result
+        return results
+
+    def _sample(
+        self, hyper: np.ndarray, seeds: Sequence[int], summits: Summits, effort: int
+    ) -> list[Sampled]:
+        results, programs = [Sampled(Fit()) for _ in hyper], self.evaluator.sampler
+
         def judge(rows: np.ndarray, positions: np.ndarray) -> np.ndarray:
             return self._judge(
                 [results[row] for row in rows], positions, hyper[rows], [seeds[row] for row in rows]
             )
 
-        summits = self.scout.summits() if learnt is None else self.scout.summits().joined(learnt)
         if self._approximation is None:
-            outcomes = chains.sample(
-                self.evaluator.sampler, hyper, seeds, self.rule.effort, judge, summits
-            )
+            outcomes = chains.sample(programs, hyper, seeds, effort, judge, summits)
         else:
             outcomes = variational.sample(
-                self.evaluator.sampler, self._approximation, hyper, seeds, judge, summits
+                programs, self._approximation, hyper, seeds, judge, summits
             )
         for result, outcome in zip(results, outcomes, strict=True):
             result.fit.outcome = outcome
@@ -182,6 +198,7 @@ class Sampler:
         for i, result in enumerate(results):
             result.fit.columns = {name: each[i] for name, each in columns.items()}
             if missed[i] > MOST_MISSED and not result.fit.outcome.fault:
+                result.misses_mass = True
                 result.fit.outcome.fault = (
                     f"about {missed[i]:.0%} of the posterior lies beyond the draws"
                 )

@@ -9,7 +9,6 @@ from scipy.special import softmax
 from sensitivity.engine.unseen.batch import Batch, Path, first_axes
 
 MOST_AXES = 4
-LINES = 3
 # A line's points lie at sinh of these, in the coordinate's spread, on either side of its median.
 _ALONG = np.linspace(-7, 7, 95)
 
@@ -39,9 +38,10 @@ def lacking_on_lines(batch: Batch, paths: list[Path]) -> np.ndarray:
 
 
 def _points(positions: np.ndarray, axis: int | None) -> np.ndarray:
-    """Points with axes (line, point, coordinate), through draws from different chains."""
-    through = positions[(np.arange(LINES) * 2 + 1) * len(positions) // (2 * LINES + 1)]
-    points, ascending = through[:, None].repeat(len(_ALONG), 1), np.sort(positions[::4, axis])
-    low, middle, high = ascending[np.arange(1, 4) * len(ascending) // 4]
+    """Points with axes (line, point, coordinate), through draws that are low, middling and high
+    along the axis. If the other coordinates follow it, the lines then disagree."""
+    some = positions[::4]
+    through = some[some[:, axis].argsort()[np.arange(1, 4) * len(some) // 4]]
+    points, (low, middle, high) = through[:, None].repeat(len(_ALONG), 1), through[:, axis]
     points[..., axis] = middle + (high - low) / 2 * np.sinh(_ALONG)
     return points
