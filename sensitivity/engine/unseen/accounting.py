@@ -19,7 +19,7 @@ MOST_DEFICIT = 2.0
 # Draws that miss more of the posterior than this are no sample of it.
 MOST_MISSED = 0.01
 # A smaller share is within the noise of any quantile.
-LEAST_CHANGE = 0.002
+LEAST_CHANGE = 0.004
 WILD_POINTS = 128
 LARGEST_BOUND = 1e9
 

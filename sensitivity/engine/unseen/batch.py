@@ -11,8 +11,6 @@ from sensitivity.stats.summaries import Columns
 
 MOST_EXTREMES = 24
 EXTREME_DRAWS = 16
-# The draws are compared with the density beyond this many robust sds.
-FAR = 4.0
 
 
 class Path(NamedTuple):
@@ -40,11 +38,13 @@ class Batch:
         """So many arrays with axes (setting, quantity)."""
         return np.zeros((count, *self.columns["median"].shape))
 
-    def far(self, setting: int, values: np.ndarray) -> np.ndarray:
-        """Offsets from the medians, along the last axis; 0 for those that are near or not finite."""
+    def far(self, setting: int, values: np.ndarray, beyond: float) -> tuple[np.ndarray, np.ndarray]:
+        """Offsets from the medians, along the last axis, and how far each counts as lying `beyond`
+        so many robust sds. That rises gradually from 0 to 1, since a step would upset a coarse grid."""
         offsets = values - self.columns["median"][setting]
-        sizes, near = np.abs(offsets), FAR * self.columns["robust_sd"][setting]
-        return np.where((sizes > near) & (sizes < 1e150), offsets, 0)
+        offsets = np.where(np.abs(offsets) < 1e150, offsets, 0)
+        scores = np.abs(offsets) / np.maximum(self.columns["robust_sd"][setting], 1e-150)
+        return offsets, np.clip(scores - beyond + 0.5, 0, 1)
 
     def paths(self, setting: int, wanted: np.ndarray) -> list[Path]:
         """From the farthest extremes of the wanted quantities: along the coordinate that drives

@@ -9,6 +9,8 @@ from scipy.special import softmax
 from sensitivity.engine.unseen.batch import Batch, Path, first_axes
 
 MOST_AXES = 4
+# Lines and draws are compared beyond this many robust sds.
+FAR = 2.0
 # A line's points lie at sinh of these, in the coordinate's spread, on either side of its median.
 _ALONG = np.linspace(-7, 7, 95)
 
@@ -25,16 +27,23 @@ def lacking_on_lines(batch: Batch, paths: list[Path]) -> np.ndarray:
     weights = softmax(np.where(np.isfinite(log_mass), log_mass, -np.inf), axis=-1)[:, :, None]
     values, settings = batch.evaluator.quantities(points, hyper), [line.setting for line in lines]
     for i in set(settings):
-        own, drawn = np.equal(settings, i), batch.far(i, batch.values[i].T)
-        crossed, shares = batch.far(i, values[own]), weights[own]
-        is_beyond = (crossed > drawn.max(0)) | (crossed < drawn.min(0))
-        shifts = np.abs(shares @ crossed - drawn.mean(0)).min(1)
-        squares = (shares @ crossed**2 - np.mean(drawn**2, 0)).min(1)
+        own = np.equal(settings, i)
+        drawn, crossed = (batch.far(i, each, FAR) for each in (batch.values[i].T, values[own]))
+        shifts, squares, below, above = (
+            weights[own] @ on_lines - in_draws.mean(0)
+            for on_lines, in_draws in zip(_parts(*crossed), _parts(*drawn), strict=True)
+        )
+        is_beyond = (crossed[0] > drawn[0].max(0)) | (crossed[0] < drawn[0].min(0))
         # Lines that show less than the draws do have only missed what other coordinates add.
-        sides = ((shares @ (s * crossed > 0) - np.mean(s * drawn > 0, 0)).min(1) for s in (-1, 1))
-        each = np.where(squares > 0, shifts, 0), squares, *sides, (shares @ is_beyond).min(1)
-        found[:, i] = np.fmax.reduce(np.stack(each)[:, :, 0], axis=1, initial=0)
+        shifts = np.where(squares > 0, np.abs(shifts), 0)
+        each = shifts, squares, below, above, weights[own] @ (is_beyond * crossed[1])
+        found[:, i] = np.fmax.reduce(np.stack(each).min(2)[:, :, 0], axis=1, initial=0)
     return found
+
+
+def _parts(offsets: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, ...]:
+    """What each far point adds to the mean, the variance, the mass below and the mass above."""
+    return counts * offsets, counts * offsets**2, counts * (offsets < 0), counts * (offsets > 0)
 
 
 def _points(positions: np.ndarray, axis: int | None) -> np.ndarray:

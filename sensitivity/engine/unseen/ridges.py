@@ -20,6 +20,8 @@ STEP = 0.4
 NUDGE = 0.01
 MOST_COORDINATES = 128
 MOST_AXES = 2
+# The ridge is rough, so it is compared with the draws only beyond this many robust sds.
+FAR = 4.0
 # A quantity that is linear in a coordinate doubles over one stretch, and a scale grows by more.
 LEAST_GROWTH = 2.5
 # A prior that falls faster than this power of a quantity leaves it no tail to speak of.
@@ -51,11 +53,14 @@ def lacking_on_ridges(batch: Batch, paths: list[Path]) -> np.ndarray:
     shares, all_values = softmax(logs, axis=1) / 2, batch.evaluator.quantities(points, hyper)
     for (i, _, _, direction, _), weights, values in zip(walks, shares, all_values, strict=True):
         progress = batch.positions[i] @ direction
-        drawn = batch.far(i, batch.values[i].T) * (progress > np.median(progress))[:, None]
-        walked = batch.far(i, values)
-        squares = weights[:, None] * walked**2
-        lacking = squares.sum(0) - np.mean(drawn**2, 0)
-        shift = np.where(lacking > 0, np.abs(weights @ walked - drawn.mean(0)), 0)
+        (drawn, in_draws), (walked, on_ridge) = (
+            batch.far(i, x, FAR) for x in (batch.values[i].T, values)
+        )
+        in_draws *= (progress > np.median(progress))[:, None] / len(drawn)
+        on_ridge *= weights[:, None]
+        squares = on_ridge * walked**2
+        lacking = squares.sum(0) - (in_draws * drawn**2).sum(0)
+        shift = np.abs((on_ridge * walked).sum(0) - (in_draws * drawn).sum(0)) * (lacking > 0)
         is_endless = (lacking > 0) & (squares[-1] > ENDLESS * squares.max(0))
         found[:, i] = np.fmax(found[:, i], [shift, lacking, is_endless])
     return found
