@@ -22,7 +22,8 @@ JOBS = {"five": 5, "again": 5, "sample": 256, "1k": 1024, "16k": 16_384}
 TITLES = {
     "five": "Default, 5 priors",
     "again": "Default, 5 priors, the product's second run",
-    "sample": 'method = "sample", 256 priors; the ratio is of effective draws per second',
+    "sample": 'method = "sample", 256 priors',
+    "draws": "The same runs; the ratio is of effective draws per second",
     "1k": "Default, 1,024 priors",
     "16k": "Default, 16,384 priors",
 }
@@ -38,7 +39,7 @@ class Run:
 
     def speed(self, job):
         """Rows that fail earn nothing."""
-        return self.passing * (self.ess if job == "sample" else 1) / self.seconds
+        return self.passing * (self.ess if job == "draws" else 1) / self.seconds
 
 
 def time_product(name, count, *flags, cache=None):
@@ -119,10 +120,12 @@ def main():
     def cell(run):
         return f"{run.seconds:,.1f} s, {run.passing:.0%}, {run.megabytes / 1000:.1f} GB"
 
-    for job in options.jobs:
-        rows, ratios = [], []
+    for title in [*options.jobs, *["draws"] * ("sample" in options.jobs)]:
+        job, rows, ratios = "sample" if title == "draws" else title, [], []
         for name, own in ours.items():
-            ratios.append(own[job].speed(job) / max(runs[job].speed(job) for runs in theirs[name]))
+            ratios.append(
+                own[job].speed(title) / max(runs[job].speed(title) for runs in theirs[name])
+            )
             beside = [f"{full[name]:.1f} s"] if job == "1k" and full else []
             rows.append(
                 [
@@ -147,7 +150,7 @@ def main():
                 f"**{np.exp(np.log(ratios).mean()):.1f}x**",
             ]
         )
-        print(f"\n{TITLES[job]} (time, share of rows that pass, peak memory)\n")
+        print(f"\n{TITLES[title]} (time, share of rows that pass, peak memory)\n")
         markdown(header, rows)
 
 
