@@ -37,6 +37,8 @@ def main(arguments=None):
         print(f"# Study {number}\n{generate(number)}\n", flush=True)
     if options.show:
         return 0
+    # No program is compiled twice, and JAX reads through its whole cache at each write.
+    os.environ.setdefault("SENSITIVITY_CACHE", "off")
     with options.log.open("w", encoding="utf-8") as log:
         for outcome in workers.outcomes(numbers, options.processes, options.seconds):
             found.append(outcome)
