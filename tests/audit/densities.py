@@ -12,6 +12,7 @@ from priors.terms import log_term
 from runners.cache import programs_on_disk
 from sensitivity.study.plan import Plan
 from sensitivity.study.spec import make_study
+from tests.audit.laws import Affine
 from tests.audit.product import data_of, model_of
 from tests.audit.reference import Posterior, log_likelihood, scope_of
 
@@ -107,10 +108,9 @@ def _formulas(study, hyper, values):
             x, (low, high) = points[name].x.item(), posterior.bounds(name)
             term = law.log_density(points[name], scope).item()
             terms[site.name] += np.nan if np.isinf(term) and low <= x <= high else term
-            is_blurred |= any(
-                abs(x - end) <= NEAR_A_BOUND * abs(end) + 1e-290
-                for end in (low, high)
-                if np.isfinite(end)
-            )
+            ends = np.array([end for end in (low, high) if np.isfinite(end)])
+            # A map such as 0.5 - 0.5 x reaches 0 by cancellation, with the rounding of its other end.
+            sizes = np.abs(ends).max(initial=0) if isinstance(law, Affine) else np.abs(ends)
+            is_blurred |= (np.abs(x - ends) <= NEAR_A_BOUND * sizes + 1e-290).any()
     terms["y"] = log_likelihood(study, scope)
     return {name: np.nan if is_blurred else np.asarray(t).item() for name, t in terms.items()}
