@@ -1,18 +1,34 @@
 """Run each setting of a batch until its draws are good enough, or its effort is spent."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Generator, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
+from jaxtyping import Bool, Float, Int
 
-from runners import diagnostics
+from runners import diagnostics, warmup
+from runners.arrays import Array, in_tiles, namespace
+from runners.batches import fetch, hold, put, take
 from runners.diagnostics import MAX_R_HAT, r_hat_ratio
-from runners.ensemble import Ensemble, Programs
+from runners.draws import (
+    UNSTARTED,
+    Draws,
+    Judge,
+    Outcome,
+    Rows,
+    even_blocks,
+    failed,
+    first_draws,
+    kept_draws,
+)
+from runners.ensemble import Chains, Kernels, advance
 from runners.kernels import BLOCK, Block
-from runners.modes import Span
+from runners.modes import Reach
+from runners.programs import Program, portable
+from runners.randomness import Keys
 from runners.starts import Summits
-from runners.target import CHAINS
-from runners.warmup import Tuning, Warmup
+from runners.target import CHAINS, Hyper, Positions
+from runners.warmup import Tuning
 
 MAX_DIVERGENT_SHARE = 1e-3
 # Above this, in any coordinate, no quantity of the setting can be trusted.
@@ -24,20 +40,16 @@ BLOW_UP = 10.0
 MAX_BLOW_UP_SHARE = 2e-3
 MOST_HALVINGS = 2
 CLEARLY_SHORT = 0.97
-UNSTARTED = "the density or its gradient is not finite at any starting point"
 
-Judge = Callable[[np.ndarray, np.ndarray], np.ndarray]
-"""(rows, positions with axes (row, chain, draw, coordinate)) -> how many times as many draws each
-row needs. At 1 or less it is done. The caller keeps what it computed at the last call."""
+Counts = Int[Array, " setting"]
 
 
-@dataclass(frozen=True)
-class Attempt:
+class Attempt(NamedTuple):
     """One way to sample. Its limits are multiples of the ESS that was asked for."""
 
     tuning: Tuning
-    max_draws: int
-    max_gradients: int
+    max_draws: float
+    max_gradients: float
 
 
 ATTEMPTS = (
@@ -48,190 +60,187 @@ ATTEMPTS = (
 )
 
 
-@dataclass
-class Outcome:
-    """How one setting's sampling ended. A `fault` taints every quantity of the setting."""
+class _Screen(NamedTuple):
+    """The few numbers of each setting that the host steers by."""
 
-    sampler: str = ""
-    draws: int = 0
-    divergences: int = 0
-    gradients: int = 0
-    step_size: float = np.nan
-    fault: str = ""
-
-
-def first_draws(ess: int) -> int:
-    """The draws per chain after which a setting is first judged."""
-    return _even_blocks(0.4 * max(ess, 1000))
-
-
-def kept_draws(ess: int) -> int:
-    """The most draws per chain that are kept; longer runs are thinned."""
-    return 6 * first_draws(ess)
+    r_hat: Float[Array, " setting"]
+    ess: Float[Array, " setting"]
+    blow_ups: Counts
+    may_miss_a_mode: Bool[Array, " setting"]
+    gradients: Counts
+    step_size: Float[Array, " setting"]
 
 
 def sample(
-    programs: Programs,
-    hyper: np.ndarray,
-    seeds: Sequence[int],
+    kernels: Kernels,
+    hyper: Hyper,
+    keys: Keys,
     ess: int,
     judge: Judge,
     summits: Summits | None = None,
-) -> list[Outcome]:
-    """Sample the posterior for each row of `hyper`. Settings do not influence one another."""
-    # Chains that run away overflow. That shows in the diagnostics, and needs no warning.
-    with np.errstate(all="ignore"):
-        run = _Run(Warmup(Ensemble(programs, hyper, seeds, summits)), ess, judge)
-        rows = run.warmup.begin(summits)
-        for attempt in ATTEMPTS:
-            if rows.size:
-                rows = run.attempt(rows, attempt)
-    return run.outcomes
+) -> Iterator[Draws]:
+    """Each setting's draws, as it finishes. Settings do not influence one another."""
+    rows, chains = warmup.begin(kernels, *hold((hyper, keys), kernels.hardware), summits)
+    if len(rows) < len(hyper):
+        yield failed(np.setdiff1d(np.arange(len(hyper)), rows), UNSTARTED)
+    for attempt in ATTEMPTS:
+        if rows.size:
+            chains = warmup.tune(kernels, chains, attempt.tuning)
+            rows, chains = yield from _attempt(kernels, rows, chains, attempt, ess, judge)
 
 
-class _Run:
-    def __init__(self, warmup: Warmup, ess: int, judge: Judge) -> None:
-        self.warmup, self.chains, self.ess, self.judge = warmup, warmup.chains, ess, judge
-        self.outcomes = [Outcome(fault=UNSTARTED) for _ in self.chains.hyper]
-        self._unjudged = np.ones(len(self.outcomes), bool)
+def _attempt(
+    kernels: Kernels, rows: Rows, chains: Chains, attempt: Attempt, ess: int, judge: Judge
+) -> Generator[Draws, None, tuple[Rows, Chains]]:
+    """Draw in growing steps. Returns the rows that need another attempt, and their chains."""
+    program, is_last = getattr(kernels, attempt.tuning.sampler), attempt is ATTEMPTS[-1]
+    gradients_before, first = fetch(chains.gradients), first_draws(ess)
+    chains, kept, divergences, is_open = _pilot(program, chains, np.inf if is_last else first)
+    live, kept = np.flatnonzero(~is_open), take(kept, ~is_open)
+    length, thinning, drawn = first - PILOT_DRAWS, 1, PILOT_DRAWS
+    while live.size:
+        if kept.shape[2] + length > kept_draws(ess):
+            kept, thinning, length = _halved(kept), 2 * thinning, even_blocks(length / 2)
+        part = take(chains, live)
+        for _ in range(thinning):
+            part, block = advance(program, part, np.zeros(length))
+            kept, more = _extended(kept, block, thinning=thinning)
+            divergences[live] += fetch(more)
+        drawn += length * thinning
+        part, reach, screen = _screened(part, kept, block)
+        screen = fetch(screen)
 
-    def attempt(self, rows: np.ndarray, attempt: Attempt) -> np.ndarray:
-        """Tune, then draw in growing steps. Returns the rows that need another attempt."""
-        chains, sampler, effort = self.chains, attempt.tuning.sampler, max(self.ess, 1000)
-        self.warmup.tune(rows, attempt.tuning)
-        gradients_before = chains.gradients.copy()
-        first = first_draws(self.ess)
-        kept, doomed = self._pilot(rows, attempt)
-        unfinished, rows, kept = list(rows[doomed]), rows[~doomed], kept[~doomed]
-        length, thinning = first - PILOT_DRAWS, 1
-        while rows.size:
-            if kept.shape[2] + length > kept_draws(self.ess):
-                kept, thinning, length = _thinned(kept), 2 * thinning, _even_blocks(length / 2)
-            pieces = [kept]
-            for _ in range(thinning):
-                block = self._draw(rows, length, sampler)
-                pieces.append(block.position[:, :, thinning - 1 :: thinning].copy())
-            kept = np.concatenate(pieces, 2)
-            needed = self._assess(
-                rows, kept, block, is_early=2 * thinning * kept.shape[2] < kept_draws(self.ess)
-            )
-            draws = CHAINS * kept.shape[2] * thinning
-            if kept.shape[2] == first and thinning == 1:
-                is_coarse = _blow_ups(block) > MAX_BLOW_UP_SHARE * CHAINS * length
-                chains.step_sizes[rows[is_coarse]] /= 2
-                needed[is_coarse] = np.maximum(needed[is_coarse], GROWTH)
-            gradients = (chains.gradients - gradients_before)[rows]
-            spent = (
-                np.maximum(draws / attempt.max_draws, gradients / attempt.max_gradients) / effort
-            )
-            # The forecast is rough, so a setting is given up only if it is far out of reach.
-            # One that is a step from done takes that step, which costs less than starting again.
-            allowed = np.where(needed < GROWTH, GROWTH, 1)
-            hopeless = (needed > 1) & ((spent >= allowed) | (spent * needed > 3))
-            unfinished.extend(rows[hopeless])
-            if (unseen := hopeless & self._unjudged[rows]).any() and attempt is ATTEMPTS[-1]:
-                self.judge(rows[unseen], kept[unseen])
-            going = (needed > 1) & ~hopeless
-            if going.any() and kept.shape[2] == first and thinning == 1:
-                self.warmup.lengthen(rows[going], Block(*(part[going] for part in block)))
-            rows, kept, length = (
-                rows[going],
-                kept[going],
-                _even_blocks(kept.shape[2] * (GROWTH - 1)),
-            )
-        return np.array(sorted(unfinished), int)
+        # The screen costs a tenth of a judgement, and spares most of those that would fail.
+        is_early = 2 * thinning * kept.shape[2] < kept_draws(ess) and not is_last
+        short = np.minimum(r_hat_ratio(screen.r_hat, MAX_R_HAT), GROWTH)
+        needed = CLEARLY_SHORT * is_early * np.maximum(ess / screen.ess, short)
+        if (due := ~(needed > 1)).any():
+            needed[due], notes = judge(rows[live[due]], take(kept, due))
+        needed, faults = _faults(needed, screen.r_hat, divergences[live], CHAINS * drawn)
+        if (doubted := np.flatnonzero(screen.may_miss_a_mode & (faults == ""))).size:
+            revisited, is_lost = warmup.revisit(kernels, *take((part, reach), doubted))
+            part, lost = put(part, doubted, revisited), doubted[is_lost]
+            needed[lost] = np.inf
+            faults[lost] = "the draws miss a second mode that a chain visited earlier"
+        is_coarse = (drawn == first) & (screen.blow_ups > MAX_BLOW_UP_SHARE * CHAINS * length)
+        needed[is_coarse] = np.maximum(needed[is_coarse], GROWTH)
 
-    def _pilot(self, rows: np.ndarray, attempt: Attempt) -> tuple[np.ndarray, np.ndarray]:
-        """The first draws, and which rows would fail their first judgement whatever came next.
+        gradients = screen.gradients - gradients_before[live]
+        spent = np.maximum(CHAINS * drawn / attempt.max_draws, gradients / attempt.max_gradients)
+        hopeless = _is_hopeless(needed, spent / max(ess, 1000))
+        going, is_open[live] = (needed > 1) & ~hopeless, hopeless & (not is_last)
+        if (done := ~going & ~is_open[live]).any():
+            own = divergences[live], screen.gradients, screen.step_size, faults
+            outcomes = [
+                Outcome(attempt.tuning.sampler, CHAINS * drawn, *each)
+                for each in zip(*(column[done].tolist() for column in own), strict=True)
+            ]
+            yield Draws(rows[live[done]], outcomes, take(kept, done), take(notes, done[due]))
+        if drawn == first and not done.all():
+            part = _retuned(part, block, is_coarse, going)
+        chains, live, kept = put(chains, live, part), live[going], take(kept, going)
+        length = even_blocks(kept.shape[2] * (GROWTH - 1))
+    return rows[is_open], take(chains, is_open)
 
-        A path that blows up has met a place too narrow for its steps. Chains then stay out of that
-        place, though few paths diverge outright, so the pilot starts again with half the step.
-        """
-        kept = np.empty((len(rows), CHAINS, PILOT_DRAWS, self.chains.programs.target.size))
-        doomed, due = np.zeros(len(rows), bool), np.arange(len(rows))
-        for halvings in range(MOST_HALVINGS + 1):
-            for row in rows[due]:
-                self.outcomes[row] = Outcome(attempt.tuning.sampler)
-            block = self._draw(rows[due], PILOT_DRAWS, attempt.tuning.sampler)
-            kept[due] = block.position
-            if attempt is not ATTEMPTS[-1]:
-                divergences = block.divergent.sum((1, 2))
-                doomed[due] = _is_beyond_chance(divergences, CHAINS * first_draws(self.ess))
-            due = due[_blow_ups(block).astype(bool) & ~doomed[due]]
-            if halvings == MOST_HALVINGS or not due.size:
-                break
-            self.chains.step_sizes[rows[due]] /= 2
-        return kept, doomed
 
-    def _draw(self, rows: np.ndarray, length: int, sampler: str) -> Block:
-        block = self.chains.advance(rows, np.zeros(length), sampler)
-        for row, divergences in zip(rows, block.divergent.sum((1, 2)).tolist(), strict=True):
-            outcome = self.outcomes[row]
-            outcome.draws += CHAINS * length
-            outcome.divergences += divergences
-            outcome.gradients = int(self.chains.gradients[row])
-            outcome.step_size = float(self.chains.step_sizes[row, 0])
-        return block
+def _pilot(
+    program: Program, chains: Chains, judged_at: float
+) -> tuple[Chains, Positions, Counts, Bool[np.ndarray, " setting"]]:
+    """The first draws and their divergences, and which rows are bound to fail when first judged.
 
-    def _assess(
-        self, rows: np.ndarray, kept: np.ndarray, latest: Block, is_early: bool
-    ) -> np.ndarray:
-        """Record each row's fault, and return the multiple of its draws that it needs."""
-        log_mass = self.warmup.observe(rows, latest).log_mass.max(1)
-        plain = diagnostics.in_tiles(_screen, np.moveaxis(kept, -1, 1).copy())
-        r_hat = np.nan_to_num(plain["r_hat"].max(1), nan=np.inf)
-        # These cost a tenth of a full judgement, and spare most of those that would fail.
-        needed = (CLEARLY_SHORT * is_early) * np.maximum(
-            self.ess / plain["ess"].min(1), np.minimum(r_hat_ratio(r_hat, MAX_R_HAT), GROWTH)
+    A path that blows up has met a place too narrow for its steps. Chains then stay out of that
+    place, though few paths diverge outright, so the pilot starts again with half the step.
+    """
+    due, part, found = np.arange(len(chains.keys)), chains, None
+    divergences = np.zeros(len(due), int)
+    for halvings in range(MOST_HALVINGS + 1):
+        part = _finer(take(found[0], due), np.full(len(due), True)) if halvings else part
+        part, block = advance(program, part, np.zeros(PILOT_DRAWS))
+        found = put(found, due, (part, block.position)) if halvings else (part, block.position)
+        divergences[due], blow_ups = fetch(_mishaps(block))
+        is_doomed = _is_beyond_chance(divergences, CHAINS * judged_at)
+        if not (due := due[(blow_ups > 0) & ~is_doomed[due]]).size:
+            break
+    return *found, divergences, is_doomed
+
+
+def _faults(
+    needed: np.ndarray, r_hat: np.ndarray, divergences: np.ndarray, draws: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The multiple of its draws that each row needs, and what is wrong with it as a whole."""
+    needed = np.maximum(needed, r_hat_ratio(r_hat, GROSS_R_HAT))
+    faults = np.full(len(needed), "", object)
+    for i in np.flatnonzero(divergences >= MAX_DIVERGENT_SHARE * draws):
+        faults[i] = f"{divergences[i]:,} divergences in {draws:,} draws"
+        needed[i] = np.inf if _is_beyond_chance(divergences[i], draws) else max(needed[i], GROWTH)
+    for i in np.flatnonzero(r_hat > GROSS_R_HAT):
+        faults[i] = (
+            f"the chains disagree (split R-hat {r_hat[i]:.3g}): the posterior may have "
+            "several modes, or be improper"
         )
-        due = ~(needed > 1)
-        self._unjudged[rows] = ~due
-        if due.any():
-            needed[due] = self.judge(rows[due], kept if due.all() else kept[due])
-        needed = np.maximum(needed, r_hat_ratio(r_hat, GROSS_R_HAT))
-        for i, row in enumerate(rows):
-            outcome = self.outcomes[row]
-            outcome.fault = ""
-            if outcome.divergences >= MAX_DIVERGENT_SHARE * outcome.draws:
-                outcome.fault = f"{outcome.divergences:,} divergences in {outcome.draws:,} draws"
-                is_certain = _is_beyond_chance(outcome.divergences, outcome.draws)
-                needed[i] = np.inf if is_certain else max(needed[i], GROWTH)
-            if r_hat[i] > GROSS_R_HAT:
-                outcome.fault = (
-                    f"the chains disagree (split R-hat {r_hat[i]:.3g}): the posterior may have "
-                    "several modes, or be improper"
-                )
-            span = Span(plain["low"][i], plain["high"][i])
-            if not outcome.fault and self.warmup.has_lost_a_mode(row, span, log_mass[i]):
-                outcome.fault = "the draws miss a second mode that a chain visited earlier"
-                needed[i] = np.inf
-        return np.asarray(needed)
+    return needed, faults
 
 
-def _is_beyond_chance(divergences: np.ndarray | int, draws: int) -> np.ndarray:
+def _is_hopeless(needed: np.ndarray, spent: np.ndarray) -> np.ndarray:
+    """The forecast is rough, so a setting is given up only if it is far out of reach. One that is
+    a step from done takes that step, which costs less than starting again."""
+    allowed = np.where(needed < GROWTH, GROWTH, 1)
+    return (needed > 1) & ((spent >= allowed) | (spent * needed > 3))
+
+
+def _is_beyond_chance(divergences: Any, draws: float) -> Any:
     """Whether more draws are unlikely to bring the share of divergences under its limit."""
     allowed = MAX_DIVERGENT_SHARE * draws
-    return np.asarray(divergences >= allowed + np.sqrt(allowed))
+    return divergences >= allowed + np.sqrt(allowed)
 
 
-def _blow_ups(block: Block) -> np.ndarray:
-    return np.asarray((block.acceptance < np.exp(-BLOW_UP)).sum((1, 2)))
+@portable
+def _mishaps(block: Block) -> tuple[Counts, Counts]:
+    """The divergences and the blow-ups."""
+    return block.divergent.sum((1, 2)), (block.acceptance < np.exp(-BLOW_UP)).sum((1, 2))
 
 
-def _screen(series: np.ndarray) -> dict[str, np.ndarray]:
-    return {
-        "r_hat": diagnostics.split_r_hat(series),
-        "ess": diagnostics.ess(series),
-        "low": series.min((1, 2)),
-        "high": series.max((1, 2)),
-    }
+@portable
+def _finer(chains: Chains, is_coarse: Bool[Array, " setting"]) -> Chains:
+    return chains._replace(step_sizes=chains.step_sizes / (1 + is_coarse[:, None]))
 
 
-def _thinned(draws: np.ndarray) -> np.ndarray:
+@portable
+def _retuned(chains: Chains, block: Block, is_coarse: Array, is_going: Array) -> Chains:
+    length = namespace(is_going).where(
+        is_going, warmup.lengthened(chains, block).length, chains.length
+    )
+    return _finer(chains._replace(length=length), is_coarse)
+
+
+@portable
+def _extended(kept: Positions, block: Block, *, thinning: int) -> tuple[Array, Counts]:
+    more = block.position[:, :, thinning - 1 :: thinning]
+    return namespace(kept).concatenate([kept, more], 2), _mishaps(block)[0]
+
+
+@portable
+def _halved(kept: Positions) -> Array:
     """Every second draw, cut to a length that still divides evenly."""
-    halved = draws[:, :, 1::2]
+    halved = kept[:, :, 1::2]
     return halved[:, :, halved.shape[2] % (2 * BLOCK) :]
 
 
-def _even_blocks(draws: float) -> int:
-    return 2 * BLOCK * int(np.ceil(draws / (2 * BLOCK)))
+@portable
+def _screened(chains: Chains, kept: Positions, latest: Block) -> tuple[Chains, Reach, _Screen]:
+    def plain(series: Array) -> tuple[Array, ...]:
+        ends = series.min((1, 2)), series.max((1, 2))
+        return diagnostics.split_r_hat(series), diagnostics.ess(series), *ends
+
+    xp, (chains, places) = namespace(kept), warmup.observe(chains, latest)
+    r_hat, ess, low, high = in_tiles(plain, xp.moveaxis(kept, -1, 1))
+    reach = Reach(low, high, places.log_mass.max(1))
+    screen = _Screen(
+        r_hat=xp.nan_to_num(r_hat.max(1), nan=np.inf),
+        ess=ess.min(1),
+        blow_ups=_mishaps(latest)[1],
+        may_miss_a_mode=chains.visits.missed(reach).any(1),
+        gradients=chains.gradients,
+        step_size=chains.step_sizes[:, 0],
+    )
+    return chains, reach, screen

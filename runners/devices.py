@@ -1,68 +1,116 @@
-"""Compile a function once, and map it over any number of inputs on the local devices."""
+"""Where programs run: this machine's CPU or its cards, and in which precision."""
 
+import itertools
 import math
 import os
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import jax
-import numpy as np
 from jax.extend.core import Jaxpr, jaxprs_in_params
-from jax.sharding import Mesh, PartitionSpec
 
+SIMULATION = "SENSITIVITY_SIMULATED_CARD_GB"
 # A CPU gains from width only until a call's arrays leave its cache.
 CPU_CACHE_BYTES = 200_000
-# The share of an accelerator's memory for one call; several threads may each have one in flight.
-ACCELERATOR_SHARE = 0.1
+# One thread computes on a card while another stores what came back from it.
+THREADS_PER_CARD = 2
+SHARE_PER_THREAD = 0.35
+ASSUMED_CARD_BYTES = 8 * 10**9
+NARROWEST = 4
+
+_THREAD, _THREAD_NUMBERS = threading.local(), itertools.count()
+
+
+class DeviceError(RuntimeError):
+    """JAX cannot start on the devices that it was told to use."""
 
 
 @dataclass(frozen=True)
 class Hardware:
-    """Where programs run, and in which precision."""
-
     devices: tuple[Any, ...]
     precision: str = "float64"
+    card_bytes: int | None = None
+    """The memory of each card; None on a CPU."""
     tracing: Callable[[], AbstractContextManager[Any]] = nullcontext
     """The context in which programs are traced and lowered."""
 
     @classmethod
     def local(cls, precision: str | None = None) -> "Hardware":
         """All local devices, in float64 unless they are TPUs or float32 is asked for."""
-        devices = tuple(jax.local_devices())
-        return cls(devices, precision or ("float32" if devices[0].platform == "tpu" else "float64"))
+        devices = local_devices()
+        precision = precision or ("float32" if devices[0].platform == "tpu" else "float64")
+        if devices[0].platform != "cpu":
+            return cls(devices, precision, min(map(_memory_of, devices)))
+        if gigabytes := os.environ.get(SIMULATION):
+            return cls(devices, precision, int(float(gigabytes) * 1e9))
+        return cls(devices[:1], precision)
 
     @classmethod
     def host(cls) -> "Hardware":
+        """The CPU, unless JAX was told not to start it."""
+        if "cpu" not in (jax.config.jax_platforms or "cpu").split(","):
+            return cls.local()
         return cls(tuple(jax.local_devices(backend="cpu")[:1]))
 
     @property
-    def is_cpu(self) -> bool:
-        return bool(self.devices[0].platform == "cpu")
+    def is_card(self) -> bool:
+        return self.card_bytes is not None
+
+    @property
+    def computes_statistics(self) -> bool:
+        """Whether draws stay on the card. Statistics need float64, which a TPU lacks in part."""
+        return self.is_card and self.devices[0].platform != "tpu"
+
+    @property
+    def device(self) -> Any:
+        """The calling thread's own. Threads are dealt to the cards in turn."""
+        if len(self.devices) == 1 or threading.current_thread() is threading.main_thread():
+            return self.devices[0]
+        if not hasattr(_THREAD, "number"):
+            _THREAD.number = next(_THREAD_NUMBERS)
+        return self.devices[_THREAD.number % len(self.devices)]
+
+    @property
+    def threads(self) -> int:
+        return THREADS_PER_CARD * len(self.devices) if self.is_card else core_count()
 
     def in_float64(self) -> "Hardware":
-        """The place for weights, evidence and reported values. TPUs lack a whole float64."""
-        devices = Hardware.host().devices if self.devices[0].platform == "tpu" else self.devices
-        return replace(self, devices=devices, precision="float64")
+        """The place for weights, evidence and reported values."""
+        place = Hardware.host() if self.devices[0].platform == "tpu" else self
+        return replace(place, precision="float64", tracing=self.tracing)
 
     def width(self, lane_bytes: float, lanes: int, cpu_limit: int) -> int:
-        """How many of `lanes` inputs to put in one call, if each needs `lane_bytes`."""
-        if self.is_cpu:
-            fitting = min(CPU_CACHE_BYTES / lane_bytes, cpu_limit)
-        else:
-            memory = min(device.memory_stats()["bytes_limit"] for device in self.devices)
-            fitting = ACCELERATOR_SHARE * memory / lane_bytes
-        count = len(self.devices)
-        return count * max(1, min(int(fitting), math.ceil(lanes / count)))
+        """How many of `lanes` inputs to put in one call, if each needs `lane_bytes`.
 
-    @contextmanager
-    def active(self) -> Iterator[None]:
-        """Apply the precision, in this thread only."""
-        with jax.enable_x64(self.precision == "float64"), jax.default_matmul_precision("highest"):
-            yield
+        A card's widths are powers of four, so that few are ever compiled.
+        """
+        if self.card_bytes is None:
+            return max(1, min(int(CPU_CACHE_BYTES / lane_bytes), cpu_limit, lanes))
+        fitting = max(1.0, SHARE_PER_THREAD * self.card_bytes / lane_bytes)
+        return int(min(4 ** math.floor(math.log2(fitting) / 2), at_least(lanes)))
+
+
+def at_least(lanes: int) -> int:
+    """The narrowest of a card's widths that holds so many lanes."""
+    return int(max(NARROWEST, 4 ** math.ceil(math.log2(max(lanes, 1)) / 2)))
+
+
+def local_devices() -> tuple[Any, ...]:
+    """Start JAX. Left to the first array, its failure would look like one of the user's model."""
+    try:
+        return tuple(jax.local_devices())
+    except (RuntimeError, AssertionError) as error:
+        raise DeviceError(
+            f"JAX cannot start with JAX_PLATFORMS={jax.config.jax_platforms or ''}. Unset that "
+            f"variable, or install this package's cuda or tpu extra. {error}".strip()
+        ) from None
+
+
+def _memory_of(device: Any) -> int:
+    return int((device.memory_stats() or {}).get("bytes_limit", ASSUMED_CARD_BYTES))
 
 
 def core_count() -> int:
@@ -78,99 +126,3 @@ def working_bytes(jaxpr: Jaxpr) -> int:
         own = sum(8 * math.prod(getattr(out.aval, "shape", ())) for out in equation.outvars)
         total += inner * equation.params.get("length", 1) if inner else own
     return max(total, 8)
-
-
-class Program:
-    """`function` under `jax.vmap` at one fixed width, sharded over the hardware's devices.
-
-    `example` holds the arguments of one lane. A call takes NumPy arrays with a leading axis of
-    any length, and returns the same; its first `shared` arguments go whole to every lane. On a
-    CPU, `optimisation` 1 runs as fast as XLA's default and compiles sooner, and 0 suits a
-    program that hardly runs.
-    """
-
-    def __init__(
-        self,
-        function: Callable[..., Any],
-        example: tuple[Any, ...],
-        width: int,
-        hardware: Hardware,
-        *,
-        shared: int = 0,
-        optimisation: int = 1,
-    ) -> None:
-        self.width, self.hardware, self._shared = width, hardware, shared
-        self._options: dict[str, Any] = {}
-        if hardware.is_cpu:
-            self._options["xla_backend_optimization_level"] = optimisation
-            if hardware.precision == "float64":
-                # Summing in a tree takes a third longer, for digits that float64 can spare.
-                self._options["xla_disable_hlo_passes"] = "tree_reduction_rewriter"
-        is_mapped = [index >= shared for index in range(len(example))]
-        mapped = jax.vmap(function, [0 if each else None for each in is_mapped])
-        if len(hardware.devices) > 1:
-            lanes, mesh = PartitionSpec("lanes"), Mesh(np.array(hardware.devices), ("lanes",))
-            specs = tuple(lanes if each else PartitionSpec() for each in is_mapped)
-            mapped = jax.shard_map(
-                mapped, mesh=mesh, in_specs=specs, out_specs=lanes, check_vma=False
-            )
-        self.jitted = jax.jit(mapped)
-        self._example, self._lanes = example, width
-        self._dtypes = [spec.dtype for spec in jax.tree.leaves(self.arguments[shared:])]
-        self._compiled: tuple[Any, int] | None = None
-        self._lock = threading.RLock()
-
-    @property
-    def arguments(self) -> tuple[Any, ...]:
-        """The shapes and types of a call."""
-        lanes = [(self._lanes,) * (index >= self._shared) for index in range(len(self._example))]
-        return tuple(
-            jax.tree.map(partial(self._abstract, each), x)
-            for each, x in zip(lanes, self._example, strict=True)
-        )
-
-    def compile(self) -> tuple[Any, int]:
-        """Compile on first use. Threads that arrive meanwhile wait for that one compilation."""
-        with self._lock, self.hardware.active(), jax.default_device(self.hardware.devices[0]):
-            while self._compiled is None:
-                try:
-                    with self.hardware.tracing():
-                        lowered = self.jitted.lower(*self.arguments)
-                    self._compiled = lowered.compile(self._options), self._lanes
-                except jax.errors.JaxRuntimeError as error:
-                    self._shrink(self._lanes, error)
-            return self._compiled
-
-    def _shrink(self, width: int, error: Exception) -> None:
-        """Halve the lanes of a call if it ran out of memory; raise any other error."""
-        devices = len(self.hardware.devices)
-        if "RESOURCE_EXHAUSTED" not in str(error) or width == devices:
-            raise error
-        with self._lock:
-            if self._lanes == width:
-                self._lanes, self._compiled = width // devices // 2 * devices, None
-
-    def __call__(self, *arguments: Any) -> Any:
-        leaves, structure = jax.tree.flatten(arguments[self._shared :])
-        count, outputs, start = len(leaves[0]), [], 0
-        while start < count:
-            compiled, width = self._compiled or self.compile()
-            lanes: Any = slice(start, start + width)
-            if start + width > count:
-                lanes = np.minimum(np.arange(start, start + width), count - 1)
-            chunk = [np.asarray(x[lanes], t) for x, t in zip(leaves, self._dtypes, strict=True)]
-            try:
-                with self.hardware.active():
-                    result = compiled(*arguments[: self._shared], *structure.unflatten(chunk))
-                    parts, shape = jax.tree.flatten(result)
-                    outputs.append([np.asarray(part) for part in parts])
-                start += width
-            except jax.errors.JaxRuntimeError as error:
-                self._shrink(width, error)
-        joined = (np.concatenate(parts)[:count] for parts in zip(*outputs, strict=True))
-        return shape.unflatten([x.astype(float) if x.dtype == np.float32 else x for x in joined])
-
-    def _abstract(self, lanes: tuple[int, ...], leaf: Any) -> jax.ShapeDtypeStruct:
-        dtype = np.asarray(leaf).dtype
-        wanted = self.hardware.precision if dtype.kind == "f" else dtype
-        return jax.ShapeDtypeStruct((*lanes, *np.shape(leaf)), wanted)

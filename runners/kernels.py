@@ -12,8 +12,10 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from blackjax.mcmc import hmc, integrators, metrics, nuts
-from jax import Array
+from jaxtyping import Bool, Float, Int, UInt32
 
+from runners.arrays import Array
+from runners.metric import Metric
 from runners.randomness import as_key
 
 BLOCK = 25
@@ -24,50 +26,42 @@ LARGEST_ANGLE = 1.6
 LogDensity = Callable[[Array], Array]
 
 
-class Metric(NamedTuple):
-    """The covariance diag(scale) (I + U (diag(variances) - I) U') diag(scale), U = directions."""
-
-    scale: Any
-    directions: Any
-    variances: Any
-
-
 class Control(NamedTuple):
     """How a block runs. The log step size moves by `gain * (acceptance - target)` each time."""
 
-    length: Any
-    max_steps: Any
-    target: Any
-    is_fitted: Any
+    length: Float[Array, "*setting"]
+    max_steps: Float[Array, "*setting"]
+    target: Float[Array, "*setting"]
+    is_fitted: Bool[Array, "*setting"]
     """Whether the metric fits the posterior. Until it does, each chain tunes its own step size."""
 
 
 class Path(NamedTuple):
     """How one transition moves."""
 
-    step_size: Any
-    steps: Any
-    is_fitted: Any
+    step_size: Float[Array, ""]
+    steps: Int[Array, ""]
+    is_fitted: Bool[Array, ""]
 
 
 class Noise(NamedTuple):
     """The inputs that differ between the transitions of a block."""
 
-    momentum: Any
-    bits: Any
-    length_factor: Any
-    gain: Any
+    momentum: Float[Array, "*transition chain coordinate"]
+    bits: UInt32[Array, "*transition chain 2"]
+    length_factor: Float[Array, "*transition"]
+    gain: Float[Array, "*transition"]
 
 
 class Block(NamedTuple):
-    """What each transition yields. The axes are (transition, chain, ...)."""
+    """What each transition yields."""
 
-    position: Any
-    log_density: Any
-    gradient: Any
-    divergent: Any
-    acceptance: Any
-    steps: Any
+    position: Float[Array, "*draws coordinate"]
+    log_density: Float[Array, "*draws"]
+    gradient: Float[Array, "*draws coordinate"]
+    divergent: Bool[Array, "*draws"]
+    acceptance: Float[Array, "*draws"]
+    steps: Int[Array, "*draws"]
 
 
 def _geometry(metric: Metric) -> metrics.Metric:
@@ -132,23 +126,26 @@ def nuts_transition(
 
 
 def run_block(
-    log_density: Callable[[Array, Array], Array],
     transition: Callable[..., tuple[Any, Any]],
-    hyper: Array,
+    log_parts: Callable[[Array, Array], tuple[Array, Array]],
+    hyper: Float[Array, " name"],
     states: hmc.HMCState,
-    step_sizes: Array,
+    step_sizes: Float[Array, " chain"],
     metric: Metric,
     control: Control,
     noise: Noise,
-) -> tuple[Array, Block]:
-    """Advance every chain by `BLOCK` transitions; return the tuned step sizes and the draws."""
+) -> tuple[tuple[hmc.HMCState, Array], Block]:
+    """Advance every chain by `BLOCK` transitions.
+
+    Returns the new states and step sizes, and the draws with axes (transition, chain, ...).
+    """
     geometry = _geometry(metric)
 
     def move(state: hmc.HMCState, normal: Array, bits: Array, size: Array, steps: Array) -> Block:
         momentum = geometry.scale(state.position, normal, inv=False, trans=False)
         start = integrators.IntegratorState(state.position, momentum, *state[1:])
         path = Path(size, steps, control.is_fitted)
-        end, info = transition(lambda x: log_density(x, hyper), geometry, start, bits, path)
+        end, info = transition(lambda x: jnp.add(*log_parts(x, hyper)), geometry, start, bits, path)
         return Block(
             *(end.position, end.logdensity, end.logdensity_grad),
             *(info.is_divergent, info.acceptance_rate, info.num_integration_steps),
@@ -164,5 +161,4 @@ def run_block(
         sizes = jnp.where(control.is_fitted, jnp.minimum(sizes, LARGEST_ANGLE), sizes)
         return (hmc.HMCState(*moved[:3]), sizes), moved
 
-    (_, step_sizes), block = jax.lax.scan(step, (states, step_sizes), noise)
-    return step_sizes, block
+    return jax.lax.scan(step, (states, step_sizes), noise)

@@ -2,36 +2,30 @@
 
 import sys
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Any, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol
 
 from threadpoolctl import threadpool_limits
 from tqdm.auto import tqdm
 
 from runners.cluster import Cluster, ClusterError
-from runners.devices import Hardware, core_count
+from runners.devices import Hardware
 from runners.interrupts import is_interrupted
 
-# Enough to keep an accelerator busy while other threads run the diagnostics.
-ACCELERATOR_THREADS = 4
 PROGRESS_DELAY_SECONDS = 2
+RETRIES = 2
 
-T = TypeVar("T")
 
-
-@dataclass(frozen=True)
-class Task:
-    """A call to make, and what to do with its finished future in the calling thread.
-
-    `finish` gives the tasks to run in its place, if it failed.
-    """
+class Task(NamedTuple):
+    """The call `function(*shared, items)`. `label` is for the caller, and stays here."""
 
     function: Callable[..., Any]
-    arguments: tuple[Any, ...]
-    finish: Callable[[Future[Any]], Iterable["Task"]]
+    shared: tuple[Any, ...]
+    items: Sequence[Any]
+    label: Any = None
+    retries: int = RETRIES
 
 
 class Backend(Protocol):
@@ -54,7 +48,7 @@ class Backend(Protocol):
 
 
 class Threads:
-    """One thread per core. Compiled programs and NumPy release the interpreter's lock."""
+    """A thread for each core, or two for each card. Compiled programs and NumPy release the interpreter's lock."""
 
     def __init__(self, pool: ThreadPoolExecutor, slots: int) -> None:
         self._pool, self.slots = pool, slots
@@ -75,7 +69,7 @@ class Threads:
 @contextmanager
 def backend_for(hardware: Hardware, client: Any) -> Iterator[Backend]:
     """The Dask client's cluster, or else threads on this machine."""
-    slots = core_count() if hardware.is_cpu else min(core_count(), ACCELERATOR_THREADS)
+    slots = hardware.threads
     pool = ThreadPoolExecutor(slots, "sensitivity")
     try:
         with threadpool_limits(1):
@@ -85,7 +79,37 @@ def backend_for(hardware: Hardware, client: Any) -> Iterator[Backend]:
         pool.shutdown(wait=not is_interrupted(), cancel_futures=True)
 
 
-def outcome_of(future: Future[T]) -> T | Exception:
+def completed(backend: Backend, tasks: Iterable[Task], most: int) -> Iterator[tuple[Task, Any]]:
+    """Each task with its result, or with the exception that it kept raising.
+
+    A task that fails is tried in halves. So one that ran out of memory fits, and an item that
+    breaks it takes no other down. At `most` so many are in flight, and few for each slot.
+    """
+    running: dict[Future[Any], Task] = {}
+    waiting, again = iter(tasks), deque[Task]()
+    try:
+        while True:
+            for _ in range(min(2 * backend.slots, most) - len(running)):
+                if task := again.popleft() if again else next(waiting, None):
+                    running[backend.submit(task.function, *task.shared, task.items)] = task
+            if not running:
+                return
+            # The time limit lets workers that join meanwhile be put to use.
+            for future in wait(running, timeout=1, return_when=FIRST_COMPLETED).done:
+                task, result = running.pop(future), _outcome_of(future)
+                if not isinstance(result, Exception) or not task.retries:
+                    yield task, result
+                elif half := len(task.items) // 2:
+                    again += (task._replace(items=x) for x in (task.items[:half], task.items[half:]))
+                else:
+                    again.append(task._replace(retries=task.retries - 1))
+                del future, result
+    finally:
+        for future in running:
+            future.cancel()
+
+
+def _outcome_of(future: Future[Any]) -> Any:
     """A task's result, or the exception that another try might avoid."""
     try:
         return future.result()
@@ -96,26 +120,8 @@ def outcome_of(future: Future[T]) -> T | Exception:
     except ClusterError:
         raise
     except Exception as error:
-        return error
-
-
-def run_all(backend: Backend, tasks: Iterable[Task]) -> None:
-    """Run tasks with few in flight, so that memory does not grow with their number."""
-    running: dict[Future[Any], Task] = {}
-    waiting, retries = iter(tasks), deque[Task]()
-    try:
-        while True:
-            for _ in range(2 * backend.slots - len(running)):
-                if task := retries.popleft() if retries else next(waiting, None):
-                    running[backend.submit(task.function, *task.arguments)] = task
-            if not running:
-                return
-            # The time limit lets workers that join meanwhile be put to use.
-            for future in wait(running, timeout=1, return_when=FIRST_COMPLETED).done:
-                retries.extend(running.pop(future).finish(future))
-    finally:
-        for future in running:
-            future.cancel()
+        # Its frames would keep the task's arrays, and their memory.
+        return error.with_traceback(None)
 
 
 def progress_bar(total: int, wanted: bool | None) -> "tqdm[Any]":

@@ -6,9 +6,12 @@ of the gradients. It is exact for a Gaussian from any spread of points, even bef
 have converged, which is what makes a short warm-up enough.
 """
 
-import numpy as np
+from typing import NamedTuple
 
-from runners.kernels import Metric
+import numpy as np
+from jaxtyping import Float
+
+from runners.arrays import Array, namespace
 
 DENSE_UP_TO = 40
 LOW_RANK = 8
@@ -17,86 +20,93 @@ RIDGE = 1e-7
 LEAST_CORRECTION = 1.5
 LEAST_CAUTIOUS_CORRECTION = 100
 
-
-def rank(size: int) -> int:
-    """How many directions the metric corrects, beyond scaling each coordinate."""
-    return size if size <= DENSE_UP_TO else LOW_RANK
+Centred = Float[Array, "*setting draw coordinate"]
+Scales = Float[Array, "*setting coordinate"]
 
 
-def identity(count: int, size: int) -> Metric:
-    return Metric(
-        np.ones((count, size)), np.zeros((count, size, rank(size))), np.ones((count, rank(size)))
-    )
+class Metric(NamedTuple):
+    """The covariance diag(scale) (I + U (diag(variances) - I) U') diag(scale), U = directions."""
+
+    scale: Scales
+    directions: Float[Array, "*setting coordinate rank"]
+    variances: Float[Array, "*setting rank"]
 
 
-def fisher_scale(draws: np.ndarray, gradients: np.ndarray, fallback: np.ndarray) -> np.ndarray:
-    """Each coordinate's scale, from centred arrays with axes (..., draw, coordinate)."""
-    ratio = np.einsum("...nd,...nd->...d", draws, draws)
-    ratio = ratio / np.einsum("...nd,...nd->...d", gradients, gradients)
-    return np.where((ratio > 0) & np.isfinite(ratio), ratio**0.25, fallback)
+def diagonal(scale: Scales) -> Metric:
+    xp, (*leading, size) = namespace(scale), scale.shape
+    rank = size if size <= DENSE_UP_TO else LOW_RANK
+    return Metric(scale, xp.zeros((*leading, size, rank)), xp.ones((*leading, rank)))
 
 
-def fit(draws: np.ndarray, gradients: np.ndarray, previous: np.ndarray, cautious: bool) -> Metric:
-    """Fit one metric per setting, from centred arrays with axes (setting, draw, coordinate).
+def fisher_scale(draws: Centred, gradients: Centred, fallback: Array) -> Scales:
+    xp = namespace(draws)
+    ratio = xp.einsum("...nd,...nd->...d", draws, draws)
+    ratio = ratio / xp.einsum("...nd,...nd->...d", gradients, gradients)
+    return xp.where((ratio > 0) & xp.isfinite(ratio), ratio**0.25, fallback)
+
+
+def fit(draws: Centred, gradients: Centred, previous: Scales, cautious: bool) -> Metric:
+    """Fit one metric for each setting.
 
     A `cautious` metric follows the draws' covariance. Gradients describe the usual curvature,
     which misleads where a coordinate is stiff only now and then.
     """
-    count, length, size = draws.shape
-    spread = np.sqrt(np.mean(draws**2, axis=1))
-    spread = np.where((spread > 0) & np.isfinite(spread), spread, previous)
+    xp, (_, length, size) = namespace(draws), draws.shape
+    spread = xp.sqrt(xp.mean(draws**2, axis=1))
+    spread = xp.where((spread > 0) & xp.isfinite(spread), spread, previous)
     # Where the density is flat the gradients say nothing, and the draws' spread must do.
     scale = spread if cautious else fisher_scale(draws, gradients, spread)
     x, g = (
-        np.clip(np.nan_to_num(a), -1e50, 1e50)
+        xp.clip(xp.nan_to_num(a), -1e50, 1e50)
         for a in (draws / scale[:, None], gradients * scale[:, None])
     )
     if size > DENSE_UP_TO:
         return _low_rank(x, g, scale, LEAST_CAUTIOUS_CORRECTION if cautious else LEAST_CORRECTION)
     if length < 2 * size:
-        return identity(count, size)._replace(scale=scale)
-    values, vectors = np.linalg.eigh(_covariance(x)) if cautious else _geometric_mean(x, g)
-    return Metric(scale, vectors, np.clip(values, 1e-12, 1e12))
+        return diagonal(scale)
+    values, vectors = xp.linalg.eigh(_covariance(x)) if cautious else _geometric_mean(x, g)
+    return Metric(scale, vectors, xp.clip(values, 1e-12, 1e12))
 
 
-def variances(metric: Metric) -> np.ndarray:
+def variances(metric: Metric) -> Scales:
     """The diagonal of the metric's covariance."""
-    excess = np.einsum("sdr,sr->sd", metric.directions**2, metric.variances - 1)
-    return np.asarray(metric.scale**2 * (1 + excess))
+    excess = (metric.directions**2 @ (metric.variances - 1)[..., None])[..., 0]
+    return metric.scale**2 * (1 + excess)
 
 
-def _covariance(centred: np.ndarray) -> np.ndarray:
+def _covariance(centred: Centred) -> Float[Array, "*setting coordinate coordinate"]:
     product = centred.mT @ centred / centred.shape[1]
-    level = np.einsum("sii->s", product) / product.shape[-1]
+    level = namespace(centred).einsum("sii->s", product) / product.shape[-1]
     return product + (RIDGE * level + 1e-100)[:, None, None] * np.eye(product.shape[-1])
 
 
-def _geometric_mean(x: np.ndarray, g: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _geometric_mean(x: Centred, g: Centred) -> tuple[Array, Array]:
     """The eigenvalues and vectors of the S that solves S cov(g) S = cov(x)."""
-    root = np.linalg.cholesky(_covariance(x))
-    values, vectors = np.linalg.eigh(root.mT @ _covariance(g) @ root)
-    values = np.maximum(values, 1e-15 * values[:, -1:] + 1e-300)
+    xp = namespace(x)
+    root = xp.linalg.cholesky(_covariance(x))
+    values, vectors = xp.linalg.eigh(root.mT @ _covariance(g) @ root)
+    values = xp.maximum(values, 1e-15 * values[:, -1:] + 1e-300)
     half = root @ vectors / values[:, None] ** 0.25
-    values, vectors = np.linalg.eigh(half @ half.mT)
-    return np.clip(values, 1e-12, 1e12), vectors
+    values, vectors = xp.linalg.eigh(half @ half.mT)
+    return xp.clip(values, 1e-12, 1e12), vectors
 
 
-def _low_rank(x: np.ndarray, g: np.ndarray, scale: np.ndarray, least: float) -> Metric:
+def _low_rank(x: Centred, g: Centred, scale: Scales, least: float) -> Metric:
     """Correct the directions along which the draws, or the gradients, are widest."""
     # Directions come from one half and their variances from the other, or noise would be chosen.
-    half = x.shape[1] // 2
+    xp, half = namespace(x), x.shape[1] // 2
     leading = [_leading_directions(a[:, :half]) for a in (x, g)]
-    basis = np.linalg.qr(np.concatenate(leading, axis=-1)).Q
+    basis = xp.linalg.qr(xp.concatenate(leading, axis=-1)).Q
     values, vectors = _geometric_mean(x[:, half:] @ basis, g[:, half:] @ basis)
-    order = np.argsort(-np.abs(np.log(values)), axis=1)[:, :LOW_RANK]
-    values = np.take_along_axis(values, order, 1)
-    values = np.where(np.abs(np.log(values)) > np.log(least), values, 1.0)
-    return Metric(scale, basis @ np.take_along_axis(vectors, order[:, None], 2), values)
+    order = xp.argsort(-xp.abs(xp.log(values)), axis=1)[:, :LOW_RANK]
+    values = xp.take_along_axis(values, order, 1)
+    values = xp.where(xp.abs(xp.log(values)) > np.log(least), values, 1.0)
+    return Metric(scale, basis @ xp.take_along_axis(vectors, order[:, None], 2), values)
 
 
-def _leading_directions(a: np.ndarray) -> np.ndarray:
+def _leading_directions(a: Centred) -> Float[Array, "*setting coordinate rank"]:
     """Approximate the first principal axes by subspace iteration, from evenly spaced rows."""
     basis = a[:, np.linspace(0, a.shape[1] - 1, LOW_RANK).astype(int)].mT
     for _ in range(3):
-        basis = np.linalg.qr(a.mT @ (a @ basis)).Q
+        basis = namespace(a).linalg.qr(a.mT @ (a @ basis)).Q
     return basis

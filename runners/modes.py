@@ -3,7 +3,9 @@
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Bool, Float
 
+from runners.arrays import Array, namespace
 from runners.kernels import Block
 from runners.metric import fisher_scale
 
@@ -12,70 +14,75 @@ NEGLIGIBLE = 7.0
 # A place seen earlier must be among the draws if it looked at most this much lighter than them.
 COMPARABLE = 5.0
 LOCATING_DRAWS = 100
+MOST_VISITS = 128
 
 
 class Places(NamedTuple):
-    """Where each chain spent a stretch of draws. The axes start with (setting, chain)."""
+    """Where each chain spent a stretch of draws."""
 
-    centre: np.ndarray
-    scale: np.ndarray
-    log_mass: np.ndarray
+    centre: Float[Array, "setting chain coordinate"]
+    scale: Float[Array, "setting chain coordinate"]
+    log_mass: Float[Array, "setting chain"]
 
 
-def locate(block: Block, usual_scale: np.ndarray) -> Places:
+def locate(block: Block, usual_scale: Float[Array, "setting coordinate"]) -> Places:
     """Estimate the posterior mass around each chain: its typical density times its volume."""
-    block = Block(*(part[:, :, -LOCATING_DRAWS:] for part in block))
+    xp, block = namespace(usual_scale), Block(*(part[:, :, -LOCATING_DRAWS:] for part in block))
     centre = block.position.mean(2)
     position = block.position - centre[:, :, None]
     gradient = block.gradient - block.gradient.mean(2, keepdims=True)
     scale = fisher_scale(position, gradient, usual_scale[:, None])
     # On a straight slope the gradient does not vary, which would suggest an endless volume.
-    spread = np.sqrt(np.einsum("scnd,scnd->scd", position, position) / position.shape[2])
-    scale = np.minimum(scale, np.maximum(2 * spread, usual_scale[:, None]))
-    return Places(centre, scale, block.log_density.mean(2) + np.log(scale).sum(-1))
+    spread = xp.sqrt(xp.einsum("scnd,scnd->scd", position, position) / position.shape[2])
+    scale = xp.minimum(scale, xp.maximum(2 * spread, usual_scale[:, None]))
+    return Places(centre, scale, block.log_density.mean(2) + xp.log(scale).sum(-1))
 
 
-def negligible(places: Places, credit: np.ndarray | float = 0.0) -> np.ndarray:
+def negligible(places: Places, credit: Array | float = 0.0) -> Bool[Array, "setting chain"]:
     """Which chains sit where too little mass lies to move a mean or a variance, even with
     `credit` added to its logarithm."""
     best = np.arange(len(places.log_mass)), places.log_mass.argmax(1)
     centre, scale, log_mass = (part[best][:, None] for part in places)
-    leverage = np.log1p((((places.centre - centre) / scale) ** 2).max(-1))
+    leverage = namespace(scale).log1p((((places.centre - centre) / scale) ** 2).max(-1))
     # The estimate of mass gets noisier with the dimension.
     margin = 2 + 2 * np.sqrt(centre.shape[-1])
-    return np.asarray(log_mass - places.log_mass - credit > NEGLIGIBLE + leverage + margin)
+    return log_mass - places.log_mass - credit > NEGLIGIBLE + leverage + margin
 
 
-class Span(NamedTuple):
-    """The least and the greatest of a setting's draws, in each coordinate."""
+class Reach(NamedTuple):
+    """What a setting's draws cover: their range in each coordinate, and the mass around them."""
 
-    low: np.ndarray
-    high: np.ndarray
+    low: Float[Array, "setting coordinate"]
+    high: Float[Array, "setting coordinate"]
+    log_mass: Float[Array, " setting"]
 
-    def excludes(self, positions: np.ndarray) -> np.ndarray:
+    def excludes(
+        self, positions: Float[Array, "setting place coordinate"]
+    ) -> Bool[Array, "setting place"]:
         """Which positions lie beyond the draws by more than half their range, in some coordinate."""
-        middle = (self.low + self.high) / 2
-        return np.asarray((np.abs(positions - middle) > self.high - self.low).any(-1))
+        low, high = self.low[:, None], self.high[:, None]
+        return (abs(positions - (low + high) / 2) > high - low).any(-1)
 
 
-class Landmarks:
-    """The places that one setting's chains have visited, each with a state to return to."""
+class Visits(NamedTuple):
+    """The heaviest places that each setting's chains have seen. An empty slot has no mass."""
 
-    def __init__(self) -> None:
-        self._visits: list[list[np.ndarray]] = []
+    positions: Float[Array, "setting place coordinate"]
+    log_mass: Float[Array, "setting place"]
 
-    def remember(self, places: Places, block: Block, row: int) -> None:
-        middle = -min(block.position.shape[2], LOCATING_DRAWS) // 2
-        state = (part[row, :, middle].copy() for part in block[:3])
-        self._visits.append([places.log_mass[row].copy(), *state])
+    @classmethod
+    def none(cls, like: Float[Array, "setting coordinate"]) -> "Visits":
+        xp, (count, size) = namespace(like), like.shape
+        return cls(xp.zeros((count, MOST_VISITS, size)), xp.full((count, MOST_VISITS), -np.inf))
 
-    def take_missed(self, span: Span, log_mass: float) -> list[np.ndarray] | None:
-        """Remove and return the state at the heaviest place that matters and that the draws miss."""
-        self._visits = [list(map(np.concatenate, zip(*self._visits, strict=True)))]
-        mass, *state = self._visits[0]
-        candidates = np.flatnonzero(span.excludes(state[0]) & (mass > log_mass - COMPARABLE))
-        if not candidates.size:
-            return None
-        heaviest = candidates[mass[candidates].argmax()]
-        mass[heaviest] = -np.inf
-        return [part[heaviest] for part in state]
+    def including(self, places: Places, block: Block) -> "Visits":
+        xp = namespace(self.log_mass)
+        middle = block.position[:, :, -min(block.position.shape[2], LOCATING_DRAWS) // 2]
+        log_mass = xp.concatenate([self.log_mass, places.log_mass], 1)
+        kept = np.arange(len(middle))[:, None], xp.argsort(-log_mass, axis=1)[:, :MOST_VISITS]
+        return Visits(xp.concatenate([self.positions, middle], 1)[kept], log_mass[kept])
+
+    def missed(self, reach: Reach) -> Bool[Array, "setting place"]:
+        """The places that matter and that the draws miss, the heaviest first."""
+        is_heavy = self.log_mass > reach.log_mass[:, None] - COMPARABLE
+        return reach.excludes(self.positions) & is_heavy

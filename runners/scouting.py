@@ -9,13 +9,14 @@ import threading
 
 import numpy as np
 
-from runners import modes
-from runners.ensemble import Ensemble, Programs
+from runners import modes, warmup
+from runners.batches import take
+from runners.ensemble import Kernels, chains_at
+from runners.randomness import keys_for
 from runners.starts import CLIMB_STEPS, WEAK_PRIOR, Summits
-from runners.warmup import Warmup
 
-# Climbs share this much work, counted in the bytes of one evaluation.
-CLIMBING_BYTES = 2**24
+# Climbs share this much work, counted in the bytes of one gradient.
+CLIMBING_BYTES = 2**25
 CLIMBS = (24, 128)
 SCREENED_PER_CLIMB = 8
 MOST_SUMMITS = 8
@@ -29,9 +30,9 @@ MEETING_DISTANCE = 4.0
 
 
 class Scout:
-    def __init__(self, programs: Programs) -> None:
-        self._programs, self._starter = programs, programs.starter
-        self._homes = programs.target.landmarks
+    def __init__(self, kernels: Kernels) -> None:
+        self._kernels, self._starter = kernels, kernels.starter
+        self._homes = kernels.target.landmarks
         self._lock, self._found = threading.Lock(), list[Summits]()
 
     def summits(self) -> Summits:
@@ -60,10 +61,10 @@ class Scout:
 
     def _climb_widely(self) -> Summits:
         """Where the climbs end, from the most promising down."""
-        target, rng = self._programs.target, np.random.default_rng(0)
-        half = int(np.clip(CLIMBING_BYTES / target.evaluation_bytes, *CLIMBS)) // 2
+        rng = np.random.default_rng(0)
+        half = int(np.clip(CLIMBING_BYTES / self._kernels.gradient_bytes, *CLIMBS)) // 2
         home = np.arange(half * SCREENED_PER_CLIMB * 2) // 2 % len(self._homes)
-        points = self._starter.draw(self._homes[home], [rng], len(home))[0]
+        points = self._starter.draw(self._homes[home], keys_for(range(len(home))), 1)[:, 0]
         points[1::2] = _at_all_scales(rng, points[1::2].shape)
         # The best of many points find a narrow basin. Points taken as they come find a low one.
         best = _by_depth(home, self._heights(points, self._homes[home]))[0][: half // 2]
@@ -86,7 +87,7 @@ class Scout:
         return states.position, _both_heights(states.logdensity, log_prior)
 
     def _heights(self, points: np.ndarray, hyper: np.ndarray) -> np.ndarray:
-        states, log_prior = self._starter.climb(points, hyper, 0, 1.0)
+        states, log_prior = self._starter.climb(points, hyper)
         return _both_heights(states.logdensity, log_prior)
 
     def _separate(self, known: Summits, others: Summits) -> Summits:
@@ -120,23 +121,23 @@ class Scout:
         level = np.abs(self._lead(others, tops, settings)).argmin(0)
         points, hyper = self._starter.carried(top.joined(others), settings), settings[level]
         pairs = np.stack([points[level, 0], points[level, 1 + np.arange(count)]], 1)
-        states = self._starter.states(pairs.repeat(2, 1), hyper)
-        warmup = Warmup(Ensemble(self._programs, hyper, range(count), states))
+        states = self._starter.climb(pairs.repeat(2, 1), hyper)[0]
 
         stays, outweighs = np.ones(count, bool), np.zeros(count, bool)
         rows = np.flatnonzero(np.isfinite(states.logdensity).all(1))
+        chains = take(chains_at(hyper, keys_for(range(count)), states), rows)
         unmet, before = np.ones(others.positions.shape, bool), np.zeros(states.logdensity.shape)
         for window in range(TRIAL_WINDOWS):
             if not rows.size:
                 break
-            places = warmup.window(rows, window)[1]
+            chains, places, _ = warmup.window(self._kernels, chains, window)
             gaps = np.abs(places.centre[:, :2, None] - places.centre[:, None, 2:])
             scales = np.maximum(places.scale[:, :2, None], places.scale[:, None, 2:])
             unmet[rows] &= (gaps > MEETING_DISTANCE * scales).any((1, 2))
             stays[rows] = unmet[rows].any(1)
             rise, before[rows] = places.log_mass - before[rows], places.log_mass
             if window >= SETTLING_WINDOWS:
-                here, there = (Summits(states.position[rows, i], hyper[rows]) for i in (2, 0))
+                here, there = (Summits(chains.states.position[:, i], hyper[rows]) for i in (2, 0))
                 lead = self._lead(here, there, settings)
                 lead -= lead[level[rows], range(len(rows))]
                 # Each side is judged under the landmark that suits it, and as if it went on rising.
@@ -144,13 +145,14 @@ class Scout:
                 is_lost = modes.negligible(places, hope).reshape(-1, 2, 2).all(2)
                 outweighs[rows] = stays[rows] & is_lost[:, 0]
                 stays[rows] &= ~is_lost[:, 1]
-            rows = rows[stays[rows] & ~outweighs[rows]]
+            is_open = stays[rows] & ~outweighs[rows]
+            rows, chains = rows[is_open], take(chains, is_open)
         return stays, outweighs
 
     def _lead(self, first: Summits, second: Summits, settings: np.ndarray) -> np.ndarray:
         """How far each of `first` lies above its `second`, with axes (setting, pair)."""
         points = self._starter.carried(first.joined(second), settings)
-        heights = self._heights(points, settings[:, None])[1]
+        heights = self._heights(points, settings)[1]
         return np.asarray(np.nan_to_num(np.subtract(*np.split(heights, 2, axis=1)), nan=-1e300))
 
 

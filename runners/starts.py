@@ -6,9 +6,6 @@ may lie in a trap, such as a plateau where a model floors its probabilities. So 
 scouting finds are offered to every setting.
 """
 
-import math
-from collections.abc import Sequence
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -16,11 +13,16 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from blackjax.mcmc.hmc import HMCState
-from jax import Array
+from jax.tree_util import Partial
+from jaxtyping import Float
 
-from runners.devices import Hardware, Program
-from runners.randomness import EXAMPLE_BITS, as_key, random_bits
-from runners.target import Target
+from runners import randomness
+from runners.arrays import Array, namespace
+from runners.batches import fetch
+from runners.devices import Hardware
+from runners.programs import Pointwise, portable
+from runners.randomness import EXAMPLE_BITS, Keys, as_key, later
+from runners.target import Hyper, Target
 
 PRIOR_DRAWS = 16
 CLIMB_STEPS = 100
@@ -29,13 +31,18 @@ CLIMB_STEPS = 100
 WEAK_PRIOR = 0.02
 PRIOR_WEIGHTS = (WEAK_PRIOR, 1e-9)
 CLIMBS_PER_CALL = 32
+# The keys after these are the chains'.
+KEYS_USED = 3
+
+Pair = tuple[Array, Array]
+Points = Float[Array, "setting *point coordinate"]
 
 
 class Summits(NamedTuple):
     """Positions, each with the hyperparameters under which it was found."""
 
-    positions: np.ndarray
-    hyper: np.ndarray
+    positions: Float[np.ndarray, "summit coordinate"]
+    hyper: Float[np.ndarray, "summit name"]
 
     def take(self, which: Any) -> "Summits":
         return Summits(self.positions[which], self.hyper[which])
@@ -44,23 +51,28 @@ class Summits(NamedTuple):
         return Summits(*map(np.concatenate, zip(self, other, strict=True)))
 
 
-def draw_from_prior(target: Target, bits: Array, fallback: Array, hyper: Array) -> Array:
-    """One position from the prior, for two words of random bits."""
-    return target.draw_prior(as_key(bits), fallback, hyper)
+def draw_from_prior(draw_prior: Partial, point: Pair, hyper: Array) -> Array:
+    """One position from the prior, for two words of random bits and a fallback."""
+    return draw_prior(as_key(point[0]), point[1], hyper)
 
 
-def climb(
-    target: Target, start: Array, hyper: Array, prior_weight: Array, steps: Array
-) -> tuple[HMCState, Array]:
+def _carry(carry: Partial, summit: Pair, hyper: Array) -> Array:
+    # A value may be outside this setting's support, or on its edge.
+    moved = carry(*summit, hyper)
+    return jnp.where(jnp.isfinite(moved), moved, summit[0])
+
+
+def climb(log_parts: Partial, point: Pair, setting: Pair) -> tuple[HMCState, Array]:
     """Take `steps` uphill on a posterior with a weakened prior.
 
     Returns the chain state at the best point, and its log prior. Rprop uses only the gradient's
     signs, so it reaches a value of a million as readily as one of a thousandth.
     """
+    (start, prior_weight), (hyper, steps) = point, setting
     optimiser = optax.scale_by_rprop(0.1, eta_plus=1.4, min_step_size=1e-12, max_step_size=1e12)
 
     def objective(position: Array, weight: Array) -> tuple[Array, Array]:
-        log_prior, log_likelihood = target.log_parts(position, hyper)
+        log_prior, log_likelihood = log_parts(position, hyper)
         return weight * log_prior + log_likelihood, log_prior
 
     def step(index: Array, carry: tuple) -> tuple:
@@ -93,96 +105,85 @@ def climb(
 
 
 class Starter:
-    """Finds the first states of the chains, for `width` settings in a call."""
+    """Finds states for chains, in calls that suit `width` settings."""
 
-    def __init__(self, target: Target, width: int, hardware: Hardware) -> None:
-        self._target, (position, hyper) = target, target.example
-        self.drawing = Program(
-            partial(draw_from_prior, target),
-            (EXAMPLE_BITS, position, hyper),
-            width * PRIOR_DRAWS,
-            hardware,
-            optimisation=0,
+    def __init__(self, target: Target, width: int, lane_bytes: int, hardware: Hardware) -> None:
+        self._size, (position, hyper) = target.size, target.example
+        lanes = hardware.width(lane_bytes, CLIMBS_PER_CALL, CLIMBS_PER_CALL)
+        lanes = max(lanes, (4 if hardware.is_card else 2) * width)
+        example = (EXAMPLE_BITS, position), hyper
+        self.drawing = Pointwise(
+            draw_from_prior, target.draw_prior, example, width * PRIOR_DRAWS, hardware, 0
         )
-        lanes = hardware.width(2 * target.evaluation_bytes, CLIMBS_PER_CALL, CLIMBS_PER_CALL)
-        self.climbing = Program(
-            partial(climb, target),
-            (position, hyper, 0.0, np.int32(0)),
-            max(2 * width, lanes),
-            hardware,
-        )
-        self._carrying = target.carry and Program(
-            target.carry, (position, hyper, hyper), self.climbing.width, hardware, optimisation=0
-        )
+        example = (position, 0.0), (hyper, 0)
+        self.climbing = Pointwise(climb, target.log_parts, example, lanes, hardware)
+        example = (position, hyper), hyper
+        self._carrying = target.carry and Pointwise(_carry, target.carry, example, lanes, hardware, 0)
 
-    def __call__(
-        self, hyper: np.ndarray, generators: Sequence[np.random.Generator], offered: Summits | None
-    ) -> HMCState:
-        """States with axes (setting, chain, ...)."""
-        count, size = len(hyper), self._target.size
-        drawn = self.draw(hyper.repeat(PRIOR_DRAWS, 0), generators, PRIOR_DRAWS)
+    def __call__(self, hyper: Hyper, keys: Keys, offered: Summits | None) -> HMCState:
+        """The first states, with axes (setting, chain, ...)."""
+        drawn = self.draw(hyper, keys, PRIOR_DRAWS)
         if offered is not None:
-            drawn = np.concatenate([drawn, self.carried(offered, hyper)], 1)
-        uniform = np.stack([rng.uniform(-2, 2, (2, size)) for rng in generators])
-        states, log_prior = jax.tree.map(
-            lambda *parts: np.concatenate(parts, 1),
-            self.climb(drawn, hyper[:, None], 0, 1.0),
-            self.climb(uniform, hyper[:, None], CLIMB_STEPS, np.array(PRIOR_WEIGHTS)),
-        )
-        chosen = _choose(states.logdensity, log_prior)
-        return HMCState(*(part[np.arange(count)[:, None], chosen] for part in states))
+            drawn = _side_by_side(drawn, self.carried(offered, hyper))
+        uniform = _anywhere(keys, shape=(len(PRIOR_WEIGHTS), self._size), stream=2)
+        climbed = self.climb(uniform, hyper, CLIMB_STEPS, np.array(PRIOR_WEIGHTS))
+        return _choose(self.climb(drawn, hyper), climbed)
 
-    def carried(self, summits: Summits, hyper: np.ndarray) -> np.ndarray:
-        """Where the summits' values lie under other settings, with axes (setting, summit, ...)."""
-        count = len(summits.positions)
-        positions, sources = (np.tile(part, (len(hyper), 1)) for part in summits)
-        if self._carrying is not None:
-            moved = self._carrying(positions, sources, hyper.repeat(count, 0))
-            # A value may be outside this setting's support, or on its edge.
-            positions = np.where(np.isfinite(moved), moved, positions)
-        return positions.reshape(len(hyper), count, -1)
+    def carried(self, summits: Summits, hyper: Hyper) -> Float[np.ndarray, "setting summit size"]:
+        """Where the summits' values lie under other settings."""
+        points = tuple(np.tile(part, (len(hyper), 1, 1)) for part in summits)
+        return points[0] if self._carrying is None else self._carrying.at(points, fetch(hyper))
 
-    def draw(
-        self, hyper: np.ndarray, generators: Sequence[np.random.Generator], each: int
-    ) -> np.ndarray:
-        """Draws from the prior with axes (generator, draw, ...). `hyper` has a row for every one."""
-        shape = (each, self._target.size)
-        fallback = np.concatenate([rng.uniform(-2, 2, shape) for rng in generators])
-        bits = np.concatenate([random_bits(rng, each) for rng in generators])
-        drawn = self.drawing(bits, fallback, hyper)
-        # Draws from a very vague prior can underflow to the edge of the support.
-        return np.where(np.isfinite(drawn), drawn, fallback).reshape(len(generators), *shape)
-
-    def states(self, positions: np.ndarray, hyper: np.ndarray, steps: int = 0) -> HMCState:
-        """Chain states near positions with axes (setting, chain, coordinate)."""
-        return self.climb(positions, hyper[:, None], steps, 1.0)[0]
+    def draw(self, hyper: Hyper, keys: Keys, count: int) -> Points:
+        """So many draws from each setting's prior."""
+        fallback = _anywhere(keys, shape=(count, self._size), stream=1)
+        return _finite(self.drawing.at((_bits(keys, count=count), fallback), hyper), fallback)
 
     def climb(
-        self, positions: np.ndarray, hyper: np.ndarray, steps: int, weights: Any
-    ) -> tuple[HMCState, np.ndarray]:
-        """`climb` from positions with any leading axes, to which the other arguments broadcast."""
-        *leading, size = positions.shape
-        count = math.prod(leading)
-        reached = self.climbing(
-            positions.reshape(count, size),
-            np.broadcast_to(hyper, (*leading, hyper.shape[-1])).reshape(count, hyper.shape[-1]),
-            np.broadcast_to(weights, leading).ravel(),
-            np.full(count, steps),
-        )
-        return jax.tree.map(lambda x: x.reshape(*leading, *x.shape[1:]), reached)  # type: ignore[no-any-return]
+        self, positions: Points, hyper: Hyper, steps: int = 0, weights: Any = 1.0
+    ) -> tuple[HMCState, Float[Array, "setting *point"]]:
+        """`climb` from each position. With no steps, that gives the state there."""
+        points = positions, np.broadcast_to(weights, positions.shape[:-1])
+        return self.climbing.at(points, (hyper, np.full(len(hyper), steps)))
 
 
-def _choose(log_density: np.ndarray, log_prior: np.ndarray) -> np.ndarray:
+@portable
+def _anywhere(keys: Keys, *, shape: tuple[int, ...], stream: int) -> Points:
+    return 4 * randomness.uniform(later(keys, stream), *shape) - 2
+
+
+@portable
+def _bits(keys: Keys, *, count: int) -> Array:
+    return randomness.bits(keys, count)
+
+
+@portable
+def _finite(drawn: Points, fallback: Points) -> Points:
+    """Draws from a very vague prior can underflow to the edge of the support."""
+    xp = namespace(drawn)
+    return xp.where(xp.isfinite(drawn), drawn, fallback)
+
+
+@portable
+def _side_by_side(first: Array, second: Array) -> Array:
+    return namespace(first).concatenate([first, second], 1)
+
+
+@portable
+def _choose(drawn: tuple[HMCState, Array], climbed: tuple[HMCState, Array]) -> HMCState:
     """Pick four starts per setting from its candidates: the prior's draws, the offered
     summits, then two climbs.
 
     The prior's densest draw finds the narrow part of a mixture. A chain with no usable candidate
     of its own kind takes the best of all.
     """
-    usable = np.isfinite(log_density)
-    height = np.where(usable, log_density, -np.inf)
-    densest = np.where(usable, log_prior, -np.inf)[:, :PRIOR_DRAWS].argmax(1)
+    states, log_prior = jax.tree.map(_side_by_side, drawn, climbed)
+    xp, settings = namespace(log_prior), np.arange(len(log_prior))[:, None]
+    usable = xp.isfinite(states.logdensity)
+    height = xp.where(usable, states.logdensity, -np.inf)
+    densest = xp.where(usable, log_prior, -np.inf)[:, :PRIOR_DRAWS].argmax(1)
     summit = PRIOR_DRAWS + height[:, PRIOR_DRAWS:-1].argmax(1)
-    farthest = np.full(len(usable), usable.shape[1] - 1)
-    chosen = np.column_stack([height[:, :PRIOR_DRAWS].argmax(1), densest, summit, farthest])
-    return np.where(np.take_along_axis(usable, chosen, 1), chosen, height.argmax(1)[:, None])
+    farthest = xp.full(len(usable), usable.shape[1] - 1)
+    chosen = xp.column_stack([height[:, :PRIOR_DRAWS].argmax(1), densest, summit, farthest])
+    chosen = xp.where(usable[settings, chosen], chosen, height.argmax(1)[:, None])
+    return HMCState(*(part[settings, chosen] for part in states))

@@ -1,51 +1,46 @@
 """What the samplers need to know about a family of posteriors."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 
 import jax
 import numpy as np
-from jax import Array
+from jax.tree_util import Partial
+from jaxtyping import Float
 
+from runners.arrays import Array
 from runners.devices import working_bytes
 
 # The rule R-hat <= 1.01 at an ESS of 1,000 is calibrated for four chains.
 CHAINS = 4
 
+Hyper = Float[Array, "setting name"]
+Positions = Float[Array, "setting chain draw coordinate"]
+
 
 @dataclass(frozen=True)
 class Target:
-    """Densities over `size` unconstrained numbers, indexed by a vector of hyperparameters."""
+    """Densities over `size` unconstrained numbers, indexed by a vector of hyperparameters.
+
+    Each function is a tree whose leaves are its data.
+    """
 
     size: int
-    base: np.ndarray
-    """The hyperparameters that are most likely to be sensible."""
-    log_parts: Callable[[Array, Array], tuple[Array, Array]]
+    landmarks: Hyper
+    """The settings to look for modes under: the base, then those at the edges of the design."""
+    log_parts: Partial
     """(position, hyper) -> (log prior, log likelihood)"""
-    draw_prior: Callable[[Array, Array, Array], Array]
+    draw_prior: Partial
     """(key, fallback position, hyper) -> position"""
-    extremes: np.ndarray | None = None
-    """The settings at the edges of the design."""
-    carry: Callable[[Array, Array, Array], Array] | None = None
+    carry: Partial | None = None
     """(position, its hyper, another hyper) -> the position of the same values, if supports move"""
-
-    @property
-    def landmarks(self) -> np.ndarray:
-        """The settings to look for modes under, the base first."""
-        return np.vstack([self.base, *(() if self.extremes is None else self.extremes)])
-
-    def log_density(self, position: Array, hyper: Array) -> Array:
-        log_prior, log_likelihood = self.log_parts(position, hyper)
-        return log_prior + log_likelihood
 
     @property
     def example(self) -> tuple[np.ndarray, np.ndarray]:
         """A position and hyperparameters of the right shapes."""
-        return np.zeros(self.size), np.zeros_like(self.base)
+        return np.zeros(self.size), np.zeros(self.landmarks.shape[1])
 
-    @cached_property
-    def evaluation_bytes(self) -> int:
-        """The memory that one evaluation of the density may need."""
-        with jax.enable_x64(True):
-            return working_bytes(jax.make_jaxpr(self.log_density)(*self.example).jaxpr)
+
+def evaluation_bytes(function: Partial, example: tuple[np.ndarray, ...]) -> int:
+    """The memory that one evaluation may need."""
+    with jax.enable_x64(True):
+        return working_bytes(jax.make_jaxpr(lambda f, *x: f(*x))(function, *example).jaxpr)

@@ -1,25 +1,26 @@
 """Screen settings with a full-rank Gaussian, corrected by Pareto-smoothed importance sampling."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator
 from functools import partial
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from blackjax.diagnostics import psis_weights
 from blackjax.vi import fullrank_vi
-from jax import Array
+from jax.tree_util import Partial
+from jaxtyping import Float
 
-from runners import metric
-from runners.chains import UNSTARTED, Judge, Outcome, first_draws
-from runners.devices import Program
-from runners.ensemble import Ensemble, Programs
-from runners.kernels import Metric
-from runners.randomness import EXAMPLE_BITS, as_key, random_bits
+from runners import metric, randomness, warmup, weights
+from runners.arrays import Array, namespace
+from runners.batches import fetch, hold
+from runners.draws import UNSTARTED, Draws, Judge, Outcome, failed, first_draws
+from runners.ensemble import Chains, Kernels
+from runners.metric import Metric
+from runners.programs import Program, portable
+from runners.randomness import EXAMPLE_BITS, Keys, as_key
 from runners.starts import Summits
-from runners.target import CHAINS, Target
-from runners.warmup import Warmup
+from runners.target import CHAINS, Hyper, Positions
 
 STEPS = 300
 SAMPLES_PER_STEP = 8
@@ -31,8 +32,8 @@ _APART = 8.0
 
 
 def _approximate(
-    target: Target, count: int, hyper: Array, centre: Array, shape: Metric, bits: Array
-) -> tuple[Array, ...]:
+    count: int, log_parts: Partial, hyper: Array, centre: Array, shape: Metric, bits: Array
+) -> tuple[Float[Array, "draw coordinate"], Float[Array, " draw"]]:
     """Fit in the coordinates of the search's metric, where the posterior is roughly standard."""
 
     def position(standard: Array) -> Array:
@@ -40,7 +41,7 @@ def _approximate(
         return centre + shape.scale * (standard + shape.directions @ along)
 
     def log_density(standard: Array) -> Array:
-        return target.log_density(position(standard), hyper)
+        return jnp.add(*log_parts(position(standard), hyper))
 
     optimiser = optax.apply_if_finite(
         optax.adam(optax.cosine_decay_schedule(0.05, STEPS, 0.01)), STEPS
@@ -54,50 +55,51 @@ def _approximate(
     draws = fullrank_vi.sample(keys[0], state, count)
     proposal = fullrank_vi.generate_fullrank_logdensity(state.mu, state.chol_params)
     ratios = jax.lax.map(lambda x: log_density(x) - proposal(x), draws, batch_size=SAMPLES_PER_STEP)
-    ratios = jnp.where(jnp.isnan(ratios), -jnp.inf, ratios)
-    is_level = ratios.max() - jnp.median(ratios) < 1
-    return jax.vmap(position)(draws), *psis_weights(ratios), is_level
+    return jax.vmap(position)(draws), jnp.where(jnp.isnan(ratios), -jnp.inf, ratios)
 
 
-def program(programs: Programs, ess: int) -> Program:
-    position, hyper = programs.target.example
-    shape = Metric(*(part[0] for part in metric.identity(1, len(position))))
-    fit = partial(_approximate, programs.target, OVERSAMPLING * CHAINS * first_draws(ess))
-    return Program(fit, (hyper, position, shape, EXAMPLE_BITS), programs.width, programs.hardware)
+def program(kernels: Kernels, ess: int) -> Program:
+    position, hyper = kernels.target.example
+    example = hyper, position, metric.diagonal(position), EXAMPLE_BITS
+    fit = partial(_approximate, OVERSAMPLING * CHAINS * first_draws(ess))
+    return Program(fit, kernels.target.log_parts, example, kernels.width, kernels.hardware)
 
 
 def sample(
-    programs: Programs,
-    fit: Program,
-    hyper: np.ndarray,
-    seeds: Sequence[int],
-    judge: Judge,
-    summits: Summits,
-) -> list[Outcome]:
+    kernels: Kernels, fit: Program, hyper: Hyper, keys: Keys, judge: Judge, summits: Summits
+) -> Iterator[Draws]:
     """Like `chains.sample`. Resampling keeps repeats side by side, so the usual ESS counts them."""
-    outcomes = [Outcome(fault=UNSTARTED) for _ in hyper]
-    with np.errstate(all="ignore"):
-        chains = Ensemble(programs, hyper, seeds, summits)
-        # A Gaussian cannot see a second mode, nor can its weights. A short search can.
-        if not (rows := Warmup(chains).begin(summits)).size:
-            return outcomes
-        ends, shape = chains.states.position[rows], Metric(*(part[rows] for part in chains.metric))
-        is_split = (np.ptp(ends, axis=1) > _APART * np.sqrt(metric.variances(shape))).any(1)
-        bits = np.concatenate([random_bits(chains.generators[row], 1) for row in rows])
-        draws, log_weights, ks, is_level = fit(hyper[rows], ends.mean(1), shape, bits)
-        levels = (np.arange(draws.shape[1]) + 0.5) / draws.shape[1]
-        for i, row in enumerate(rows):
-            cumulative = np.exp(log_weights[i] - log_weights[i].max()).cumsum()
-            draws[i] = draws[
-                i, np.minimum(cumulative.searchsorted(levels * cumulative[-1]), len(levels) - 1)
-            ]
-            fault = (
-                ""
-                if ks[i] < MOST_K or is_level[i]
-                else f"the Gaussian approximation fails: Pareto k is {ks[i]:.2f}"
-            )
-            fault = "the posterior may have several modes" if is_split[i] else fault
-            gradients = int(chains.gradients[row]) + STEPS * SAMPLES_PER_STEP
-            outcomes[row] = Outcome("vi", draws.shape[1], 0, gradients, fault=fault)
-        judge(rows, draws.reshape(len(rows), CHAINS, -1, draws.shape[-1]))
-    return outcomes
+    # A Gaussian cannot see a second mode, nor can its weights. A short search can.
+    rows, chains = warmup.begin(kernels, *hold((hyper, keys), kernels.hardware), summits)
+    if len(rows) < len(hyper):
+        yield failed(np.setdiff1d(np.arange(len(hyper)), rows), UNSTARTED)
+    if not rows.size:
+        return
+    centre, bits, is_split = _outset(chains)
+    draws, ratios = fit(chains.hyper, centre, chains.metric, bits)
+    ratios, is_split, gradients = fetch((ratios, is_split, chains.gradients))
+    log_weights, ks = weights.smoothed(ratios)
+    is_good = (ks < MOST_K) | (ratios.max(1) - np.median(ratios, 1) < 1)
+    outcomes = []
+    for i, k in enumerate(ks):
+        fault = "" if is_good[i] else f"the Gaussian approximation fails: Pareto k is {k:.2f}"
+        fault = "the posterior may have several modes" if is_split[i] else fault
+        spent = int(gradients[i]) + STEPS * SAMPLES_PER_STEP
+        outcomes.append(Outcome("vi", ratios.shape[1], 0, spent, fault=fault))
+    positions = _resampled(draws, log_weights)
+    yield Draws(rows, outcomes, positions, judge(rows, positions)[1])
+
+
+@portable
+def _outset(chains: Chains) -> tuple[Array, Array, Array]:
+    """Where the search ended, bits for the fit, and whether the chains are in different modes."""
+    ends, xp = chains.states.position, namespace(chains.length)
+    is_split = xp.ptp(ends, axis=1) > _APART * xp.sqrt(metric.variances(chains.metric))
+    return ends.mean(1), randomness.bits(chains.keys), is_split.any(1)
+
+
+@portable
+def _resampled(draws: Array, log_weights: weights.Weights) -> Positions:
+    count, length, size = draws.shape
+    picks = weights.resample(weights.normalise(log_weights)[0], length)
+    return draws[np.arange(count)[:, None], picks].reshape(count, CHAINS, -1, size)
