@@ -9,11 +9,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from numpyro.distributions import Distribution, constraints
 
 from priors.errors import StudyError, first_line, unknown
-from priors.families import FAMILIES
-from priors.mending import mended
+from priors.numpyro_model.distributions.families import CONSTRAINTS, FAMILIES, is_distribution
+from priors.numpyro_model.distributions.mending import mended
 
 MAX_LENGTH = 10_000
 MAX_DEPTH = 100
@@ -108,9 +107,9 @@ class Expression:
                 self.names.add(name)
                 return operator.itemgetter(name)
             case ast.Attribute(value=ast.Name(id="constraints"), attr=name):
-                if name not in constraints.__all__:
-                    raise unknown("constraint", name, constraints.__all__, f"in '{self.text}'")
-                return lambda _: getattr(constraints, name)
+                if name not in CONSTRAINTS:
+                    raise unknown("constraint", name, CONSTRAINTS, f"in '{self.text}'")
+                return lambda _: CONSTRAINTS[name]
             case ast.BinOp(op=ast.BitXor()):
                 raise StudyError(f"Write powers with ** and not ^ in '{self.text}'.")
             case ast.BinOp(left=left, op=op, right=right) if type(op) in _OPERATORS:
@@ -166,8 +165,8 @@ def _call(function: Callable[..., Any], labels: list[str], *values: Any) -> Any:
     return mended(function(*values[:split], **dict(zip(labels, values[split:], strict=True))))
 
 
-def _method(name: str, receiver: Any, *args: Any) -> Distribution:
-    if not isinstance(receiver, Distribution):
+def _method(name: str, receiver: Any, *args: Any) -> Any:
+    if not is_distribution(receiver):
         raise StudyError(f"Only a distribution has .{name}().")
     return getattr(receiver, name)(*(np.asarray(arg).tolist() for arg in args))
 

@@ -17,6 +17,9 @@ from jax._src import api, callback, dtypes
 
 from priors.patching import Patches
 
+# A library's handler stack belongs to the process, so only one thread may run a model.
+MODEL_LOCK = threading.RLock()
+
 _TRACE_KEY = jax.make_user_context()
 _generation = 0
 _thread = threading.local()

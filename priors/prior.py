@@ -7,13 +7,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from numpyro.distributions import Distribution
-
 from priors.errors import StudyError, unknown
 from priors.expressions import Expression, Scope
-from priors.hierarchies import Hierarchy
 from priors.isolation import own_traces
-from priors.precision import in_a_precision_that_works, in_precision
+from priors.numpyro_model.distributions.families import is_distribution
+from priors.numpyro_model.distributions.precision import in_a_precision_that_works, in_precision
 from priors.signatures import call_by_name, named_parameters, signature_of
 
 _TARGET = re.compile(r"\s*([^\[\],]+?)\s*(?:\[(\s*-?\d+\s*(?:,\s*-?\d+\s*)*)\])?\s*")
@@ -70,7 +68,7 @@ class Formula:
         if isinstance(source, str):
             self.evaluate = expression = Expression(source)
             self.text, self.names = expression.text, expression.names
-        elif callable(source) and not isinstance(source, Distribution):
+        elif callable(source) and not is_distribution(source):
             self.evaluate = function = _Function(source)
             self.text, self.names = function.text, set(function.parameters)
         else:
@@ -112,19 +110,6 @@ class Prior:
     @property
     def is_compound(self) -> bool:
         return bool(re.match(r"(\w*Horseshoe|SpikeAndSlab|LKJCovariance)\b", self.formula.text))
-
-    def distribution(self, scope: Scope) -> Distribution | Hierarchy:
-        built = self.formula.evaluate(scope)
-        if isinstance(built, Hierarchy) and not self.covers_one_site:
-            raise StudyError(
-                f"'{self.formula.text}' must be the prior of one whole site, not of '{self.label}'."
-            )
-        if not isinstance(built, Distribution | Hierarchy):
-            raise StudyError(
-                f"The prior for '{self.label}' is '{self.formula.text}', which is not a "
-                "distribution. Write one such as 'Normal(0, 1)'."
-            )
-        return built
 
 
 @dataclass(frozen=True)

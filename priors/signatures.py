@@ -8,8 +8,6 @@ from collections.abc import Callable, Mapping
 from inspect import Parameter, Signature
 from typing import Any
 
-from numpyro.primitives import Messenger
-
 Function = Callable[..., Any]
 
 _VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
@@ -60,8 +58,8 @@ def signature_of(function: Function) -> Signature:
 
 def _inside(function: Any) -> Function | None:
     """What `function` passes its call on to."""
-    if isinstance(function, Messenger):
-        return function.fn  # as a decorator, a handler sets no __wrapped__
+    if hasattr(type(function), "postprocess_message"):
+        return function.fn  # as a decorator, an effect handler sets no __wrapped__
     if isinstance(function, functools.partial):
         return function.func
     if isinstance(function, types.MethodType):

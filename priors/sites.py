@@ -1,55 +1,21 @@
-"""List the sites of a model as it is written, and refuse priors that do not fit them."""
+"""The sites of a model as it is written, which refuse priors that do not fit them."""
 
-from collections.abc import Callable, Collection, Mapping
-from dataclasses import replace
-from typing import Any
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
-from priors.binding import Binding, at_origin
-from priors.design import Values
 from priors.errors import StudyError, unknown
 from priors.prior import Bound, Prior, Target
-from priors.structure import blaming_the_model, numeric_names
-from priors.terms import NEEDS_PRIOR
 
 
+@dataclass(frozen=True)
 class Sites:
-    def __init__(
-        self, model: Callable[..., Any], constants: Mapping[str, Any], varied: Values
-    ) -> None:
-        self.shapes: dict[str, tuple[int, ...]] = {}
-        self.replaceable: set[str] = set()
-        self.observed: set[str] = set()
-        self.in_scan: set[str] = set()
-        self.without_prior: set[str] = set()
-        binding, names = Binding(model, {**constants, **varied}), numeric_names(varied)
-        # Run-time numbers come first: NumPyro refuses a scale of exactly 0 that it can see.
-        try:
-            jax.eval_shape(
-                lambda hyper: self._collect(replace(binding, names=names), hyper),
-                np.zeros(len(names)),
-            )
-        except Exception:
-            with blaming_the_model(model, constants):
-                jax.eval_shape(lambda: self._collect(binding, ()))
-
-    def _collect(self, binding: Binding, hyper: Any) -> None:
-        trace, replacer = binding.run(hyper, at_origin)
-        for name, site in trace.items():
-            if site["type"] not in ("sample", "deterministic"):
-                continue
-            self.shapes[name] = jnp.shape(site["value"])
-            if site.get("is_observed"):
-                self.observed.add(name)
-            elif name in replacer.sampled:
-                self.replaceable.add(name)
-            if site.get("_control_flow_done"):
-                self.in_scan.add(name)
-            if NEEDS_PRIOR in site.get("infer", ()):
-                self.without_prior.add(name)
+    shapes: Mapping[str, tuple[int, ...]]
+    replaceable: frozenset[str]
+    observed: frozenset[str]
+    in_scan: frozenset[str]
+    without_prior: frozenset[str]
 
     def has(self, prior: Prior) -> bool:
         return any(target.site in self.shapes for target in prior.targets)

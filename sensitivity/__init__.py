@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from priors.errors import StudyError
-    from priors.log_likelihood import from_log_likelihood
+    from priors.numpyro_model.log_likelihood import from_log_likelihood
     from sensitivity.api import run, sweep
     from sensitivity.result import Result, load
 
@@ -17,7 +17,7 @@ __all__ = ["Result", "StudyError", "from_log_likelihood", "load", "run", "sweep"
 _HOMES = {
     "Result": "sensitivity.result",
     "StudyError": "priors.errors",
-    "from_log_likelihood": "priors.log_likelihood",
+    "from_log_likelihood": "priors.numpyro_model.log_likelihood",
     "load": "sensitivity.result",
     "run": "sensitivity.api",
     "sweep": "sensitivity.api",

@@ -10,11 +10,9 @@ import jax
 import numpy as np
 import pandas as pd
 
-from priors import observations
-from priors.dependence import for_checks
-from priors.drawing import prior_position
+from priors.checking import for_checks
 from runners.devices import Program
-from runners.randomness import EXAMPLE_BITS, random_bits
+from runners.randomness import EXAMPLE_BITS, as_key, random_bits
 from runners.starts import draw_from_prior
 from sensitivity.columns import OK, WITHHELD, worst
 from sensitivity.engine.evaluator import Evaluator
@@ -89,45 +87,48 @@ class Checker:
         return self._programs[name](*arguments)
 
     def _data(self, key: FitKey) -> dict[str, tuple[np.ndarray, np.ndarray]]:
-        density = key.structure.density
-        shown_data = partial(observations.shown_data, density)
-        return self._call(("data", density), shown_data, np.zeros(density.size), key.hyper)
+        model = key.structure.model
+        shown_data = model.shown_data
+        return self._call(("data", model), shown_data, np.zeros(model.size), key.hyper)
 
     def _prior_positions(self, key: FitKey, seed: int) -> np.ndarray:
         """Draws from the prior; NaN where it is improper. Sites under the prior's factors come
         from the chains that normalised it."""
-        density, normaliser, evaluator = key.structure.density, key.normaliser, self._evaluator(key)
+        model, normaliser, evaluator = key.structure.model, key.normaliser, self._evaluator(key)
         bits, hyper = random_bits(seed, PRIOR_DRAWS), np.tile(key.hyper, (PRIOR_DRAWS, 1))
-        known = np.full((PRIOR_DRAWS, density.size), np.nan)
+        known = np.full((PRIOR_DRAWS, model.size), np.nan)
         if normaliser is None:
             return np.asarray(evaluator.sampler.starter.drawing(bits, known, hyper))
-        given = normaliser.structure.density.latent_shapes
+        given = normaliser.structure.model.latent_shapes
         if given and self.solver.fits[normaliser].trust[0] == OK:
             columns = np.repeat(
-                [site in given for site in density.latent_shapes],
-                [math.prod(shape) for shape in density.latent_shapes.values()],
+                [site in given for site in model.latent_shapes],
+                [math.prod(shape) for shape in model.latent_shapes.values()],
             )
             chains = np.concatenate(self.solver.positions[normaliser])
             known[:, columns] = _thinned(chains, PRIOR_DRAWS)
-        target = replace(evaluator.target, draw_prior=partial(prior_position, density, given=given))
+        target = replace(evaluator.target, draw_prior=model.draw_prior_given(given))
         draw = jax.vmap(partial(draw_from_prior, target))
-        return np.asarray(self._call(("prior", density), draw, bits, known, hyper))
+        return np.asarray(self._call(("prior", model), draw, bits, known, hyper))
 
     def _replicate(
         self, key: FitKey, positions: np.ndarray, size: int, rng: np.random.Generator
     ) -> dict[str, np.ndarray]:
         """Simulated data sets of `size` values each, as many as can be stored as equal chains."""
-        density = key.structure.density
+        model = key.structure.model
         count = int(np.clip(REPLICATED_VALUES // size, *REPLICATES))
         count -= count % STORED_CHAINS
-        if ("replicate", density) not in self._programs:
+        if ("replicate", model) not in self._programs:
             like = self._evaluator(key).log_density
             hardware, example = like.program.hardware, (*like.example, EXAMPLE_BITS)
             width = min(like.program.width, REPLICATES[0] * len(hardware.devices))
-            replicate = partial(observations.replicate, density)
-            self._programs["replicate", density] = Program(replicate, example, width, hardware)
+
+            def replicate(position: jax.Array, hyper: jax.Array, bits: jax.Array) -> Any:
+                return model.replicate(as_key(bits), position, hyper)
+
+            self._programs["replicate", model] = Program(replicate, example, width, hardware)
         hyper, bits = np.tile(key.hyper, (count, 1)), random_bits(rng, count)
-        return self._programs["replicate", density](_thinned(positions, count), hyper, bits)
+        return self._programs["replicate", model](_thinned(positions, count), hyper, bits)
 
     def _statistics(self, values: np.ndarray) -> dict[str, np.ndarray]:
         # One value has no spread.

@@ -2,14 +2,12 @@
 
 import math
 from collections.abc import Iterator
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy.special import logsumexp, softmax
 
-from priors.observations import pointwise_likelihood
 from runners import diagnostics
 from sensitivity.columns import OK, UNRELIABLE, WITHHELD
 from sensitivity.engine.solver import Solver
@@ -44,8 +42,8 @@ def pointwise(
 
 
 def _is_pointwise(solver: Solver, key: FitKey, most: int = MOST_OBSERVATIONS) -> bool:
-    audit, count = key.structure.audit, key.structure.inspect().observed[key.row][0]
-    has_factors = set(audit.factors) - audit.prior_factors
+    model, count = key.structure.model, key.structure.inspect().observed[key.row][0]
+    has_factors = set(model.factors) - model.prior_factors
     return key in solver.positions and not has_factors and 0 < count <= most
 
 
@@ -77,7 +75,7 @@ class _Observations:
     def __init__(self, solver: Solver, key: FitKey) -> None:
         self._positions, self._hyper = solver.positions[key], key.hyper[None]
         evaluator = solver.dispatcher(key.structure).workshop.evaluator
-        self._terms = evaluator.pointwise(partial(pointwise_likelihood, key.structure.density))
+        self._terms = evaluator.pointwise(key.structure.model.pointwise_likelihood)
         self._log_density = evaluator.log_density
 
     def by_site(self, positions: np.ndarray) -> dict[str, np.ndarray]:

@@ -106,7 +106,7 @@ class Prober:
         structure, hyper = key.structure, np.stack([key.hyper, moved.hyper])
         changed = set(itertools.compress(structure.names, key.hyper != moved.hyper))
         with np.errstate(all="ignore"):
-            if evaluator.size and changed <= structure.audit.prior_only:
+            if evaluator.size and changed <= structure.model.prior_only:
                 before, after = evaluator.varied_prior(hyper, positions)
             else:
                 before, after = evaluator.log_density(positions.repeat(2, 0), hyper)[:, None]

@@ -58,7 +58,7 @@ def inputs(solver: Solver) -> dict[str, str]:
         }
         found[f"the model{place}"] = _sha256(_source(variants[FULL].recipe.model).encode())
     for structure in plan.structures:
-        binding = structure.density.binding
+        binding = structure.model.binding
         stated = (
             binding.names,
             [(p.label, p.formula.text) for p in binding.priors],
@@ -87,7 +87,10 @@ def about(solver: Solver) -> dict[str, Any]:
         "focus": plan.focus,
         "layouts": [{name: list(shape) for name, shape in s.layout.items()} for s in layouts],
         "labels": [
-            {name: {str(k): list(v) for k, v in axes.items()} for name, axes in s.labels.items()}
+            {
+                name: {str(k): list(v) for k, v in axes.items()}
+                for name, axes in s.model.labels.items()
+            }
             for s in layouts
         ],
         "layout_of": [layouts[setting.fits[FULL].structure] for setting in plan.settings],
@@ -121,18 +124,18 @@ def about(solver: Solver) -> dict[str, Any]:
 
 
 def _scenario(plan: Plan, name: str, structure: Any) -> dict[str, Any]:
-    inspection, binding = structure.inspect(), structure.density.binding
+    inspection, binding = structure.inspect(), structure.model.binding
     return {
         "priors": {
             site: text
             for site, text in inspection.priors.items()
-            if site not in structure.audit.helpers
+            if site not in structure.model.helpers
         },
         "written": {prior.label: prior.formula.text for prior in binding.priors},
         "likelihood": inspection.likelihood,
         "has_own_model": plan.scenarios[name].model is not None,
         "has_earlier_data": binding.earlier is not None,
-        "multivariate": sorted(structure.audit.multivariate),
+        "multivariate": sorted(structure.model.multivariate),
     }
 
 

@@ -3,7 +3,6 @@
 import numpy as np
 import pandas as pd
 
-from priors.top_level import TopLevel
 from sensitivity.columns import FAILED, OK, UNRELIABLE
 from sensitivity.engine.solver import Solver
 from sensitivity.stats import power_scaling
@@ -23,11 +22,14 @@ def scaling_table(solver: Solver) -> tuple[pd.DataFrame, dict[str, dict[str, np.
     table[["status", "reason"]] = [flag if flag[0] != OK else (OK, "") for flag in flags]
     if fit.slot is None:
         return table, {}
-    top, density = TopLevel(structure.density, key.hyper), structure.density
+    log_priors, log_parts = (
+        structure.model.top_level_log_priors(key.hyper),
+        structure.model.log_parts,
+    )
     evaluate = solver.dispatcher(structure).workshop.evaluator.pointwise(
         lambda position, hyper: (
-            top.log_priors(position, hyper),
-            density.log_parts(position, hyper)[1],
+            log_priors(position, hyper),
+            log_parts(position, hyper)[1],
         )
     )
     priors, likelihood = evaluate(solver.positions[key][None], key.hyper[None])

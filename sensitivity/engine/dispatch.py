@@ -4,21 +4,21 @@ import warnings
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from priors.errors import first_line
-from priors.interception import MODEL_LOCK
+from priors.identity import digest
+from priors.isolation import MODEL_LOCK
 from runners.chains import Outcome
 from runners.devices import Hardware
 from runners.mapping import Backend, Task, outcome_of
 from runners.starts import Summits
 from sensitivity.columns import DISTANCES
 from sensitivity.engine.fit import Fit
-from sensitivity.engine.identity import Identity, identify
-from sensitivity.engine.journal import Entry, Journal, digest
+from sensitivity.engine.journal import Entry, Journal
 from sensitivity.engine.pool import Pool
 from sensitivity.engine.pooling import NEIGHBOURS
 from sensitivity.engine.sampling import Sampled
@@ -52,39 +52,33 @@ class Dispatcher:
             journal,
             run.seed,
         )
-        self.workshop = Workshop(
-            Blueprint.of(structure, run, with_evidence), structure.density, hardware
-        )
+        self.workshop = Workshop(Blueprint.of(structure, run, with_evidence), hardware)
         with MODEL_LOCK:
             self._shared = backend.share(self.workshop, lasting=True)
         self._base: Any = None
         self._learnt: Summits | None = None
         self.width, self.devices, self.precision = backend.ask(Workshop.describe, self._shared)
 
-    @cached_property
-    def _density(self) -> Identity:
-        target = self.workshop.evaluator.target
-        return identify(target.log_density, target.example, differentiated=True)
-
-    @cached_property
-    def _quantities(self) -> Identity:
-        quantities = self.workshop.evaluator.quantities
-        return identify(quantities.function, quantities.example)
-
     @property
     def identity(self) -> str:
         """Names the density: the model, all that it calls and reads, its data and its priors."""
-        return self._density.name
+        return self.structure.model.identity.name
 
     @property
     def journal(self) -> Journal | None:
         """None where a stored fit could not be shown to be of the same computation."""
-        is_usable = self._journal and self._density.is_complete and self._quantities.is_complete
+        is_usable = (
+            self._journal
+            and self.structure.model.identity.is_complete
+            and self.structure.model.quantities_identity.is_complete
+        )
         return self._journal if is_usable else None
 
     @property
     def _report(self) -> str:
-        return digest(self._quantities.name, self.workshop.blueprint.with_evidence)
+        return digest(
+            self.structure.model.quantities_identity.name, self.workshop.blueprint.with_evidence
+        )
 
     def use_base(self, base: Reference | None) -> None:
         """From now on, tasks compare their settings with this base, or with none."""

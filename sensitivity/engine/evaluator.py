@@ -1,15 +1,14 @@
 """The compiled programs of one model structure."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import jax
 import numpy as np
 
-from priors.density import Density
-from priors.drawing import log_share_inside
+from priors.model import Model
 from runners.chains import first_draws
 from runners.devices import Hardware, Program
 from runners.ensemble import Programs
@@ -30,24 +29,25 @@ class Evaluator:
 
     def __init__(
         self,
-        density: Density,
-        target: Target,
-        varied_priors: Mapping[str, frozenset[str]],
+        model: Model,
+        target_in: Callable[[str], Target],
         count: int,
         ess: int,
         hardware: Hardware,
     ) -> None:
-        self.size, self.target = density.size, target
-        reported = sum(map(math.prod, density.reported_shapes.values()))
-        draw_bytes = 8 * CHAINS * first_draws(ess) * (density.size + reported + 1)
+        self.size, self.target = model.size, target_in("float64")
+        reported = sum(map(math.prod, model.reported_shapes.values()))
+        draw_bytes = 8 * CHAINS * first_draws(ess) * (model.size + reported + 1)
         self.most_settings = max(1, HOST_BYTES_PER_CHUNK // draw_bytes)
-        self.sampler = Programs(self.target, min(count, self.most_settings), hardware)
+        self.sampler = Programs(
+            target_in(hardware.precision), min(count, self.most_settings), hardware
+        )
         self._exact = hardware.in_float64()
         self.log_density = self.pointwise(self.target.log_density)
-        self.quantities = self.pointwise(density.quantities)
+        self.quantities = self.pointwise(model.quantities)
         self.pooled_draws = CHAINS * first_draws(ess)
-        self.varied_prior = VariedPrior(density, varied_priors, self.pooled_draws, self._exact)
-        share = partial(_share_inside, density)
+        self.varied_prior = VariedPrior(model, self.pooled_draws, self._exact)
+        share = partial(_share_inside, model)
         self.share_inside = Program(
             share,
             (EXAMPLE_BITS, self.target.example[1]),
@@ -82,10 +82,8 @@ class Evaluator:
         return Pointwise(function, self.target.example, width, self._exact)
 
 
-def _share_inside(
-    density: Density, bits: jax.Array, hyper: jax.Array
-) -> tuple[jax.Array, jax.Array]:
-    return log_share_inside(density, as_key(bits), hyper)
+def _share_inside(model: Model, bits: jax.Array, hyper: jax.Array) -> tuple[jax.Array, jax.Array]:
+    return model.share_inside(as_key(bits), hyper)
 
 
 class Pointwise:

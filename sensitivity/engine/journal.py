@@ -3,7 +3,6 @@
 A chunk is a NumPy archive of fits. Each fit has a key that names everything it depends on.
 """
 
-import hashlib
 import json
 import math
 import re
@@ -16,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from priors.errors import StudyError
+from priors.identity import digest
 from runners.chains import Outcome
 from sensitivity.engine.fit import Evidence, Fit
 from sensitivity.results.folder import Folder, read_json
@@ -41,14 +41,6 @@ class Entry:
     fit: Fit
     draws: np.ndarray | None
     report: str = ""
-
-
-def digest(*parts: object) -> str:
-    """A key for values that are arrays, or have a faithful `repr`."""
-    hashed = hashlib.blake2b(digest_size=16)
-    for part in parts:
-        hashed.update(part.tobytes() if isinstance(part, np.ndarray) else repr(part).encode())
-    return hashed.hexdigest()
 
 
 class Journal:

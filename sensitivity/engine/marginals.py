@@ -49,7 +49,7 @@ class Marginal:
         if not self.key.has_data_of(other.key):
             return "the two sides explain different data"
         unshared = dict(set(self.improper.items()) ^ set(other.improper.items()))
-        if flat != also_flat or ours.audit.factors != theirs.audit.factors:
+        if flat != also_flat or ours.model.factors != theirs.model.factors:
             unshared = unshared or dict(self.improper)
         return (
             f"the improper prior of {_listed(unshared)} is not the same on both sides"
@@ -67,7 +67,7 @@ class Marginals:
 
     def of(self, key: FitKey, fits: Fits) -> Marginal:
         structure, fit = key.structure, fits[key]
-        evidence, improper = fit.evidence, dict(structure.audit.improper)
+        evidence, improper = fit.evidence, dict(structure.model.improper)
         if structure.is_counted:
             evidence = _combined(evidence, _posterior_share(fit, structure.quantities[COUNTED]), 1)
         if (normaliser := key.normaliser) is not None:
@@ -81,19 +81,17 @@ class Marginals:
                 improper = {
                     site: text
                     for site, text in improper.items()
-                    if site not in prior.audit.improper
+                    if site not in prior.model.improper
                 }
-            elif (
-                prior.audit.used or prior.density.latent_shapes.keys() - prior.audit.improper.keys()
-            ):
+            elif prior.model.used or prior.model.latent_shapes.keys() - prior.model.improper.keys():
                 evidence = _withheld(
                     f"the prior could not be normalised: {constant.reason}", evidence
                 )
-        is_normalised = normaliser is not None and normaliser.structure.audit.bounded
-        if (structure.is_counted or structure.audit.bounded) and not is_normalised:
+        is_normalised = normaliser is not None and normaliser.structure.model.bounded
+        if (structure.is_counted or structure.model.bounded) and not is_normalised:
             evidence = _combined(evidence, self._prior_share(key), -1)
-        if structure.undefined_evidence:
-            evidence = _withheld(structure.undefined_evidence, evidence)
+        if structure.model.undefined_evidence:
+            evidence = _withheld(structure.model.undefined_evidence, evidence)
         return Marginal(key, evidence, improper)
 
     def _prior_share(self, key: FitKey) -> Evidence:
@@ -114,7 +112,7 @@ class Marginals:
                     self._shares[each] = Evidence(
                         status=WITHHELD, reason="the restricted prior is improper"
                     )
-                elif is_integrated and structure.audit.has_fixed_region:
+                elif is_integrated and structure.model.has_fixed_region:
                     self._shares[each] = Evidence(trial[0], 0.0)
             if key not in self._shares:
                 self._shares[key] = self._simulate_share(key)

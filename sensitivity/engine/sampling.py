@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from priors.density import Density
+from priors.model import Model
 from runners import chains, variational
 from runners.diagnostics import TILE_VALUES, Ranked, in_tiles
 from runners.scouting import Scout
@@ -43,8 +43,7 @@ class Sampler:
 
     def __init__(
         self,
-        density: Density,
-        random_sites: set[str],
+        model: Model,
         evaluator: Evaluator,
         rule: Rule,
         with_evidence: bool,
@@ -54,11 +53,11 @@ class Sampler:
             variational.program(evaluator.sampler, rule.effort) if rule.sampler == "vi" else None
         )
         # An angle jumps where it passes pi, and a small model costs little to look into anyway.
-        self._is_thorough = density.has_angles or density.size <= MOST_AXES
+        self._is_thorough = model.has_angles or model.size <= MOST_AXES
         self.scout = Scout(evaluator.sampler)
-        shapes = density.reported_shapes
+        shapes = model.reported_shapes
         self._sizes = [math.prod(shape) for shape in shapes.values()]
-        self._is_random = [name in random_sites for name in shapes]
+        self._is_random = [name in model.random_sites for name in shapes]
         self.quantity_count = sum(self._sizes)
 
     def __call__(

@@ -7,13 +7,14 @@ from functools import partial
 
 import numpy as np
 
+from priors.identity import digest
 from priors.isolation import isolated
 from runners.devices import Hardware
 from runners.mapping import Backend, Task, progress_bar, run_all
 from sensitivity.columns import OK
 from sensitivity.engine.dispatch import Dispatcher
 from sensitivity.engine.fit import Fit
-from sensitivity.engine.journal import Entry, Journal, digest
+from sensitivity.engine.journal import Entry, Journal
 from sensitivity.engine.pool import Pool
 from sensitivity.engine.pooling import Pooler, Round
 from sensitivity.engine.sampling import Sampled
@@ -126,7 +127,7 @@ class Solver:
         """Split rows into groups within which the likelihood cancels, and pool the large ones."""
         dispatcher, hyper = self.dispatcher(structure), structure.hyper
         sampler, evaluator = dispatcher.workshop.sampler, dispatcher.workshop.evaluator
-        others = hyper[:, [name not in structure.audit.prior_only for name in structure.names]]
+        others = hyper[:, [name not in structure.model.prior_only for name in structure.names]]
         groups: dict[bytes, list[int]] = {}
         for row in rows:
             groups.setdefault(others[row].tobytes(), []).append(row)

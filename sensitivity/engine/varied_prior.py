@@ -1,12 +1,11 @@
 """The prior terms that differ between pooled settings, at many settings and many draws."""
 
 from collections.abc import Mapping
-from functools import partial
 
 import jax
 import numpy as np
 
-from priors.density import Density
+from priors.model import Model
 from runners.devices import Hardware, Program
 
 SETTINGS_PER_CALL = 8
@@ -18,16 +17,14 @@ class VariedPrior:
     """Sites are grouped so that no two groups share a varied name. A group's terms are computed
     once for each distinct value of its names, which on a grid is far less than once a setting."""
 
-    def __init__(
-        self, density: Density, reach: Mapping[str, frozenset[str]], draws: int, hardware: Hardware
-    ) -> None:
-        groups, names = _separate(reach), density.binding.names
+    def __init__(self, model: Model, draws: int, hardware: Hardware) -> None:
+        groups, names = _separate(model.varied_priors), model.names
         self._columns = [[i for i, name in enumerate(names) if name in own] for _, own in groups]
         self._draws = draws
-        terms = partial(density.log_terms, [sites for sites, _ in groups])
+        terms = model.log_terms([sites for sites, _ in groups])
         self.program = Program(
             jax.vmap(terms, (0, None), 1),
-            (np.zeros((draws, density.size)), np.zeros(len(names))),
+            (np.zeros((draws, model.size)), np.zeros(len(names))),
             SETTINGS_PER_CALL * len(hardware.devices),
             hardware,
             shared=1,

@@ -23,8 +23,8 @@ class Visits:
 
     def for_structure(self, structure: Structure) -> Summits | None:
         """A spread of the places seen under this structure, and under others with the same sites."""
-        shapes = list(structure.density.latent_shapes.items())
-        keys = [k for k in self._ends if list(k.structure.density.latent_shapes.items()) == shapes]
+        shapes = list(structure.model.latent_shapes.items())
+        keys = [k for k in self._ends if list(k.structure.model.latent_shapes.items()) == shapes]
         if len(keys) < 2:
             return None
         # The order must not depend on which chunk arrived first.

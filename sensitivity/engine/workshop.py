@@ -2,16 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
-import jax
 import numpy as np
 
-from priors.binding import Binding
-from priors.density import Density
-from priors.drawing import carried, prior_position
 from priors.isolation import isolated
+from priors.model import Model
 from runners.devices import Hardware
 from runners.starts import Summits
 from runners.target import Target
@@ -35,12 +31,9 @@ MOST_EXTREMES = 4
 class Blueprint:
     """All that a worker needs to build a workshop for its own devices."""
 
-    binding: Binding
+    model: Model
     base: np.ndarray
     extremes: np.ndarray
-    moves_supports: bool
-    varied_priors: dict[str, frozenset[str]]
-    random_sites: set[str]
     count: int
     rule: Rule
     precision: str | None
@@ -48,29 +41,27 @@ class Blueprint:
 
     @classmethod
     def of(cls, structure: Structure, run: RunOptions, with_evidence: bool) -> "Blueprint":
-        audit, rule = structure.audit, Rule(run.ess, run.interval, run.mass, run.sampler)
+        rule = Rule(run.ess, run.interval, run.mass, run.sampler)
         if not structure.reported:
             rule = Rule(
                 run.ess * (COUNTING_EFFORT if structure.is_counted else 1), sampler=run.sampler
             )
         return cls(
-            binding=structure.density.binding,
+            model=structure.model,
             base=structure.base,
             extremes=_extremes(structure),
-            moves_supports=audit.moves_supports,
-            varied_priors=audit.varied_priors,
-            random_sites=audit.random_sites,
             count=len(structure.vectors),
             rule=rule,
             precision=run.precision,
             with_evidence=with_evidence,
         )
 
-    def target(self, density: Density) -> Target:
-        # The jit keeps NumPyro from being traced again for each program.
-        functions = jax.jit(density.log_parts), partial(prior_position, density)
-        carry = partial(carried, density) if self.moves_supports else None
-        return Target(density.size, self.base, *functions, self.extremes, carry)
+    def target(self, precision: str) -> Target:
+        model = self.model.in_precision(precision)
+        carry = model.carry if model.moves_supports else None
+        return Target(
+            model.size, self.base, model.log_parts, model.draw_prior, self.extremes, carry
+        )
 
 
 def _extremes(structure: Structure) -> np.ndarray:
@@ -83,23 +74,18 @@ def _extremes(structure: Structure) -> np.ndarray:
 
 class Workshop:
     @isolated()
-    def __init__(
-        self, blueprint: Blueprint, density: Density | None = None, hardware: Hardware | None = None
-    ) -> None:
+    def __init__(self, blueprint: Blueprint, hardware: Hardware | None = None) -> None:
         self.blueprint = blueprint
-        with jax.enable_x64(True):
-            density = density or Density(blueprint.binding)
         hardware = replace(hardware or Hardware.local(blueprint.precision), tracing=isolated)
         self.evaluator = Evaluator(
-            density,
-            blueprint.target(density),
-            blueprint.varied_priors,
+            blueprint.model,
+            blueprint.target,
             blueprint.count,
             blueprint.rule.effort,
             hardware,
         )
         self.sampler = Sampler(
-            density, blueprint.random_sites, self.evaluator, blueprint.rule, blueprint.with_evidence
+            blueprint.model, self.evaluator, blueprint.rule, blueprint.with_evidence
         )
 
     def __reduce__(self) -> tuple[Any, ...]:

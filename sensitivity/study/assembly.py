@@ -3,10 +3,10 @@
 from dataclasses import replace
 from typing import Any
 
+from priors.binding import Prediction
 from priors.conditions import Condition
 from priors.design import Values
 from priors.errors import StudyError, unknown
-from priors.predictions import Prediction
 from priors.prior import Formula, Prior, named_parameters, override
 from sensitivity.study.codebook import Codebook, CodedData
 from sensitivity.study.data import Data

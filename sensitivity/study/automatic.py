@@ -3,8 +3,6 @@
 import json
 from typing import Any
 
-from priors.constants import Constants, UnsupportedError
-from priors.top_level import TopLevel
 from sensitivity.columns import RESERVED
 from sensitivity.study.spec import FULL, Study, Vary
 from sensitivity.study.structures import FitKey
@@ -32,18 +30,8 @@ def complete(
 ) -> tuple[Study, dict[str, Any]]:
     """The study with its priors' constants varied, and an account of that for the reader."""
     full = fits[FULL]
-    top = TopLevel(full.structure.density, full.hyper)
-    constants, priors, left_out = Constants(taken | RESERVED), {}, dict(top.left_out)
-    for site, fn in top.chosen.items():
-        label = site.removesuffix("[others]")
-        try:
-            if site in full.structure.audit.helpers or any(
-                p.borrowed and p.label == label for p in full.structure.density.binding.priors
-            ):
-                raise UnsupportedError("it is part of a compound prior")
-            priors[label] = constants.write(label, fn)
-        except UnsupportedError as reason:
-            left_out[label] = str(reason)
+    constants = full.structure.model.name_constants(full.hyper, taken | RESERVED)
+    priors = constants.priors
     changes: dict[str, Any] = {"priors": study.priors | priors}
     changes["vary"] = {name: Vary.model_validate(axis) for name, axis in constants.vary.items()}
     design: dict[str, Any] = {}
@@ -67,7 +55,7 @@ def complete(
             )
     tables = {"": design, "priors": priors, "vary": constants.vary}
     tables |= {f"hypotheses.{name}": {"keep": own} for name, own in kept.items()}
-    account = {"block": _toml(tables), "left_out": left_out}
+    account = {"block": _toml(tables), "left_out": constants.left_out}
     return study.model_copy(update=changes | design | {"hypotheses": hypotheses}), account
 
 

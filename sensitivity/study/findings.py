@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from priors.errors import StudyError
-from priors.usage import Selection, Use
+from priors.uses import Selection, Use
 from sensitivity.study import keys
 from sensitivity.study.codebook import Codebook, Findings, joinable, used_columns
 from sensitivity.study.data import Request

@@ -11,7 +11,7 @@ MAX_VALUES_PER_SETTING = 100_000_000
 
 def values_per_setting(structure: Structure, ess: int) -> int:
     """The numbers in one setting's first round of draws: its positions and its quantities."""
-    return CHAINS * first_draws(ess) * (structure.density.size + len(structure.quantities))
+    return CHAINS * first_draws(ess) * (structure.model.size + len(structure.quantities))
 
 
 def refuse_oversized(structures: list[Structure], ess: int) -> None:

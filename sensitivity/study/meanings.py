@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from priors.errors import StudyError
-from priors.usage import Use
+from priors.uses import Use
 from sensitivity.study.codebook import Codebook, Findings, Requests, joinable
 from sensitivity.study.data import Request
 from sensitivity.study.findings import Seen, with_links, with_narrowed

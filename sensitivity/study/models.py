@@ -13,8 +13,7 @@ from typing import Any
 
 import sensitivity
 from priors.errors import StudyError, first_line, unknown
-from priors.interception import MODEL_LOCK
-from priors.isolation import forget_traces
+from priors.isolation import MODEL_LOCK, forget_traces
 
 _OURS = {"priors", "runners", "sensitivity"}
 

@@ -55,7 +55,7 @@ def refuse_unused(varied: list[str], used: set[str], structures: list[Structure]
                 f"The varied name '{name}' changes nothing: it reaches neither the density nor "
                 "a quantity. If a prior in [priors] replaces the one that used it, use it there."
             )
-    if any(s.reported and not (s.density.size and s.shown) for s in structures):
+    if any(s.reported and not (s.model.size and s.shown) for s in structures):
         raise StudyError("The model has no latent site to sample, or all are excluded.")
 
 

@@ -14,7 +14,7 @@ USUAL_GROWTH = 1.5
 
 def outline(plan: Plan) -> str:
     structure, sites = plan.settings[0].fits[FULL].structure, plan.variants[BASE][FULL].sites
-    written = {prior.label: prior.formula.text for prior in structure.density.binding.priors}
+    written = {prior.label: prior.formula.text for prior in structure.model.binding.priors}
     priors = structure.inspect().priors
 
     def named(site: str) -> str:

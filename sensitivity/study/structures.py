@@ -1,4 +1,4 @@
-"""One model structure: a density that compiles once, and the settings that it is fitted at."""
+"""One model structure: a model that compiles once, and the settings that it is fitted at."""
 
 import hashlib
 import math
@@ -7,17 +7,13 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-import jax
 import numpy as np
 
-from priors.audit import Audit
 from priors.binding import COUNTED, Binding
 from priors.design import Values
-from priors.indexing import refuse_out_of_range
-from priors.inspection import Inspection
-from priors.labels import Labels, find_labels
-from priors.structure import blaming_the_model, build_density, refuse_moving_predictions
+from priors.model import Inspection
 from sensitivity.study.codebook import CodedData
+from sensitivity.study.front_ends import FRONT_END
 
 
 @dataclass(frozen=True)
@@ -36,7 +32,7 @@ class FitKey:
         ours, theirs = (key.structure.inspect().observed[key.row] for key in (self, other))
         # A likelihood written as a factor shows no observed values.
         is_hidden = any(
-            not seen[0] and key.structure.audit.factors
+            not seen[0] and key.structure.model.factors
             for seen, key in ((ours, self), (theirs, other))
         )
         is_same = is_hidden or (np.abs(ours - theirs) <= 1e-9 * (1 + np.abs(ours))).all()
@@ -49,7 +45,7 @@ class FitKey:
             {
                 name: value
                 for name, value in zip(key.structure.names, key.hyper, strict=True)
-                if name in key.structure.audit.traced.reach["observed",]
+                if name in key.structure.model.observed_names
             }
             for key in (self, other)
         )
@@ -78,21 +74,11 @@ class Structure:
         self.call = binding.model, fixed
         self.reported, self.is_counted = not binding.internal, COUNTED in binding.quantities
         self.base = np.array([base[name] for name in self.names], float)
-        with jax.enable_x64(True), blaming_the_model(binding.model, binding.constants):
-            self.density = build_density(binding, self.base)
-            self.audit = Audit(self.density)
-            self.labels: Labels = {}
-            if binding.only is None:
-                refuse_out_of_range(self.audit, self.base, data.levels)
-            if self.reported:
-                levels = {k: v for k, v in data.levels.items() if np.ndim(binding.constants.get(k))}
-                self.labels = find_labels(self.density, self.base, levels)
-                refuse_moving_predictions(self.density, self.base)
-        self.undefined_evidence = self.audit.undefined_evidence
+        self.model = FRONT_END.build(binding, self.base, data.levels)
         self.vectors: list[tuple[float, ...]] = []
         self.normalisers: dict[int, FitKey] = {}
         self.prior: Structure | None = None
-        if binding.only is None and (sites := self.audit.unnormalised_sites()):
+        if binding.only is None and (sites := self.model.unnormalised_sites):
             alone = replace(binding, only=sites, internal=True, quantities={}, predictions={})
             self.prior = Structure(alone, base, f"{label} prior", data, fixed)
         self._rows: dict[tuple[float, ...], int] = {}
@@ -101,7 +87,7 @@ class Structure:
     def fit_at(self, values: Mapping[str, Any]) -> FitKey:
         """Register a setting, if it is new."""
         vector = tuple(
-            float(values[name]) if name in self.audit.used else float(base)
+            float(values[name]) if name in self.model.used else float(base)
             for name, base in zip(self.names, self.base, strict=True)
         )
         if vector not in self._rows:
@@ -119,8 +105,7 @@ class Structure:
     def inspect(self) -> Inspection:
         """Check the settings that are not yet checked. Invalid ones are refused and forgotten."""
         if self._inspection is None:
-            with blaming_the_model(self.density.binding.model, self.density.binding.constants):
-                self._inspection = Inspection(self.audit, self.hyper)
+            self._inspection = self.model.inspect(self.hyper)
         if (checked := len(self._inspection.observed)) < len(self.vectors):
             try:
                 self._inspection.extend(self.hyper[checked:])
@@ -132,7 +117,7 @@ class Structure:
     def seed(self, study_seed: int, hyper: np.ndarray, purpose: str = "") -> int:
         """A fit's seed, which does not depend on what else the study holds."""
         pairs = zip(self.names, hyper.tolist(), strict=True)
-        values = sorted(pair for pair in pairs if pair[0] in self.audit.used)
+        values = sorted(pair for pair in pairs if pair[0] in self.model.used)
         text = repr((study_seed, self.label + purpose, values))
         return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=16).digest())
 
@@ -141,19 +126,19 @@ class Structure:
         """Each quantity's place in a fit's columns. The hidden ones come last."""
         names = (
             f"{site}[{', '.join(self._written(site, index))}]" if shape else site
-            for site, shape in self.density.reported_shapes.items()
+            for site, shape in self.model.reported_shapes.items()
             for index in np.ndindex(shape)
         )
         return {name: place for place, name in enumerate(names)}
 
     def _written(self, site: str, index: tuple[int, ...]) -> list[str]:
-        labels = self.labels.get(site, {})
+        labels = self.model.labels.get(site, {})
         return [labels[axis][i] if axis in labels else str(i) for axis, i in enumerate(index)]
 
     @cached_property
     def layout(self) -> dict[str, tuple[int, ...]]:
         """The shapes of the sites that the tables show."""
-        return {k: shape for k, shape in self.density.reported_shapes.items() if not is_hidden(k)}
+        return {k: shape for k, shape in self.model.reported_shapes.items() if not is_hidden(k)}
 
     @cached_property
     def shown(self) -> list[str]:

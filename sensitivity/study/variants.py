@@ -8,20 +8,19 @@ from typing import Any, Generic, TypeVar
 import jax
 import numpy as np
 
-from priors.binding import COUNTED, Binding, takes_any_keyword
+from priors.binding import COUNTED, Binding, Prediction
 from priors.conditions import Condition
-from priors.density import Density
 from priors.design import Values
 from priors.errors import StudyError, unknown
 from priors.expressions import CONSTANTS
-from priors.predictions import Prediction
-from priors.prior import Formula, Prior, named_parameters, override
+from priors.prior import Formula, Prior, override
+from priors.signatures import named_parameters, takes_any_keyword
 from priors.sites import Sites
-from priors.structure import blaming_the_model, can_build, traceable_names
-from priors.usage import Use, find_uses
+from priors.uses import Use
 from priors.watching import Watch
 from sensitivity.study.codebook import CodedData
 from sensitivity.study.data import Data
+from sensitivity.study.front_ends import FRONT_END
 from sensitivity.study.structures import FitKey, Structure, is_hidden
 
 MAX_STRUCTURES = 64
@@ -90,7 +89,7 @@ class Variant:
         }
         self._refuse_unfilled(inspect.Parameter.empty)
         self._at_base, self.sites = self._bind(self._base)
-        self._traced = traceable_names(self._at_base, self._base)
+        self._traced = FRONT_END.traceable_names(self._at_base, self._base)
         self.compiled_in = [name for name in self._base if name not in self._traced]
 
     def fit_at(self, values: Values) -> FitKey:
@@ -114,16 +113,15 @@ class Variant:
     @property
     def used(self) -> set[str]:
         """The varied names that change something."""
-        return set(self.compiled_in).union(*(s.audit.used for s in self.structures.values()))
+        return set(self.compiled_in).union(*(s.model.used for s in self.structures.values()))
 
     def uses(self, names: Collection[str]) -> dict[str, Use]:
         """What the model and its priors do with these arrays of the data."""
         binding = replace(
             self._at_base, names=self._traced, quantities={}, predictions={}, earlier=None
         )
-        with blaming_the_model(binding.model, binding.constants):
-            hyper = jax.numpy.array([self._base[name] for name in self._traced], float)
-            return find_uses(Density(binding), hyper, names)
+        hyper = np.array([self._base[name] for name in self._traced], float)
+        return FRONT_END.uses(binding, hyper, names)
 
     def _structure(self, fixed: Values) -> Structure:
         values = self._base | fixed
@@ -133,9 +131,9 @@ class Variant:
         structure = Structure(
             binding, values, label, self.recipe.data, dict(self.recipe.constants) | fixed
         )
-        if not structure.audit.has_likelihood and not self.recipe.data.is_empty:
+        if not structure.model.has_likelihood and not self.recipe.data.is_empty:
             self._refuse_unfilled(None)
-        for name, shape in structure.density.reported_shapes.items():
+        for name, shape in structure.model.reported_shapes.items():
             if is_hidden(name) and shape:
                 raise StudyError(
                     f"A decision needs one number, but {name} has shape {shape}. Pick an element."
@@ -197,13 +195,13 @@ class Variant:
             restricted = replace(
                 binding, priors=priors, bounds=resolved.bounds, quantities=quantities
             )
-            if not resolved.bounds or can_build(restricted, values):
+            if not resolved.bounds or FRONT_END.can_build(restricted, values):
                 break
         return restricted
 
     def _sites(self, values: Values) -> Sites:
         try:
-            return Sites(self.recipe.model, self._constants, values)
+            return FRONT_END.list_sites(self.recipe.model, self._constants, values)
         except StudyError as error:
             arrays = {
                 k: v
@@ -216,7 +214,7 @@ class Variant:
                 return self._sites(values)
             if isinstance(error.__cause__, IndexError):
                 # Watched arrays fail in the same place, and name the columns.
-                Sites(self.recipe.model, Watch().over(self._constants), values)
+                FRONT_END.list_sites(self.recipe.model, Watch().over(self._constants), values)
             # Data that never arrived turns an observed count into a discrete latent site.
             if "discrete latent" not in str(error) or self.recipe.data.is_empty:
                 raise

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from numpyro import handlers, validation_enabled
 
-from priors.terms import log_term
+from priors.numpyro_model.terms import log_term
 from runners.cache import programs_on_disk
 from sensitivity.study.plan import Plan
 from sensitivity.study.spec import make_study
@@ -65,7 +65,7 @@ def _products(study):
     fits = [setting.fits["full"] for setting in chosen]
     # A name that is compiled in makes several structures. The first stands for them all.
     kept = [i for i, fit in enumerate(fits) if fit.structure is fits[0].structure]
-    density, names = fits[0].structure.density, [site.name for site in study.sites]
+    density, names = fits[0].structure.model.density, [site.name for site in study.sites]
     random = np.random.default_rng(study.seed)
     positions = random.permutation(SCALES)[kept, None] * random.normal(
         size=(len(kept), density.size)

@@ -10,13 +10,13 @@ from numpyro.contrib.control_flow import scan
 from numpyro.infer.reparam import LocScaleReparam
 from scipy import stats
 
-from priors.audit import Audit
 from priors.binding import Binding
 from priors.errors import StudyError
-from priors.log_likelihood import from_log_likelihood
+from priors.numpyro_model.audit import Audit
+from priors.numpyro_model.listing import list_sites
+from priors.numpyro_model.log_likelihood import from_log_likelihood
+from priors.numpyro_model.structure import build_density
 from priors.prior import Formula, Prior, parse_targets
-from priors.sites import Sites
-from priors.structure import build_density
 
 
 @pytest.fixture(autouse=True)
@@ -29,7 +29,7 @@ def bind(model, priors=(), names=(), **constants):
     priors = tuple(
         Prior(parse_targets(key), Formula(source)) for key, source in dict(priors).items()
     )
-    sites = Sites(model, constants, dict.fromkeys(names, 1.0))
+    sites = list_sites(model, constants, dict.fromkeys(names, 1.0))
     sites.check(priors)
     return build_density(
         Binding(model, constants, names, priors, sites.shapes), np.ones(len(names))

@@ -13,8 +13,8 @@ from numpyro.contrib import control_flow
 from scipy import stats
 
 from priors.binding import Binding
-from priors.density import Density
-from priors.dependence import run_once
+from priors.checking import run_once
+from priors.numpyro_model.density import Density
 from tests.support import (
     assert_close,
     assert_matches,

@@ -13,8 +13,8 @@ from numpyro import handlers
 from numpyro.infer.reparam import LocScaleReparam
 
 import sensitivity
+from priors.numpyro_model.listing import list_sites
 from priors.signatures import named_parameters, takes_any_keyword, written_function
-from priors.sites import Sites
 from tests.support import assert_matches, normal_posterior
 
 REQUIRED = inspect.Parameter.empty
@@ -79,10 +79,10 @@ def test_a_wrapper_is_seen_through(name):
     wrapped = WRAPPERS[name](model)
     assert named_parameters(wrapped) == {"y": REQUIRED, "s": 2.0}
     assert not takes_any_keyword(wrapped) and written_function(wrapped) is model
-    assert Sites(wrapped, {"y": 1.0, "unused": 0}, {}).observed
+    assert list_sites(wrapped, {"y": 1.0, "unused": 0}, {}).observed
     line = model.__code__.co_firstlineno + 2
     with pytest.raises(sensitivity.StudyError, match=f"line {line} of .*test_signatures"):
-        Sites(wrapped, {"y": np.ones(2)}, {})
+        list_sites(wrapped, {"y": np.ones(2)}, {})
 
 
 @pytest.mark.parametrize("method", [Methods(), Methods().__call__, Methods().decorated])

@@ -10,7 +10,7 @@ from numpyro.distributions import transforms as maps
 from scipy import special, stats
 
 from priors.binding import Binding
-from priors.density import Density
+from priors.numpyro_model.density import Density
 
 
 @pytest.fixture(autouse=True)

@@ -9,10 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import special, stats
 
-from priors.dependence import run_once
+from priors.checking import run_once
 from priors.expressions import Expression
-from priors.mending import mended
-from priors.tails import log_mass
+from priors.numpyro_model.distributions.mending import mended
+from priors.numpyro_model.distributions.tails import log_mass
 
 
 @pytest.fixture(autouse=True, scope="module")

@@ -159,16 +159,16 @@ def test_a_bound_that_another_site_moves_is_simulated():
 
     for sign in "<>":
         # The share is 0 or 1 at almost every draw, so a few draws can make it look constant.
-        audit = (
+        model = (
             Plan(
                 make_study(
                     {"model": pair, "vary": {"s": [9]}, "hypotheses": {"h": f"narrow {sign} wide"}}
                 )
             )
             .structures[1]
-            .audit
+            .model
         )
-        assert audit.bounded == ["narrow"] and not audit.has_fixed_region
+        assert model.bounded == ("narrow",) and not model.has_fixed_region
 
 
 def test_the_bargs_figures_and_swapping_sides():

@@ -13,8 +13,8 @@ import pytest
 from jax.experimental import io_callback
 
 import sensitivity
+from priors.identity import identify
 from runners import chains
-from sensitivity.engine.identity import identify
 from tests.support import ROOT, assert_matches, normal_mean, normal_posterior
 
 EXAMPLE = (np.zeros(()),)

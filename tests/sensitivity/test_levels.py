@@ -158,7 +158,7 @@ def test_scenarios_earlier_data_and_predictions_share_levels():
     )
     assert [arriving(made, "g", name) for name in made.scenarios] == [[2, 1], [2], [2, 0]]
     assert [arriving(made, "count", name) for name in made.scenarios] == [3, 3, 3]
-    binding = made.structures[0].density.binding
+    binding = made.structures[0].model.binding
     assert binding.earlier[0]["g"].tolist() == [0, 2]
     assert binding.predictions["new"].inputs["g"].tolist() == [1]
     assert all(s.shown[:3] == ["a[Hull]", "a[Leeds]", "a[York]"] for s in made.structures)
@@ -330,7 +330,7 @@ def test_a_key_of_another_name_serves_earlier_data_and_every_column_of_its_file(
     schools = frame(name=TOWNS[:3], size=[3, 1, 2], rank=[30.0, 10, 20])
     data = {"file": frame(school=TOWNS, y=Y), "size": {"file": schools}, "rank": {"file": schools}}
     made = plan(model, data, earlier={"data": frame(school=["York"] * 2, y=Y[:2])})
-    binding = made.structures[0].density.binding
+    binding = made.structures[0].model.binding
     for values in (binding.constants, binding.earlier[0]):
         assert values["size"].tolist() == [1, 2, 3] and values["rank"].tolist() == [10, 20, 30]
 

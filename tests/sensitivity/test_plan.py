@@ -152,7 +152,7 @@ def test_a_value_that_sets_a_shape_makes_one_structure_each():
     made = plan(
         spline, {"link": "log", "frame": pd.DataFrame()}, vary={"knots": [2, 4], "scale": [1, 2, 3]}
     )
-    assert [(s.density.size, len(s.hyper)) for s in made.structures] == [(2, 3), (4, 3)]
+    assert [(s.model.size, len(s.hyper)) for s in made.structures] == [(2, 3), (4, 3)]
 
 
 def test_ordered_cutpoints_are_varied_automatically():

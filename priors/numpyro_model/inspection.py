@@ -7,10 +7,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from priors import describing
-from priors.audit import IN_SUPPORT, Audit
-from priors.dependence import POSITION, for_checks, run_once
+from priors.checking import for_checks, run_once
 from priors.errors import StudyError
+from priors.numpyro_model.audit import IN_SUPPORT, Audit
+from priors.numpyro_model.dependence import POSITION
+from priors.numpyro_model.distributions import describing
 
 PROBES = 4
 SETTINGS_PER_CALL = 64

@@ -11,7 +11,13 @@ from numpyro.distributions import Distribution
 from numpyro.distributions.constraints import Constraint
 
 from priors.errors import StudyError
-from priors.supports import bounds, elementary, intersection, interval, point_inside
+from priors.numpyro_model.distributions.supports import (
+    bounds,
+    elementary,
+    intersection,
+    interval,
+    point_inside,
+)
 
 _WRAPPERS = (dist.Independent, dist.ExpandedDistribution, dist.MaskedDistribution)
 

@@ -6,20 +6,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from priors.binding import Binding, Trace
-from priors.density import Density
-from priors.interception import Message, unvalidated
-from priors.reshaping import unmasked
-from priors.terms import counted, imputed, is_factor, is_prior
-
-
-def observed_sites(binding: Binding, trace: Trace) -> dict[str, Message]:
-    """The sites that hold the data: neither factors, nor part of the prior."""
-    return {
-        name: site
-        for name, site in trace.items()
-        if site["type"] == "sample" and not is_prior(site, binding.factors) and not is_factor(site)
-    }
+from priors.numpyro_model.density import Density
+from priors.numpyro_model.distributions.reshaping import unmasked
+from priors.numpyro_model.interception import unvalidated
+from priors.numpyro_model.terms import counted, imputed, observed_sites
 
 
 def shown_data(density: Density, position: Any, hyper: Any) -> dict[str, tuple[Any, Any]]:
@@ -52,12 +42,7 @@ def pointwise_likelihood(density: Density, position: Any, hyper: Any) -> dict[st
     return terms
 
 
-def key_for(bits: Any, stream: int) -> jax.Array:
-    """One of many independent keys from two words of random bits."""
-    return jax.random.fold_in(jax.random.wrap_key_data(bits, impl="threefry2x32"), stream)
-
-
-def replicate(density: Density, position: Any, hyper: Any, bits: Any) -> dict[str, Any]:
+def replicate(density: Density, key: jax.Array, position: Any, hyper: Any) -> dict[str, Any]:
     """New values for each observed site, flattened; NaN where its family cannot be drawn from.
 
     Each is drawn given the real values of the others, so a time series is replicated one step
@@ -70,7 +55,9 @@ def replicate(density: Density, position: Any, hyper: Any, bits: Any) -> dict[st
             fn = unmasked(site["fn"])
             shape = jnp.broadcast_shapes(jnp.shape(site["value"]), fn.shape())
             try:
-                drawn = fn.expand(shape[: len(shape) - fn.event_dim]).sample(key_for(bits, i))
+                drawn = fn.expand(shape[: len(shape) - fn.event_dim]).sample(
+                    jax.random.fold_in(key, i)
+                )
             except (NotImplementedError, ImportError):
                 drawn = jnp.full(shape, jnp.nan)
         replicated[name] = jnp.ravel(drawn).astype(float)

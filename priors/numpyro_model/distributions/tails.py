@@ -15,8 +15,14 @@ from jax import Array
 from jax.scipy.special import erf, log_ndtr
 from numpyro.distributions import Distribution, constraints
 
-from priors.reshaping import components, layers
-from priors.supports import bounds, ends, intersection, interval, point_inside
+from priors.numpyro_model.distributions.reshaping import components, layers
+from priors.numpyro_model.distributions.supports import (
+    bounds,
+    ends,
+    intersection,
+    interval,
+    point_inside,
+)
 
 Tails = tuple[Array, Array]
 """The log probabilities below and above a point."""

@@ -7,8 +7,8 @@ from typing import Any
 import numpyro
 import numpyro.distributions as dist
 
+from priors.numpyro_model.terms import IS_LIKELIHOOD, NEEDS_PRIOR
 from priors.signatures import signature_of
-from priors.terms import IS_LIKELIHOOD, NEEDS_PRIOR
 
 
 def from_log_likelihood(

@@ -1,5 +1,6 @@
 """Which of a model's priors are the analyst's choices: those that depend on no other site."""
 
+from collections.abc import Collection
 from typing import Any
 
 import jax
@@ -8,13 +9,16 @@ import numpy as np
 import numpyro.distributions as dist
 from numpyro.distributions import Distribution
 
-from priors.binding import Trace, is_latent
-from priors.density import Density
-from priors.dependence import POSITION, Traced, run_once
-from priors.interception import unvalidated
-from priors.replacement import PART_OF, Replacer
-from priors.reshaping import Elements, is_improper, layers
-from priors.terms import is_prior, log_term
+from priors.checking import run_once
+from priors.model import NamedConstants
+from priors.numpyro_model.density import Density
+from priors.numpyro_model.dependence import POSITION, Traced
+from priors.numpyro_model.distributions.constants import Constants, UnsupportedError
+from priors.numpyro_model.distributions.reshaping import Elements, is_improper, layers
+from priors.numpyro_model.interception import unvalidated
+from priors.numpyro_model.replacement import PART_OF, Replacer
+from priors.numpyro_model.running import Trace, is_latent
+from priors.numpyro_model.terms import is_prior, log_term
 
 
 class TopLevel:
@@ -53,6 +57,19 @@ class TopLevel:
                 with unvalidated():
                     terms[name] = jnp.sum(replacer.sampled[name].log_prob(site["value"]))
         return terms
+
+    def name_constants(self, taken: set[str], helpers: Collection[str]) -> NamedConstants:
+        constants, priors, left_out = Constants(taken), {}, dict(self.left_out)
+        borrowing = {prior.label for prior in self.density.binding.priors if prior.borrowed}
+        for site, fn in self.chosen.items():
+            label = site.removesuffix("[others]")
+            try:
+                if site in helpers or label in borrowing:
+                    raise UnsupportedError("it is part of a compound prior")
+                priors[label] = constants.write(label, fn)
+            except UnsupportedError as reason:
+                left_out[label] = str(reason)
+        return NamedConstants(priors, constants.vary, left_out)
 
     def _parameters(self, position: Any, hyper: Any) -> dict[Any, Any]:
         trace, replacer = self.density.run(position, hyper)

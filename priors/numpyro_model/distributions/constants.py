@@ -8,10 +8,10 @@ import numpy as np
 import numpyro.distributions as dist
 from numpyro.distributions import Distribution, constraints
 
-from priors.families import FAMILIES
-from priors.mending import TransformedDistribution
-from priors.reshaping import layers
-from priors.supports import elementary
+from priors.numpyro_model.distributions.families import FAMILIES
+from priors.numpyro_model.distributions.mending import TransformedDistribution
+from priors.numpyro_model.distributions.reshaping import layers
+from priors.numpyro_model.distributions.supports import elementary
 
 # A scale or rate goes from a quarter to four times its value; a shape from half to double. A
 # location moves by one scale of its prior each way, and a bound outwards by the width.

@@ -1,25 +1,24 @@
 """Name a computation by everything in it, in the same way in every process."""
 
+import hashlib
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import jax
 import numpy as np
-import numpyro
 from jax.extend.core import ClosedJaxpr, Jaxpr, Literal
 
 import priors
 from priors.isolation import isolated
-from sensitivity.engine.journal import digest
 
 _CALLS_OUT = {"pure_callback", "io_callback", "buffer_callback", "ffi_call"}
 _PRINTS = {"debug_callback", "debug_print"}
 # JAX's own kernels, which its version identifies.
 _KNOWN_KERNEL = re.compile(r"lapack_|cu[a-z]*_|hip[a-z]*_|mhlo\.|stablehlo\.|xla\.|[A-Z][A-Za-z]+$")
-_LIBRARIES = (*jax.__path__, *numpyro.__path__, *priors.__path__)
+_LIBRARIES = (*jax.__path__, *priors.__path__)
 
 
 @dataclass(frozen=True)
@@ -29,12 +28,24 @@ class Identity:
     """False if code outside JAX takes part, so that equal names do not prove equal results."""
 
 
+def digest(*parts: object) -> str:
+    """A key for values that are arrays, or have a faithful `repr`."""
+    hashed = hashlib.blake2b(digest_size=16)
+    for part in parts:
+        hashed.update(part.tobytes() if isinstance(part, np.ndarray) else repr(part).encode())
+    return hashed.hexdigest()
+
+
 def identify(
-    function: Callable[..., Any], example: tuple[Any, ...], differentiated: bool = False
+    function: Callable[..., Any],
+    example: tuple[Any, ...],
+    differentiated: bool = False,
+    libraries: Sequence[str] = (),
 ) -> Identity:
     """The identity of a function in float64, whatever the width and device of its programs.
 
     XLA's text has every operation, but leaves out large constants, callbacks and gradient rules.
+    The rules of code under the folders `libraries` are known by its version.
     """
     with jax.enable_x64(True), isolated():
         traced = jax.jit(function).trace(*example)
@@ -49,7 +60,7 @@ def identify(
     constants = [constant for each in jaxprs for constant in _constants(each)]
     digests = {key: _digest_of(c) for key, c in {id(c): c for c in constants}.items()}
     name = digest(text, [digests[id(constant)] for constant in constants])
-    if differentiated and any(map(_has_users_rule, equations)):
+    if differentiated and any(_has_users_rule(each, libraries) for each in equations):
         # A function without a gradient is never sampled, and sampling says why.
         with suppress(Exception):
             slope = identify(jax.value_and_grad(function), example)
@@ -85,8 +96,8 @@ def _digest_of(constant: Any) -> str:
     return digest(np.asarray(constant))
 
 
-def _has_users_rule(equation: Any) -> bool:
+def _has_users_rule(equation: Any, libraries: Sequence[str]) -> bool:
     if not equation.primitive.name.startswith(("custom_jvp", "custom_vjp")):
         return False
     source = _opened(equation.params["call_jaxpr"]).debug_info.func_filename
-    return not (source or "").startswith(_LIBRARIES)
+    return not (source or "").startswith((*_LIBRARIES, *libraries))

@@ -1,21 +1,18 @@
 """Find the axes of a model's sites that the labels of a text column name."""
 
-from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
 import numpy as np
 
-from priors.density import Density
-from priors.dependence import for_checks
-from priors.observations import pointwise_likelihood
-from priors.usage import find_uses
-
-Labels = dict[str, dict[int, Sequence[str]]]
-"""For each site, the names along some of its axes."""
+from priors.checking import for_checks
+from priors.model import Labels, Levels
+from priors.numpyro_model.density import Density
+from priors.numpyro_model.observations import pointwise_likelihood
+from priors.numpyro_model.usage import find_uses
 
 
-def find_labels(density: Density, hyper: np.ndarray, levels: Mapping[str, Sequence[str]]) -> Labels:
+def find_labels(density: Density, hyper: np.ndarray, levels: Levels) -> Labels:
     """Name an axis after a text column if moving its j-th slice moves only the rows of level j.
 
     Equal lengths alone would label any two coefficients "No" and "Yes".

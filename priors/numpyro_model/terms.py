@@ -8,12 +8,13 @@ import jax.numpy as jnp
 import numpyro.distributions as dist
 from numpyro.distributions import constraints
 
-from priors.binding import Trace, is_latent
-from priors.charts import exact_log_prob
-from priors.interception import Message, unvalidated
-from priors.replacement import IS_PRIOR
-from priors.reshaping import is_improper, layers
-from priors.supports import elementary
+from priors.binding import Binding
+from priors.numpyro_model.charts import exact_log_prob
+from priors.numpyro_model.distributions.reshaping import is_improper, layers
+from priors.numpyro_model.distributions.supports import elementary
+from priors.numpyro_model.interception import Message, unvalidated
+from priors.numpyro_model.replacement import IS_PRIOR
+from priors.numpyro_model.running import Trace, is_latent
 
 # Keys in a site's `infer` dictionary, set by `from_log_likelihood`.
 NEEDS_PRIOR = "needs_prior"
@@ -29,6 +30,15 @@ def is_factor(site: Message) -> bool:
 def is_prior(site: Message, factors: Mapping[str, str]) -> bool:
     """Observed sites and factors count as likelihood, unless the study says otherwise."""
     return is_latent(site) or IS_PRIOR in site["infer"] or factors.get(site["name"]) == "prior"
+
+
+def observed_sites(binding: Binding, trace: Trace) -> dict[str, Message]:
+    """The sites that hold the data: neither factors, nor part of the prior."""
+    return {
+        name: site
+        for name, site in trace.items()
+        if site["type"] == "sample" and not is_prior(site, binding.factors) and not is_factor(site)
+    }
 
 
 def counted(site: Message) -> Any:

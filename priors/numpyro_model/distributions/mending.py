@@ -17,8 +17,8 @@ from numpyro.distributions.constraints import Constraint
 from numpyro.distributions.distribution import COERCIONS
 from numpyro.distributions.transforms import AbsTransform, ComposeTransform
 
-from priors.reshaping import components
-from priors.supports import (
+from priors.numpyro_model.distributions.reshaping import components
+from priors.numpyro_model.distributions.supports import (
     bounds,
     elementary,
     ends,
@@ -29,7 +29,7 @@ from priors.supports import (
     is_interval,
     point_inside,
 )
-from priors.tails import has_cdf, log_mass
+from priors.numpyro_model.distributions.tails import has_cdf, log_mass
 
 
 def confined_log_prob(fn: Distribution, value: Any) -> Array:

@@ -5,7 +5,6 @@ sees inside `scan`. NumPyro has no hook for an innermost handler. While a model 
 function that passes statements to the handlers is therefore wrapped.
 """
 
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -13,14 +12,11 @@ from typing import Any
 from numpyro import handlers, primitives
 from numpyro.distributions import Distribution
 
-from priors.isolation import isolated, own_traces
+from priors.isolation import MODEL_LOCK, isolated, own_traces
 
 Message = dict[str, Any]
 
 send: Callable[[Message], Message] = primitives.apply_stack
-
-# NumPyro's handler stack belongs to the process, so only one thread may run a model.
-MODEL_LOCK = threading.RLock()
 
 
 @contextmanager

@@ -9,14 +9,15 @@ import numpy as np
 from jax import Array
 from numpyro.distributions import Distribution, TransformedDistribution
 
-from priors.binding import COUNTED, Trace, is_latent, site_shape
-from priors.charts import chart_of
-from priors.density import Density, flatten
-from priors.interception import Message, unvalidated
-from priors.replacement import Replacer
-from priors.reshaping import Bounded, Elements, is_improper, layers
-from priors.supports import bounds, elementary
-from priors.tails import has_cdf, log_mass
+from priors.binding import COUNTED
+from priors.numpyro_model.charts import chart_of
+from priors.numpyro_model.density import Density, flatten
+from priors.numpyro_model.distributions.reshaping import Bounded, Elements, is_improper, layers
+from priors.numpyro_model.distributions.supports import bounds, elementary
+from priors.numpyro_model.distributions.tails import has_cdf, log_mass
+from priors.numpyro_model.interception import Message, unvalidated
+from priors.numpyro_model.replacement import Replacer
+from priors.numpyro_model.running import Trace, is_latent, run_model, site_shape
 
 REJECTION_TRIES = 32
 
@@ -38,7 +39,7 @@ def carried(density: Density, position: Array, source: Array, hyper: Array) -> A
         step, value = site["infer"].get("_scan_current_index"), trace[site["name"]]["value"]
         return value if step is None else jnp.reshape(value[step], site_shape(site))
 
-    return _position_of(density, density.binding.run(hyper, fill)[0])
+    return _position_of(density, run_model(density.binding, hyper, fill)[0])
 
 
 def _position_of(density: Density, trace: Trace) -> Array:
@@ -104,7 +105,7 @@ def _run(
         )
         return _draw(fn.expand_by(site["kwargs"]["sample_shape"]), site_key, from_fallback(site))
 
-    return density.binding.run(hyper, fill)
+    return run_model(density.binding, hyper, fill)
 
 
 def _draw(fn: Distribution, key: Array, fallback: Array) -> Any:

@@ -11,11 +11,11 @@ import numpyro.distributions as dist
 from jax.typing import ArrayLike
 from numpyro.distributions import Distribution, constraints, transforms
 
-from priors import elicitation, hierarchies
 from priors.errors import StudyError
-from priors.mending import Mixing, Truncation
-from priors.supports import bounds, hull, intersection, interval
-from priors.tails import has_cdf
+from priors.numpyro_model.distributions import elicitation, hierarchies
+from priors.numpyro_model.distributions.mending import Mixing, Truncation
+from priors.numpyro_model.distributions.supports import bounds, hull, intersection, interval
+from priors.numpyro_model.distributions.tails import has_cdf
 
 
 class Flat(dist.ImproperUniform):
@@ -131,6 +131,11 @@ def _exported(module: Any, parent: type) -> dict[str, Callable[..., Any]]:
     }
 
 
+def is_distribution(value: Any) -> bool:
+    return isinstance(value, Distribution)
+
+
+CONSTRAINTS = {name: getattr(constraints, name) for name in constraints.__all__}
 FAMILIES: dict[str, Callable[..., Any]] = {
     **_exported(dist, Distribution),
     **_exported(transforms, transforms.Transform),

@@ -12,16 +12,16 @@ import jax.numpy as jnp
 import numpy as np
 
 from priors.binding import Binding
-from priors.density import Density
-from priors.dependence import run_once
+from priors.checking import run_once
 from priors.design import Values
 from priors.errors import StudyError, first_line
-from priors.inspection import missing_values
-from priors.interception import Message
 from priors.isolation import isolated
-from priors.predictions import Prediction
+from priors.numpyro_model.density import Density
+from priors.numpyro_model.inspection import missing_values
+from priors.numpyro_model.interception import Message
+from priors.numpyro_model.running import run_model
+from priors.numpyro_model.terms import counted, log_term
 from priors.signatures import written_function
-from priors.terms import counted, log_term
 
 
 @contextmanager
@@ -90,7 +90,7 @@ def _is_padding(density: Density, name: str, hyper: np.ndarray) -> bool:
             moved = site["name"] == name
             return jnp.where(counted(site), here(site), there(site)) if moved else here(site)
 
-        trace, _ = density.binding.run(hyper, fill)
+        trace, _ = run_model(density.binding, hyper, fill)
         return sum(log_term(site) for site in trace.values() if site["type"] == "sample")
 
     before, after = run_once(jax.vmap(total), np.array([0.0, 0.7]))
@@ -104,7 +104,6 @@ def refuse_moving_predictions(density: Density, hyper: np.ndarray) -> None:
     """
     binding = density.binding
     for name, prediction in binding.predictions.items():
-        assert isinstance(prediction, Prediction)
         own = {
             key: np.asarray(binding.constants[key])
             for key in prediction.inputs

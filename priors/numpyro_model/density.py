@@ -13,13 +13,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from priors.binding import Binding, Filler, Trace, at_origin, is_latent, site_shape
-from priors.charts import chart_of
+from priors.binding import Binding
 from priors.errors import StudyError
-from priors.interception import Message
-from priors.replacement import PART_OF, Replacer, factor
-from priors.supports import is_circular
-from priors.terms import FREE, counted, is_prior, log_term
+from priors.numpyro_model.charts import chart_of
+from priors.numpyro_model.distributions.supports import is_circular
+from priors.numpyro_model.interception import Message
+from priors.numpyro_model.predictions import predict
+from priors.numpyro_model.replacement import PART_OF, Replacer, factor
+from priors.numpyro_model.running import Filler, Trace, at_origin, is_latent, run_model, site_shape
+from priors.numpyro_model.terms import FREE, counted, is_prior, log_term
 
 EARLIER = "earlier data"
 
@@ -79,16 +81,13 @@ class Density:
 
     def _run(self, hyper: Array, fill: Filler) -> tuple[Trace, Replacer]:
         binding = self.binding
-        trace, replacer = binding.run(hyper, fill)
+        trace, replacer = run_model(binding, hyper, fill)
         if binding.earlier is not None:
             data, power = binding.earlier
             constants = {**binding.constants, **data}
             # Sites left out of a normalising density must not change the likelihood.
-            sites = (
-                replace(binding, constants=constants, only=None)
-                .run(hyper, _from(trace))[0]
-                .values()
-            )
+            earlier = replace(binding, constants=constants, only=None)
+            sites = run_model(earlier, hyper, _from(trace))[0].values()
             terms = (
                 log_term(s)
                 for s in sites
@@ -136,10 +135,12 @@ class Density:
         scope = replacer.scope | values
         if self.binding.internal:
             values = {name: site["value"] for name, site in trace.items() if is_latent(site)}
-        for name, predict in self.binding.predictions.items():
+        for name, prediction in self.binding.predictions.items():
             hyper = [replacer.given[varied] for varied in self.binding.names]
             seed = flatten({name: site["value"] for name, site in trace.items() if is_latent(site)})
-            scope[name] = values[name] = predict(self.binding, trace, hyper, _from(trace), seed)
+            scope[name] = values[name] = predict(
+                prediction, self.binding, trace, hyper, _from(trace), seed
+            )
         for name, formula in self.binding.quantities.items():
             if name in values:
                 raise StudyError(f"The quantity '{name}' has the name of a site. Rename it.")

@@ -17,9 +17,15 @@ from jax.scipy.special import gammaln
 from numpyro.distributions import Distribution, biject_to, constraints
 from numpyro.distributions.transforms import ComposeTransform
 
-from priors.mending import TransformedDistribution
-from priors.reshaping import layers
-from priors.supports import bounds, elementary, ends, is_circular, is_interval
+from priors.numpyro_model.distributions.mending import TransformedDistribution
+from priors.numpyro_model.distributions.reshaping import layers
+from priors.numpyro_model.distributions.supports import (
+    bounds,
+    elementary,
+    ends,
+    is_circular,
+    is_interval,
+)
 
 Shape = tuple[int, ...]
 

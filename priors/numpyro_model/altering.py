@@ -13,10 +13,9 @@ import jax
 import numpy as np
 import pandas as pd
 
-from priors.binding import Binding
-from priors.density import Density
+from priors.binding import Binding, Prediction
 from priors.isolation import isolated
-from priors.predictions import Prediction
+from priors.numpyro_model.density import Density
 from priors.watching import Watch
 
 Place = tuple[str, ...]
@@ -49,7 +48,7 @@ def trace_watched(
 def arrays_of(binding: Binding) -> dict[Place, np.ndarray]:
     """Every array of numbers in a binding's data, earlier data and predictions."""
     sets = {MAIN: binding.constants, EARLIER: binding.earlier[0] if binding.earlier else {}}
-    sets |= {_label(each): each.inputs for each in _predictions(binding).values()}
+    sets |= {_label(each): each.inputs for each in binding.predictions.values()}
     return dict(_arrays(sets, ()))
 
 
@@ -64,14 +63,10 @@ def _with_data(binding: Binding, changed: Callable[[str, Mapping[str, Any]], Any
     earlier = binding.earlier and (changed(EARLIER, binding.earlier[0]), binding.earlier[1])
     predictions = {
         name: replace(each, inputs=changed(_label(each), each.inputs))
-        for name, each in _predictions(binding).items()
+        for name, each in binding.predictions.items()
     }
     constants = changed(MAIN, binding.constants)
     return replace(binding, constants=constants, earlier=earlier, predictions=predictions)
-
-
-def _predictions(binding: Binding) -> dict[str, Prediction]:
-    return {k: each for k, each in binding.predictions.items() if isinstance(each, Prediction)}
 
 
 def _label(prediction: Prediction) -> str:

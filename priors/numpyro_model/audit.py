@@ -6,15 +6,22 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from priors import describing
-from priors.binding import Trace, is_latent
-from priors.density import Density
-from priors.dependence import POSITION, Traced
-from priors.interception import Message
-from priors.replacement import IS_PRIOR, PART_OF
-from priors.reshaping import Bounded, is_improper, layers
-from priors.supports import bounds
-from priors.terms import IS_LIKELIHOOD, counted, imputed, in_support, is_factor, log_term
+from priors.numpyro_model.density import Density
+from priors.numpyro_model.dependence import POSITION, Traced
+from priors.numpyro_model.distributions import describing
+from priors.numpyro_model.distributions.reshaping import Bounded, is_improper, layers
+from priors.numpyro_model.distributions.supports import bounds
+from priors.numpyro_model.interception import Message
+from priors.numpyro_model.replacement import IS_PRIOR, PART_OF
+from priors.numpyro_model.running import Trace, is_latent
+from priors.numpyro_model.terms import (
+    IS_LIKELIHOOD,
+    counted,
+    imputed,
+    in_support,
+    is_factor,
+    log_term,
+)
 
 Outputs = dict[tuple[Any, ...], Any]
 

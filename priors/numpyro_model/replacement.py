@@ -12,15 +12,13 @@ from numpyro import handlers
 from numpyro.distributions import Distribution
 
 from priors.errors import StudyError
-from priors.hierarchies import Hierarchy
-from priors.interception import Message, active, full_name, hidden, send
-from priors.linear import from_front
-from priors.mending import mended
+from priors.linear import Shapes, from_front
+from priors.numpyro_model.distributions.hierarchies import Hierarchy
+from priors.numpyro_model.distributions.mending import mended
+from priors.numpyro_model.distributions.reshaping import Bounded, Elements, elementwise, spread_over
+from priors.numpyro_model.distributions.supports import elementary, interval, is_circular
+from priors.numpyro_model.interception import Message, active, full_name, hidden, send
 from priors.prior import Bound, Prior, Target
-from priors.reshaping import Bounded, Elements, elementwise, spread_over
-from priors.supports import elementary, interval, is_circular
-
-Shapes = Mapping[str, tuple[int, ...]]
 
 # Marks a helper site, which carries part of a prior and is not reported itself.
 PART_OF = "part_of"
@@ -150,7 +148,7 @@ class Replacer:
         )
 
     def _distribution(self, prior: Prior, old: Distribution) -> Distribution:
-        new = mended(prior.distribution(self.scope))
+        new = mended(_distribution(prior, self.scope))
         if isinstance(new, Hierarchy):
             return new
         structure = elementary(old.support)
@@ -263,3 +261,17 @@ def _helper(message: Message, name: str, fn: Distribution) -> Any:
 def _deterministic(message: Message, value: Any) -> Message:
     name = message["name"]
     return send({"type": "deterministic", "name": name, "value": value, "cond_indep_stack": []})
+
+
+def _distribution(prior: Prior, scope: Mapping[str, Any]) -> Distribution | Hierarchy:
+    built = prior.formula.evaluate(scope)
+    if isinstance(built, Hierarchy) and not prior.covers_one_site:
+        raise StudyError(
+            f"'{prior.formula.text}' must be the prior of one whole site, not of '{prior.label}'."
+        )
+    if not isinstance(built, Distribution | Hierarchy):
+        raise StudyError(
+            f"The prior for '{prior.label}' is '{prior.formula.text}', which is not a "
+            "distribution. Write one such as 'Normal(0, 1)'."
+        )
+    return built

@@ -1,7 +1,6 @@
 """What a model does with some of its data: index with it, calculate with it, or observe it."""
 
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import jax
@@ -9,44 +8,17 @@ import numpy as np
 from jax.extend.core import JaxprEqn, Literal, jaxprs_in_params
 
 from priors.accesses import ONE_HOT, READ, REARRANGING, accesses, body_of, opened
-from priors.altering import MAIN, altered, trace_watched, trace_with
 from priors.binding import Binding
-from priors.density import Density
-from priors.observations import observed_sites
-from priors.reshaping import layers
-from priors.terms import is_prior, log_term
+from priors.numpyro_model.altering import MAIN, altered, trace_watched, trace_with
+from priors.numpyro_model.density import Density
+from priors.numpyro_model.distributions.reshaping import layers
+from priors.numpyro_model.terms import is_prior, log_term, observed_sites
+from priors.uses import Selection, Use
 from priors.watching import Names, Watch
 
 _COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 _SUMS = ("add", "sub", "neg", "reduce_sum", "select_n")
 _PRODUCTS = ("mul", "div", "dot_general")
-
-
-@dataclass(frozen=True)
-class Selection:
-    """An axis along which a column picks elements."""
-
-    size: int
-    sites: Names
-    """The latent vectors that the array is made from."""
-    data: Names
-    """The followed data that it is made from."""
-    axis: Any = None
-    """Equal for one axis of one array, if the column indexes it with its codes as they are."""
-
-
-@dataclass
-class Use:
-    selections: set[Selection] = field(default_factory=set)
-    is_number: bool = False
-    """Whether the values of its codes, or their order, reach the density."""
-    in_likelihood: bool = False
-    outcome_of: str = ""
-    """The family of a site that observes its codes."""
-    compared_with: str | None = None
-    equated_with: Names = frozenset()
-    mixed_with: Names = frozenset()
-    """The data that NumPy made one array from, together with it."""
 
 
 def find_uses(density: Density, hyper: Any, names: Collection[str]) -> dict[str, Use]:

@@ -8,8 +8,8 @@ import numpy as np
 import numpyro.distributions as dist
 from numpyro.distributions import Distribution, constraints
 
-from priors.reshaping import Elements, components, layers
-from priors.supports import bounds
+from priors.numpyro_model.distributions.reshaping import Elements, components, layers
+from priors.numpyro_model.distributions.supports import bounds
 
 SHOWN_VALUES = 6
 

@@ -12,12 +12,12 @@ import numpy as np
 from jax.interpreters.partial_eval import dce_jaxpr
 
 from priors.accesses import ONE_HOT, READ, Access, Replay, count_accesses
-from priors.altering import Place, altered, arrays_of, trace_watched, trace_with
-from priors.audit import Audit
 from priors.binding import Binding
-from priors.density import Density, flatten
-from priors.dependence import for_checks, run_once
+from priors.checking import for_checks, run_once
 from priors.errors import StudyError
+from priors.numpyro_model.altering import Place, altered, arrays_of, trace_watched, trace_with
+from priors.numpyro_model.audit import Audit
+from priors.numpyro_model.density import Density, flatten
 from priors.watching import UNTRACKED, Watch
 
 _BEYOND_ANY_VECTOR = 2**30

@@ -1,0 +1,169 @@
+"""The `Model` of a bound NumPyro model."""
+
+import pickle
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
+from functools import partial
+from typing import Any, TypeVar
+
+import cloudpickle
+import jax
+import numpy as np
+import numpyro
+from jax.tree_util import Partial
+
+from priors.identity import Identity, identify
+from priors.isolation import MODEL_LOCK, isolated
+from priors.linear import Shapes
+from priors.model import Labels, NamedConstants
+from priors.numpyro_model import drawing, observations
+from priors.numpyro_model.audit import Audit
+from priors.numpyro_model.dependence import POSITION
+from priors.numpyro_model.inspection import Inspection
+from priors.numpyro_model.structure import blaming_the_model
+from priors.numpyro_model.top_level import TopLevel
+
+T = TypeVar("T")
+
+
+class NumPyroModel:
+    """See `priors.model.Model` for the meaning of each member."""
+
+    def __init__(self, audit: Audit, labels: Labels) -> None:
+        density = audit.density
+        self.binding, self.names, self.size = density.binding, density.binding.names, density.size
+        self.latent_shapes: Shapes = density.latent_shapes
+        self.reported_shapes: Shapes = density.reported_shapes
+        self.labels, self.has_angles = labels, density.has_angles
+        self.moves_supports, self.random_sites = audit.moves_supports, frozenset(audit.random_sites)
+        self.used, self.prior_only = audit.used, audit.prior_only
+        self.varied_priors: Mapping[str, frozenset[str]] = audit.varied_priors
+        self.observed_names = audit.traced.reach["observed",] - {POSITION}
+        self.has_likelihood = audit.has_likelihood
+        self.improper: Mapping[str, str] = audit.improper
+        self.factors, self.prior_factors = tuple(audit.factors), frozenset(audit.prior_factors)
+        self.unnormalised_sites = audit.unnormalised_sites()
+        self.bounded, self.has_fixed_region = tuple(audit.bounded), audit.has_fixed_region
+        self.undefined_evidence = audit.undefined_evidence
+        self.helpers, self.multivariate = frozenset(audit.helpers), frozenset(audit.multivariate)
+        self.density, self._precision = density, "float64"
+        self._made: dict[Hashable, Any] = {"audit": audit}
+        """What has been traced in this process, for this model and its twin in another precision."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # While another thread runs a model, modules and NumPyro's classes are not their usual selves.
+        with MODEL_LOCK:
+            return _unpickled, (cloudpickle.dumps(vars(self) | {"_made": {}}),)
+
+    @property
+    def log_parts(self) -> Partial:
+        return self._function("log_parts", self.density.log_parts, self._position, self._hyper)
+
+    @property
+    def quantities(self) -> Partial:
+        return self._function("quantities", self.density.quantities, self._position, self._hyper)
+
+    @property
+    def draw_prior(self) -> Partial:
+        return self.draw_prior_given(())
+
+    @property
+    def carry(self) -> Partial:
+        carry = partial(drawing.carried, self.density)
+        return self._function("carry", carry, self._position, self._hyper, self._hyper)
+
+    @property
+    def share_inside(self) -> Partial:
+        share = partial(drawing.log_share_inside, self.density)
+        return self._function("share_inside", share, _key(), self._hyper)
+
+    @property
+    def pointwise_likelihood(self) -> Partial:
+        terms = partial(observations.pointwise_likelihood, self.density)
+        return self._function("pointwise_likelihood", terms, self._position, self._hyper)
+
+    @property
+    def shown_data(self) -> Partial:
+        shown = partial(observations.shown_data, self.density)
+        return self._function("shown_data", shown, self._position, self._hyper)
+
+    @property
+    def replicate(self) -> Partial:
+        replicate = partial(observations.replicate, self.density)
+        return self._function("replicate", replicate, _key(), self._position, self._hyper)
+
+    @property
+    def identity(self) -> Identity:
+        exact = self.in_precision("float64")
+
+        def log_density(position: jax.Array, hyper: jax.Array) -> jax.Array:
+            return sum(exact.log_parts(position, hyper))
+
+        example = exact._position, exact._hyper
+        return self._once(
+            "identity", lambda: identify(log_density, example, True, numpyro.__path__)
+        )
+
+    @property
+    def quantities_identity(self) -> Identity:
+        exact = self.in_precision("float64")
+        example = exact._position, exact._hyper
+        return self._once("quantities_identity", lambda: identify(exact.quantities, example))
+
+    def log_terms(self, groups: Iterable[Collection[str]]) -> Partial:
+        sites = tuple(map(frozenset, groups))
+        terms = partial(self.density.log_terms, sites)
+        return self._function(("log_terms", sites), terms, self._position, self._hyper)
+
+    def draw_prior_given(self, sites: Collection[str]) -> Partial:
+        given = frozenset(sites)
+        draw = partial(drawing.prior_position, self.density, given=given)
+        return self._function(("draw_prior", given), draw, _key(), self._position, self._hyper)
+
+    def top_level_log_priors(self, hyper: np.ndarray) -> Partial:
+        top = self._top_level(hyper)
+        return self._function(top, top.log_priors, self._position, self._hyper)
+
+    def in_precision(self, precision: str) -> "NumPyroModel":
+        if precision == self._precision:
+            return self
+        twin = object.__new__(NumPyroModel)
+        vars(twin).update(vars(self), _precision=precision)
+        return twin
+
+    def inspect(self, hyper: np.ndarray) -> Inspection:
+        with blaming_the_model(self.binding.model, self.binding.constants):
+            return Inspection(self._once("audit", lambda: Audit(self.density)), hyper)
+
+    def name_constants(self, hyper: np.ndarray, taken: set[str]) -> NamedConstants:
+        return self._top_level(hyper).name_constants(taken, self.helpers)
+
+    @property
+    def _position(self) -> jax.ShapeDtypeStruct:
+        return jax.ShapeDtypeStruct((self.size,), self._precision)
+
+    @property
+    def _hyper(self) -> jax.ShapeDtypeStruct:
+        return jax.ShapeDtypeStruct((len(self.names),), self._precision)
+
+    def _top_level(self, hyper: np.ndarray) -> TopLevel:
+        return self._once(("top_level", *hyper.tolist()), lambda: TopLevel(self.density, hyper))
+
+    def _function(self, name: Hashable, function: Callable[..., Any], *example: Any) -> Partial:
+        return self._once((name, self._precision), lambda: Partial(jax.jit(function)))
+
+    def _once(self, name: Hashable, make: Callable[[], T]) -> T:
+        if name not in self._made:
+            with MODEL_LOCK, jax.enable_x64(True), isolated():
+                if name not in self._made:
+                    self._made[name] = make()
+        return self._made[name]
+
+
+def _key() -> jax.ShapeDtypeStruct:
+    return jax.eval_shape(partial(jax.random.key, 0, impl="threefry2x32"))
+
+
+def _unpickled(state: bytes) -> NumPyroModel:
+    model = object.__new__(NumPyroModel)
+    vars(model).update(pickle.loads(state))
+    return model

@@ -1,0 +1,6 @@
+"""The one place that knows which library a study's models are written in."""
+
+from priors.model import FrontEnd
+from priors.numpyro_model import front_end
+
+FRONT_END: FrontEnd = front_end
