@@ -11,6 +11,7 @@ from sensitivity.results.record import Record, number
 from sensitivity.results.sharing import LEFT_OUT
 
 RANK_BINS = 20
+LEAST_IN_BIN = 10
 LAGS = 30
 
 
@@ -85,8 +86,9 @@ def plot_ranks(record: Record, quantity: str, setting: int, ax: Axes | None) -> 
     ranks[shuffled[draws.ravel()[shuffled].argsort(kind="stable")]] = (
         np.arange(draws.size) / draws.size
     )
+    bins = int(np.clip(draws.shape[1] // LEAST_IN_BIN, 2, RANK_BINS))
     for chain, own in enumerate(ranks.reshape(draws.shape)):
-        heights, edges = np.histogram(own, RANK_BINS, (0, 1), density=True)
+        heights, edges = np.histogram(own, bins, (0, 1), density=True)
         steps = ax.stairs(heights, edges, baseline=None, **style.line_style(chain))
         entries.append((steps, f"chain {chain + 1}"))
     ax.axhline(1, color="grey", linewidth=0.8)
@@ -106,8 +108,9 @@ def plot_autocorrelation(record: Record, quantities: list[str], ax: Axes | None)
     for index, quantity in enumerate(quantities):
         draws = record.draws(quantity)
         centred = draws - draws.mean()
+        lags = range(min(LAGS, draws.shape[1] // 2))
         products = np.array(
-            [np.mean(centred[:, lag:] * centred[:, : draws.shape[1] - lag]) for lag in range(LAGS)]
+            [np.mean(centred[:, lag:] * centred[:, : draws.shape[1] - lag]) for lag in lags]
         )
         if products[0] > 0:
             [line] = ax.plot(products / products[0], **style.line_style(index))

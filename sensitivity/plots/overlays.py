@@ -13,6 +13,7 @@ from matplotlib.lines import Line2D
 from priors.errors import StudyError
 from sensitivity.columns import OK, REWEIGHTED, SAMPLED
 from sensitivity.plots import choosing, style
+from sensitivity.plots.samples import FEW_DRAWS, Samples
 from sensitivity.results.record import Record
 from sensitivity.stats import kde
 
@@ -20,6 +21,9 @@ MOST_IN_LEGEND = 8
 MOST_COLOURED = 32
 MOST_IN_BAND = 240
 POINTS = 600
+# From here on, every float32 is a whole number.
+ALWAYS_WHOLE = 2**23
+_ENDS = np.array([0, 0.005, 0.25, 0.75, 0.995, 1])
 
 Curve = tuple[np.ndarray, np.ndarray]
 Shape = Callable[[np.ndarray], Curve]
@@ -29,7 +33,8 @@ def _density(ascending: np.ndarray) -> Curve:
     is_constant = np.ptp(ascending) <= 1e-12 * abs(ascending[0])
     if is_constant or np.array_equal(ascending, ascending.round()):
         values, counts = np.unique(ascending, return_counts=True)
-        return values.repeat(3), np.outer(counts / len(ascending), [0, 1, 0]).ravel()
+        if is_constant or np.abs(values).max() < ALWAYS_WHOLE or counts.mean() > 2:
+            return values.repeat(3), np.outer(counts / len(ascending), [0, 1, 0]).ravel()
     return kde.density(ascending)
 
 
@@ -70,20 +75,27 @@ class _Overlay:
         self.entries: style.Entries = []
         self.colours: dict[int, Any] = {}
         self.extents: list[np.ndarray] = []
+        self.curves: dict[int, Curve] = {}
+        self.rows = record.rows(quantity)
+        self.samples = Samples(record, quantity, self.rows[self.rows["status"] == OK])
+        self.least_draws = FEW_DRAWS
 
     def draw(self, settings: Sequence[int] | None, by: str | None) -> None:
-        rows = self.record.rows(self.quantity)
+        rows = self.rows
         for setting in settings if settings is not None else ():
             self.record.check_setting(setting)
         rows = rows if settings is None else rows[rows["setting"].isin([0, *settings])]
         drawable = rows[rows["median"].notna()]
-        if len(drawable) <= MOST_IN_LEGEND and by is None:
-            self._named(drawable)
-            shown = len(drawable)
-        else:
-            trusted = drawable[(drawable["status"] == OK) | (drawable["setting"] == 0)]
-            self._crowd(trusted, by)
-            shown = len(trusted)
+        with self.record.stored_draws.opened():
+            if len(drawable) <= MOST_IN_LEGEND and by is None:
+                self._named(drawable)
+                shown = len(drawable)
+            else:
+                trusted = drawable[(drawable["status"] == OK) | (drawable["setting"] == 0)]
+                self._crowd(trusted, by)
+                shown = len(trusted)
+        if self.least_draws < FEW_DRAWS:
+            self.entries.append(style.remark(f"some curves rest on {self.least_draws} draws"))
         self.entries += style.left_out(len(rows) - shown)
         self._frame()
 
@@ -112,12 +124,16 @@ class _Overlay:
         return self.ax
 
     def _curve(self, setting: int) -> Curve:
-        ascending = np.sort(self.record.draws(self.quantity, setting), axis=None)
-        ends = np.quantile(ascending, [0, 0.005, 0.25, 0.75, 0.995, 1])
+        if setting in self.curves:
+            return self.curves[setting]
+        ascending = self.samples.ascending(setting)
+        self.least_draws = min(self.least_draws, len(ascending))
+        ends = ascending[(_ENDS * (len(ascending) - 1)).round().astype(int)]
         reach = 3 * (ends[3] - ends[2]) or np.inf  # a heavy tail would flatten everything else
         low, high = max(ends[1], ends[2] - reach), min(ends[4], ends[3] + reach)
         self.extents.append(np.array([ends[0], low, high, ends[-1]]))
-        return self.shape(ascending)
+        self.curves[setting] = self.shape(ascending)
+        return self.curves[setting]
 
     def _line(self, setting: int, look: dict[str, Any]) -> Line2D:
         self.colours[setting] = look["color"]

@@ -1,10 +1,11 @@
-"""Draws on disk: one long vector of values, and for each setting the place where its own lie."""
+"""Draws on disk: long vectors of values, and for each setting the place where its own lie."""
 
 import math
 import tempfile
 import uuid
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +13,13 @@ import numpy as np
 from sensitivity.results.disk import writing_to
 
 STORED_CHAINS = 4
+# How many values are in memory at a time, where draws are copied.
+COPIED_AT_ONCE = 2**21
+PICKS = "picks"
+VALUES = {64: "values", 32: "values_float32"}
+"""The vector that holds values of so many bits."""
+VECTORS = {VALUES[64]: np.float64, VALUES[32]: np.float32, PICKS: np.int32}
+_BUFFERED_BYTES = 2**20
 
 
 class Slot(NamedTuple):
@@ -26,6 +34,21 @@ class Slot(NamedTuple):
     length: int
     picks: int = 0
     pick_count: int = 0
+    bits: int = 64
+
+    @property
+    def draw_count(self) -> int:
+        return self.pick_count or self.length
+
+    def rows(self, start: int, stop: int) -> "Slot":
+        """The slot of those quantities alone."""
+        return self._replace(offset=self.offset + start * self.length, quantities=stop - start)
+
+    def pieces(self) -> Iterator["Slot"]:
+        """Its quantities, so few at a time that they fit in memory."""
+        step = max(COPIED_AT_ONCE // self.length, 1)
+        for start in range(0, self.quantities, step):
+            yield self.rows(start, min(start + step, self.quantities))
 
 
 def by_site(block: np.ndarray, shapes: Mapping[str, Sequence[int]]) -> dict[str, np.ndarray]:
@@ -42,58 +65,97 @@ class Spool:
 
     def __init__(self, dtype: type) -> None:
         self.dtype: np.dtype[Any] = np.dtype(dtype)
-        self.size = 0
+        self.size = self._bytes_written = 0
+        # The file's own buffer would also serve reads, which are short and scattered.
+        self._pending = bytearray()
         self._file = tempfile.TemporaryFile(prefix="sensitivity-")  # noqa: SIM115
         # Closing the buffer would try a failed write again.
         weakref.finalize(self, self._file.raw.close)
 
     def append(self, values: np.ndarray) -> int:
-        start = self.size
-        with writing_to(f"the draws to the temporary folder {tempfile.gettempdir()} (TMPDIR)"):
-            self._file.seek(start * self.dtype.itemsize)
-            self._file.write(np.ascontiguousarray(values, self.dtype).data)
-            self._file.flush()
+        start, content = self.size, np.ascontiguousarray(values, self.dtype).data
+        if len(self._pending) + content.nbytes > _BUFFERED_BYTES:
+            self._flush()
+        if content.nbytes > _BUFFERED_BYTES:
+            self._write(content)
+        else:
+            self._pending += content
         self.size += values.size
         return start
 
     def __getitem__(self, part: slice) -> np.ndarray:
         start, stop, _ = part.indices(self.size)
+        if stop * self.dtype.itemsize > self._bytes_written:
+            self._flush()
         values = np.empty(stop - start, self.dtype)
         self._file.seek(start * self.dtype.itemsize)
         self._file.readinto(values.data)
         return values
 
+    def _flush(self) -> None:
+        self._write(self._pending)
+        self._pending.clear()
+
+    def _write(self, content: bytearray | memoryview) -> None:
+        with writing_to(f"the draws to the temporary folder {tempfile.gettempdir()} (TMPDIR)"):
+            self._file.seek(self._bytes_written)
+            count = self._file.write(content)
+            self._file.flush()
+        self._bytes_written += count
+
 
 class Draws:
-    """Reads slots from any two vectors that can be sliced, on disk or in a result file.
+    """Reads slots from any `VECTORS` that can be sliced: arrays, spools or a result file's.
 
     Vectors with one `identity` hold the same values, though one may have grown longer.
     """
 
-    def __init__(self, values: Any, picks: Any, identity: str) -> None:
-        self.values, self.picks, self.identity = values, picks, identity
-        self._last: tuple[slice, np.ndarray] | None = None
+    def __init__(self, vectors: Mapping[str, Any], identity: str) -> None:
+        self.vectors, self.identity = vectors, identity
+        self._shared: tuple[Slot, np.ndarray] | None = None
+
+    def opened(self) -> AbstractContextManager[object]:
+        """Within it, many short reads do not each open a file."""
+        return nullcontext()
 
     def read(self, slot: Slot, quantity: int | None = None) -> np.ndarray:
-        """One setting's draws with axes (quantity, chain, draw), or (chain, draw) for one quantity."""
-        first, count = (0, slot.quantities) if quantity is None else (quantity, 1)
-        part = slice(slot.offset + first * slot.length, slot.offset + (first + count) * slot.length)
-        if self._last is None or self._last[0] != part:
-            self._last = part, np.asarray(self.values[part]).reshape(count, slot.length)
-        block = self._last[1]
-        if slot.pick_count:
-            block = block[:, np.asarray(self.picks[slot.picks : slot.picks + slot.pick_count])]
-        chains = block.reshape(count, STORED_CHAINS, -1).copy()
-        return chains if quantity is None else chains[0]
+        """One setting's draws with axes (quantity, chain, draw), or (chain, draw) for one quantity.
+
+        They are float64 however they are stored, and the caller's to change.
+        """
+        if quantity is not None:
+            return self.read(slot.rows(quantity, quantity + 1))[0]
+        values = np.empty((slot.quantities, slot.draw_count))
+        picks, done = self.picks(slot) if slot.pick_count else slice(None), 0
+        for piece in slot._replace(picks=0, pick_count=0).pieces():
+            # Reweighted settings come one after another, and read the same block.
+            if self._shared is None or self._shared[0] != piece:
+                self._shared = piece, self.block(piece)
+            values[done : done + piece.quantities] = self._shared[1][:, picks]
+            done += piece.quantities
+        return values.reshape(slot.quantities, STORED_CHAINS, slot.draw_count // STORED_CHAINS)
+
+    def block(self, slot: Slot) -> np.ndarray:
+        """A slot's values as they are stored, with axes (quantity, draw). Do not change them."""
+        part = slice(slot.offset, slot.offset + slot.quantities * slot.length)
+        return self.part(VALUES[slot.bits], part).reshape(slot.quantities, slot.length)
+
+    def picks(self, slot: Slot) -> np.ndarray:
+        return self.part(PICKS, slice(slot.picks, slot.picks + slot.pick_count))
+
+    def part(self, vector: str, part: slice) -> np.ndarray:
+        return np.asarray(self.vectors[vector][part])
 
 
 class DrawWriter(Draws):
     def __init__(self) -> None:
-        super().__init__(Spool(np.float64), Spool(np.int32), uuid.uuid4().hex)
+        super().__init__({name: Spool(dtype) for name, dtype in VECTORS.items()}, uuid.uuid4().hex)
 
     def add(self, values: np.ndarray) -> Slot:
-        """Store an array whose first axis is the quantity."""
-        return Slot(self.values.append(values), len(values), values[0].size)
+        """Store an array whose first axis is the quantity: as float32 if it is, or else as float64."""
+        bits = 32 if values.dtype == np.float32 else 64
+        offset = self.vectors[VALUES[bits]].append(values)
+        return Slot(offset, len(values), math.prod(values.shape[1:]), bits=bits)
 
     def add_picks(self, block: Slot, picks: np.ndarray) -> Slot:
-        return block._replace(picks=self.picks.append(picks), pick_count=picks.size)
+        return block._replace(picks=self.vectors[PICKS].append(picks), pick_count=picks.size)

@@ -66,10 +66,10 @@ class Edition:
     def _find_stamps(self) -> dict[str, Stamp]:
         """Files with no stamp, as the first release left them, belong to the result beside them."""
         beside: dict[str, Stamp] = {}
-        if self._own.get(storage.FILE_NAME) not in self._by_fingerprint:
+        path = self._folder.path / storage.FILE_NAME
+        if path.exists() and self._own.get(storage.FILE_NAME) not in self._by_fingerprint:
             with suppress(StudyError):
-                stored = Record(*storage.read(self._folder.path / storage.FILE_NAME))
-                beside[storage.FILE_NAME] = stamps.stamp_of(stored)
+                beside[storage.FILE_NAME] = stamps.stamp_of(Record(*storage.read(path)))
         default = beside.get(storage.FILE_NAME, {})
         own = {name: self._by_fingerprint.get(mark, default) for name, mark in self._own.items()}
         return beside | own

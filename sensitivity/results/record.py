@@ -102,8 +102,9 @@ class Record:
 
     def spelt(self, quantity: str) -> str:
         """The quantity's name as the tables write it."""
-        name = quantity if quantity in self.quantities else re.sub(r"\s*,\s*", ", ", quantity)
-        if name not in self.quantities:
+        known = self._quantity_codes[0]
+        name = quantity if quantity in known else re.sub(r"\s*,\s*", ", ", quantity)
+        if name not in known:
             raise unknown("quantity", quantity, self.quantities)
         return name
 
@@ -114,17 +115,33 @@ class Record:
             )
 
     def quantities_of(self, setting: int) -> list[str]:
+        return list(self.tables["summary"]["quantity"].array[self.summary_rows(setting)])
+
+    def summary_rows(self, setting: int) -> slice:
         self.check_setting(setting)
-        summary = self.tables["summary"]
-        start, stop = np.searchsorted(summary["setting"].to_numpy(), [setting, setting + 1])
-        return list(summary["quantity"].array[start:stop])
+        return slice(*self._summary_starts[setting : setting + 2])
+
+    @cached_property
+    def _summary_starts(self) -> list[int]:
+        settings = self.tables["summary"]["setting"].to_numpy()
+        return list(settings.searchsorted(np.arange(len(self.settings) + 1)).tolist())
+
+    @cached_property
+    def _quantity_codes(self) -> tuple[dict[str, int], np.ndarray]:
+        """The code of each quantity, and that of each row of the summary."""
+        codes = {name: code for code, name in enumerate(self.quantities)}
+        return codes, self.tables["summary"]["quantity"].array.codes
 
     def draws(self, quantity: str, setting: int = 0, group: str = "posterior") -> np.ndarray:
-        """One quantity's draws with axes (chain, draw). A reweighted setting's are resampled."""
-        names, name = self.quantities_of(setting), self.spelt(quantity)
-        if name not in names or setting not in self.slots.get(group, ()):
+        """One quantity's draws with axes (chain, draw).
+
+        A reweighted setting's are resampled, and most of a large sweep's are thinned.
+        """
+        rows, (code_of, codes) = self.summary_rows(setting), self._quantity_codes
+        places = np.flatnonzero(codes[rows] == code_of[self.spelt(quantity)])
+        if not len(places) or setting not in self.slots.get(group, ()):
             raise StudyError(f"Setting {setting} has no {group} draws of '{quantity}'.")
-        return self.stored_draws.read(self.slots[group][setting], names.index(name))
+        return self.stored_draws.read(self.slots[group][setting], int(places[0]))
 
     def group(self, group: str, setting: int) -> dict[str, np.ndarray]:
         """A setting's stored arrays, by name, with the draws along their first axis."""

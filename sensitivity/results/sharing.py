@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from sensitivity.columns import DIAGNOSTICS, DISTANCES, ERRORS, ESTIMATES, WITHHELD
-from sensitivity.results.draws import DrawWriter, Slot
+from sensitivity.results.draws import Draws, DrawWriter, Slot
 from sensitivity.results.record import Record
 from sensitivity.results.storage import Contents, Slots
 
@@ -39,31 +39,47 @@ def _draws(record: Record) -> tuple[DrawWriter, Slots, np.ndarray]:
     """A copy of the harmless draws, and the summary's rows whose draws were blanked."""
     source, draws = record.stored_draws, DrawWriter()
     slots: Slots = {group: {} for group in _GROUPS if group in record.slots}
-    blocks: dict[int, tuple[Slot, np.ndarray]] = {}
-    settings = record.tables["summary"]["setting"].to_numpy()
-    constants = np.zeros(len(settings), bool)
-    for group, copied in slots.items():
-        for setting, slot in record.slots[group].items():
-            if slot.offset not in blocks:
-                values = source.read(slot._replace(pick_count=0))
-                names = record.quantities_of(setting) if group != "log_prior" else []
-                values[is_blank := _may_be_observations(values, names)] = np.nan
-                blocks[slot.offset] = draws.add(values), is_blank[: len(names)]
-            block, is_blank = blocks[slot.offset]
-            picks = source.picks[slot.picks : slot.picks + slot.pick_count]
-            copied[setting] = draws.add_picks(block, picks) if slot.pick_count else block
-            if group == "posterior":
-                constants[settings.searchsorted(setting) + np.flatnonzero(is_blank)] = True
+    blocks: dict[tuple[int, int], tuple[Slot, np.ndarray]] = {}
+    summary = record.tables["summary"]
+    is_single = ~summary["quantity"].str.endswith("]").to_numpy(bool)
+    # A few thinned draws can all be equal, though the whole run's were not.
+    varies = (summary["sd"] > 0).to_numpy()
+    constants = np.zeros(len(summary), bool)
+    with source.opened():
+        for group, copied in slots.items():
+            for setting, slot in record.slots[group].items():
+                own = record.summary_rows(setting) if group != "log_prior" else slice(0)
+                if (place := (slot.bits, slot.offset)) not in blocks:
+                    is_exempt = varies[own] & (group == "posterior")
+                    blocks[place] = _copy_block(source, slot, draws, is_single[own], is_exempt)
+                block, is_blank = blocks[place]
+                copied[setting] = (
+                    draws.add_picks(block, source.picks(slot)) if slot.pick_count else block
+                )
+                if group == "posterior":
+                    constants[own] = is_blank
     return draws, slots, constants
 
 
-def _may_be_observations(values: np.ndarray, names: list[str]) -> np.ndarray:
-    """Constant quantities, such as the known entries of an imputed vector. A single one that is 0
-    or 1 is taken for an event that never or always happens."""
-    first = values[:, 0, 0]
-    is_event = np.isin(first, (0, 1))
-    is_event[: len(names)] &= np.array([not name.endswith("]") for name in names], bool)
-    return np.asarray((values == first[:, None, None]).all((1, 2)) & ~is_event)
+def _copy_block(
+    source: Draws, slot: Slot, target: DrawWriter, is_single: np.ndarray, is_exempt: np.ndarray
+) -> tuple[Slot, np.ndarray]:
+    """Blank the constant quantities, such as the known entries of an imputed vector.
+
+    A single one that is 0 or 1 is taken for an event that never or always happens. The flags,
+    given and returned, are for the first rows, which the summary names.
+    """
+    may_be_event, is_blank = np.ones((2, slot.quantities), bool)
+    may_be_event[: len(is_single)], is_blank[: len(is_exempt)] = is_single, ~is_exempt
+    copies, done = [], 0
+    for piece in slot.pieces():
+        values, rows = source.block(piece), slice(done, done + piece.quantities)
+        first = values[:, :1]
+        is_event = ((first == 0) | (first == 1))[:, 0] & may_be_event[rows]
+        is_blank[rows] &= (values == first).all(1) & ~is_event
+        copies.append(target.add(np.where(is_blank[rows, None], np.nan, values)))
+        done = rows.stop
+    return copies[0]._replace(quantities=slot.quantities), is_blank[: len(is_single)]
 
 
 def _about(about: dict[str, Any]) -> dict[str, Any]:

@@ -4,9 +4,9 @@ import io
 import json
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,11 +14,10 @@ import pandas as pd
 from priors.errors import StudyError, first_line
 from runners.interrupts import stop_if_pressed, uninterrupted
 from sensitivity.results.disk import ShieldedFile
-from sensitivity.results.draws import Draws, Slot
+from sensitivity.results.draws import COPIED_AT_ONCE, VECTORS, Draws, Slot
 
 FILE_NAME = "result.nc"
-FORMAT_VERSION = 1
-_COPIED_AT_ONCE = 2**22
+FORMAT_VERSION = 2
 # Draws up to this size are read at once, so that the result no longer depends on its file.
 MOST_BYTES_IN_MEMORY = 2**24
 
@@ -42,18 +41,20 @@ def write(path: Path, contents: Contents) -> None:
         file.attrs.update(format_version=FORMAT_VERSION, about=json.dumps(about))
         for name, frame in frames.items():
             _encode(frame, file.create_group(name))
-    path.write_bytes(image.getvalue())
+    path.write_bytes(image.getbuffer())
+    image.close()
     # The draws may not fit in memory. To HDF5, an interrupt would be a failed write.
     with uninterrupted(), ShieldedFile(path) as shielded, h5netcdf.File(shielded, "r+") as file:
         group = file.create_group("draws")
         group.attrs["identity"] = draws.identity
-        for name, vector in (("values", draws.values), ("picks", draws.picks)):
+        for name, vector in draws.vectors.items():
+            # To netCDF, a length of 0 means unlimited.
             group.dimensions[f"{name}_index"] = max(vector.size, 1)
             variable = group.create_variable(name, (f"{name}_index",), vector.dtype, fillvalue=None)
-            for start in range(0, vector.size, _COPIED_AT_ONCE):
+            for start in range(0, vector.size, COPIED_AT_ONCE):
                 shielded.check()
                 stop_if_pressed()
-                part = np.asarray(vector[start : start + _COPIED_AT_ONCE])
+                part = draws.part(name, slice(start, min(start + COPIED_AT_ONCE, vector.size)))
                 variable[start : start + len(part)] = part
 
 
@@ -76,6 +77,7 @@ def read(path: Path) -> Contents:
         ):
             refuse_newer(path, tree.attrs["format_version"])
             tables = {name: _decode(group) for name, group in tree["tables"].children.items()}
+            # Version 1 lacks the last field of a slot, whose default is right for it.
             slots = {
                 kind: {row[0]: Slot(*row[1:]) for row in _decode(group).to_numpy().tolist()}
                 for kind, group in tree["slots"].children.items()
@@ -89,12 +91,13 @@ def read(path: Path) -> Contents:
 
 
 def _read_draws(path: Path, group: Any, status: os.stat_result) -> Draws:
-    identity, vectors = _identity(group, status), (group["values"], group["picks"])
-    if sum(vector.nbytes for vector in vectors) <= MOST_BYTES_IN_MEMORY:
-        values, picks = (vector.to_numpy() for vector in vectors)
-    else:
-        values, picks = (_StoredVector(path.absolute(), vector, identity) for vector in vectors)
-    return Draws(values, picks, identity)
+    identity = _identity(group, status)
+    # Version 1 has no vector of float32.
+    vectors = {name: group[name] for name in VECTORS if name in group}
+    if sum(vector.nbytes for vector in vectors.values()) <= MOST_BYTES_IN_MEMORY:
+        return Draws({name: vector.to_numpy() for name, vector in vectors.items()}, identity)
+    extents = {name: _Extent(vector.size, vector.dtype) for name, vector in vectors.items()}
+    return _StoredDraws(path.absolute(), extents, identity)
 
 
 def _identity(group: Any, status: os.stat_result) -> str:
@@ -102,30 +105,48 @@ def _identity(group: Any, status: os.stat_result) -> str:
     return str(group.attrs.get("identity", f"{status.st_size} {status.st_mtime_ns}"))
 
 
-class _StoredVector:
-    """A vector in a result file, which is opened for each slice."""
+class _Extent(NamedTuple):
+    size: int
+    dtype: np.dtype
 
-    def __init__(self, path: Path, vector: Any, identity: str) -> None:
-        self._path, self._name, self._identity = path, vector.name, identity
-        self.size, self.dtype = vector.size, vector.dtype
 
-    def __getitem__(self, part: slice) -> np.ndarray:
-        with self._opened() as group:
-            is_same = _identity(group, self._path.stat()) == self._identity
-            if not is_same or group[self._name].size < self.size:
-                raise StudyError(
-                    f"Another result has replaced {self._path} since it was loaded, so its draws "
-                    "are gone. Load it again for the new one."
-                )
-            return np.asarray(group[self._name][part])
+class _StoredDraws(Draws):
+    """The draws in a result file, which is open only while they are being read."""
+
+    def __init__(self, path: Path, extents: dict[str, _Extent], identity: str) -> None:
+        super().__init__(extents, identity)
+        self._path, self._datasets = path, dict[str, Any]()
+
+    def part(self, vector: str, part: slice) -> np.ndarray:
+        with self.opened(), self._reading():
+            return np.asarray(self._datasets[vector][part])
 
     @contextmanager
-    def _opened(self) -> Iterator[Any]:
+    def opened(self) -> Iterator[None]:
         import h5py
 
+        with ExitStack() as closing:
+            if not self._datasets:
+                with self._reading():
+                    file = closing.enter_context(h5py.File(self._path, "r", locking=False))
+                    self._datasets = self._own_datasets(file["draws"])
+                closing.callback(self._datasets.clear)
+            yield
+
+    def _own_datasets(self, group: Any) -> dict[str, Any]:
+        if _identity(group, self._path.stat()) != self.identity or any(
+            group[name].size < extent.size for name, extent in self.vectors.items()
+        ):
+            raise StudyError(
+                f"Another result has replaced {self._path} since it was loaded, so its draws "
+                "are gone. Load it again for the new one."
+            )
+        return {name: group[name] for name in self.vectors}
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
         try:
-            with h5py.File(self._path, "r", locking=False) as file:
-                yield file["draws"]
+            yield
         except (OSError, KeyError) as error:
             raise StudyError(
                 f"The draws of this result were in {self._path}, which can no longer be read. "
@@ -143,7 +164,7 @@ def _encode(frame: pd.DataFrame, group: Any) -> None:
                 column, None if column.dtype == "category" else column.dropna().unique()
             )
             codes, labels = coded.codes, coded.categories
-            attributes["labels"], values = json.dumps(labels.tolist()), codes.astype(np.int32)
+            attributes["labels"], values = json.dumps(labels.tolist()), codes
         is_plain = str(name).isidentifier() and name != "row"
         variable = str(name) if is_plain else f"column {number}"
         group.create_variable(variable, ("row",), data=np.asarray(values)).attrs.update(attributes)

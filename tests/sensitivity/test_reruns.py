@@ -194,7 +194,7 @@ result, size = sensitivity.load(sys.argv[1]), int(sys.argv[3])
 for limit in (100, 20_000, size // 2, size - 1, 0):
     resource.setrlimit(resource.RLIMIT_FSIZE, (limit or 100, resource.RLIM_INFINITY))
     try:
-        result.save(sys.argv[2]) if limit else DrawWriter().add(np.ones((1, 100)))
+        result.save(sys.argv[2]) if limit else DrawWriter().add(np.ones((1, 10**6)))
     except OSError as error:
         print(error)
 """

@@ -54,7 +54,7 @@ def test_a_loaded_result_leaves_no_file_open(schools_result, size, tmp_path, mon
     loaded.save(tmp_path / "b")
     for result in (loaded, sensitivity.load(tmp_path / "b")):
         np.testing.assert_array_equal(result.draws("tau", 2), schools_result.draws("tau", 2))
-        assert isinstance(result.stored_draws.values, np.ndarray) == (size == "small")
+        assert isinstance(result.stored_draws.vectors["values"], np.ndarray) == (size == "small")
     assert not any(Path(f.path).is_relative_to(tmp_path) for f in psutil.Process().open_files())
 
 
