@@ -3,24 +3,24 @@
 import csv
 import io
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from functools import partial
-from itertools import islice, pairwise
+from itertools import compress, dropwhile, islice
 from pathlib import Path
 
 import numpy as np
+import pyarrow.compute as pc
 
 from priors.errors import StudyError
-from sensitivity.study.cells import NUMBER, convert, plain
-from sensitivity.study.files import WORKBOOKS, read_text
+from sensitivity.study.cells import NUMBER, convert, decimal_marks, plain
+from sensitivity.study.files import WORKBOOKS, read_lines
+from sensitivity.study.grid import Grid, Row, read_rows
 from sensitivity.study.summaries import summary_row
 
 _DELIMITERS = ",;\t|"
 _DECIMAL_MARKS = {",": ".", ";": ","}
 _HEADER_SEARCH_ROWS = 20
 _SPACED_NAMES = re.compile(r'"[^"]*"( "[^"]*")+\s*$', re.M)
-
-Row = tuple[int, list[str]]
 
 
 def _worksheet(path: Path, names: set[str]) -> tuple[str, str]:
@@ -59,16 +59,20 @@ class Sheet:
 
     def __init__(self, path: Path, wanted: Collection[str]) -> None:
         names, is_workbook = set(map(plain, wanted)), path.suffix.lower() in WORKBOOKS
-        self.label, text = _worksheet(path, names) if is_workbook else (str(path), read_text(path))
+        self.label, text = _worksheet(path, names) if is_workbook else (str(path), "")
+        self._lines = partial(io.StringIO, text) if is_workbook else partial(read_lines, path)
 
         def score(candidate: tuple[str, Row]) -> tuple[int, int]:
             cells = [plain(cell) for cell in candidate[1][1] if cell]
             return len(names.intersection(cells)), sum(not NUMBER.fullmatch(cell) for cell in cells)
 
-        start = "".join(text.splitlines(keepends=True)[: 5 * _HEADER_SEARCH_ROWS])
-        delimiters = " " if _SPACED_NAMES.match(start) else _DELIMITERS  # as R's write.table has it
+        start = list(islice(self._lines(), 5 * _HEADER_SEARCH_ROWS))
+        # R's write.table puts spaces between quoted names.
+        delimiters = " " if _SPACED_NAMES.match("".join(start)) else _DELIMITERS
         candidates = [
-            (d, row) for d in delimiters for row in self._rows(start, d)[:_HEADER_SEARCH_ROWS]
+            (delimiter, (line, [cell.strip() for cell in cells]))
+            for delimiter in delimiters
+            for line, cells in islice(read_rows(start, delimiter, self.label), _HEADER_SEARCH_ROWS)
         ]
         if not candidates:
             raise StudyError(f"The data file {self.label} is empty.")
@@ -76,90 +80,82 @@ class Sheet:
         self._decimal_mark = _DECIMAL_MARKS.get(self._delimiter, "")
         if len(self.names) == 1:
             self._delimiter, self._decimal_mark = ";", ""  # here a comma is a decimal mark
-        rows = self._rows(text, self._delimiter, check_quotes=True)
-        self._body = [row for row in rows if row[0] > header_line]
-        if not self._body:
+        rows = read_rows(self._lines(), self._delimiter, self.label, check_quotes=True)
+        self._body = Grid(dropwhile(lambda row: row[0] <= header_line, rows), len(self.names) + 1)
+        if not len(self._body):
             raise StudyError(f"{self.label} has no rows under its header.")
         if len(self.names) == 1:
-            self._refuse_gaps(header_line, io.StringIO(text).readlines())
-        elif all(len(cells) == len(self.names) + 1 for _, cells in self._body):
-            self._name_first_column(io.StringIO(text).readlines())
+            self._refuse_gaps(header_line)
+        elif (self._body.lengths == len(self.names) + 1).all():
+            self._name_first_column()
         self._refuse_other_rows()
+        self._proven_marks = decimal_marks(self._body.columns)
 
-    def _refuse_gaps(self, header_line: int, lines: list[str]) -> None:
+    def _refuse_gaps(self, header_line: int) -> None:
         """In a single column, an empty row is how a missing value is saved."""
-        starts = [header_line, *(line for line, _ in self._body)]
-        if len(starts) > 3 and all(later - line == 2 for line, later in pairwise(starts)):
-            return  # every line is followed by an empty one
-        for line in (line for line in starts[1:] if not lines[line - 2].strip()):
-            raise StudyError(
-                f"{self.label}, row {line - 1}: the value is missing, as the row is empty. Fill "
-                "it in or remove the row; write nan if the model masks it."
-            )
+        steps = np.diff(self._body.lines, prepend=header_line)
+        if (steps == 1).all() or (len(steps) > 2 and (steps == 2).all()):
+            return  # or every line is followed by an empty one
+        for line, text in self._texts_of(self._body.lines - 1):
+            if not text.strip():
+                raise StudyError(
+                    f"{self.label}, row {line}: the value is missing, as the row is empty. Fill "
+                    "it in or remove the row; write nan if the model masks it."
+                )
 
-    def _name_first_column(self, lines: list[str]) -> None:
+    def _texts_of(self, lines: np.ndarray) -> Iterator[tuple[int, str]]:
+        is_wanted = np.bincount(lines)[1:]
+        return compress(enumerate(self._lines(), 1), is_wanted.tolist())
+
+    def _name_first_column(self) -> None:
         """R's write.table starts each row with its name, and gives that column no heading."""
-        firsts = [cells[0] for _, cells in self._body]
+        body, firsts = self._body, self._body.columns[0].to_pylist()
         has_fractions = any(NUMBER.fullmatch(cell) and not cell.isdigit() for cell in firsts)
         if has_fractions or len(set(firsts)) < len(firsts) or not all(firsts):
             return
-        if not any(cells[-1] for _, cells in self._body):
+        if (body.used_lengths < body.lengths).all():
             raise StudyError(
                 f"{self.label} has rows of {len(self.names) + 1} cells under a header of "
                 f"{len(self.names)}. Either the first holds row names, as from R's write.table, "
                 f"or each row ends in a stray {self._delimiter!r}. Save it with row.names = FALSE, "
                 "or give every column a name."
             )
-        is_counted = len(firsts) > 2 and firsts == [str(i + 1) for i in range(len(firsts))]
-        if is_counted or all(lines[line - 1].startswith('"') for line, _ in self._body):
+        is_counted = len(firsts) > 2 and all(cell == str(i) for i, cell in enumerate(firsts, 1))
+        if is_counted or all(text.startswith('"') for _, text in self._texts_of(body.lines)):
             self.names = ["", *self.names]
 
     def _refuse_other_rows(self) -> None:
         """Refuse the rows that are not one observation each."""
-        for line, cells in self._body:
-            if any(cells[len(self.names) :]):
-                raise StudyError(
-                    f"{self.label}, row {line}, has {len(cells)} cells under a header of "
-                    f"{len(self.names)}. Look for a stray {self._delimiter!r}, or for a column "
-                    "without a name, such as row names."
-                )
-            if cells == self.names and len(cells) > 1:
-                raise StudyError(f"{self.label}, row {line}, repeats the header. Remove it.")
-        if (position := summary_row([cells for _, cells in self._body])) is not None:
-            line, cells = self._body[position]
+        body, width = self._body, len(self.names)
+        is_header = (body.lengths == width) & (width > 1)
+        for column, name in zip(body.columns, self.names, strict=False):
+            if is_header.any():
+                is_header &= np.asarray(pc.equal(column, name))
+        for position in np.flatnonzero((body.used_lengths > width) | is_header):
+            row = f"{self.label}, row {body.lines[position]}"
+            if is_header[position]:
+                raise StudyError(f"{row}, repeats the header. Remove it.")
             raise StudyError(
-                f"{self.label}, row {line} ('{next(filter(None, cells))}'), looks like a row of "
-                "totals or means. Remove it; if it is an observation, rename it or move it up."
+                f"{row}, has {body.lengths[position]} cells under a header of {width}. Look for a "
+                f"stray {self._delimiter!r}, or for a column without a name, such as row names."
+            )
+        if (position := summary_row(body)) is not None:
+            raise StudyError(
+                f"{self.label}, row {body.lines[position]} "
+                f"('{next(filter(None, body.row(position)))}'), looks like a row of totals or "
+                "means. Remove it; if it is an observation, rename it or move it up."
             )
 
-    def _rows(self, text: str, delimiter: str, check_quotes: bool = False) -> list[Row]:
-        lines, rows, done = io.StringIO(text).readlines(), [], 0
-        read = partial(csv.reader, delimiter=delimiter, skipinitialspace=True)
-        reader = read(lines)
-        try:
-            for cells in reader:
-                own = lines[done : reader.line_num]
-                if check_quotes and len(own) > 1:
-                    # A stray quote would swallow the rows below it, as if they were one cell.
-                    list(read(own, strict=True))
-                cells = [cell.strip() for cell in cells]
-                # "" is how a file of one column tells a missing value from an empty row.
-                if any(cells) or own[0].strip() == '""':
-                    rows.append((done + 1, cells))
-                done = reader.line_num
-        except csv.Error as error:
-            raise StudyError(
-                f"Cannot read {self.label}, row {done + 1}: {error}. Look for a stray quote."
-            ) from None
-        return rows
-
     def column(self, name: str) -> np.ndarray:
+        """A column's text is let go once it is converted, so each can be had only once."""
         if self.names.count(name) > 1:
             raise StudyError(f"{self.label} has two columns named '{name}'.")
-        index = self.names.index(name)
-        return convert(
-            (row[index] if index < len(row) else "" for _, row in self._body),
-            lambda position: f"{self.label}, column '{name}', row {self._body[position][0]}",
-            lambda: (cell for _, row in self._body for cell in row),
+        index, body = self.names.index(name), self._body
+        values = convert(
+            body.columns[index],
+            lambda position: f"{self.label}, column '{name}', row {body.lines[position]}",
+            self._proven_marks,
             self._decimal_mark,
         )
+        body.columns[index] = None
+        return values

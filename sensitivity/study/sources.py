@@ -11,8 +11,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
-from priors.errors import StudyError, first_line
+from priors.errors import StudyError
 from sensitivity.study.cells import convert, plain
 from sensitivity.study.files import ARROW, FOREIGN, PARQUET, WORKBOOKS, read_text
 from sensitivity.study.sheets import Sheet
@@ -67,6 +68,8 @@ class Source:
         value = cells = self._read(name)
         if hasattr(value, "to_numpy"):
             cells = self._array(name, value.to_numpy())
+        elif isinstance(value, np.ndarray):
+            cells = self._array(name, value)
         if not isinstance(cells, np.ndarray) or cells.dtype.kind not in "OUT":
             return Column(name, cells, self)
         for row in (row for row, cell in enumerate(cells) if not isinstance(cell, str)):
@@ -133,7 +136,10 @@ def open_source(file: Any, folder: Path | None, wanted: Collection[str]) -> Sour
     if re.search(r"[\b\t\n\f\r]", str(file)):
         raise StudyError(f"Write the path {file!r} with / in place of each backslash.")
     if path.suffix.lower() in PARQUET + ARROW:
-        return _typed_table(path)
+        from sensitivity.study.typed_files import TypedFile
+
+        typed = TypedFile(path)
+        return Source(str(path), typed.names, typed.column)
     if path.suffix.lower() != ".json":
         sheet = Sheet(path, wanted)
         return Source(sheet.label, sheet.names, sheet.column)
@@ -144,34 +150,6 @@ def open_source(file: Any, folder: Path | None, wanted: Collection[str]) -> Sour
     if not isinstance(values, dict):
         raise StudyError(f'{path} must hold one object, such as {{"y": [1, 2]}}.')
     return Source(str(path), values, lambda name: _from_json(values[name], f"{path}, '{name}'"))
-
-
-def _typed_table(path: Path) -> Source:
-    import polars as pl
-
-    read = pl.read_parquet if path.suffix.lower() in PARQUET else pl.read_ipc
-    try:
-        frame = read(path.read_bytes())
-    except (OSError, pl.exceptions.PolarsError) as error:
-        raise StudyError(f"Cannot read the data file {path}. {first_line(error)}") from None
-
-    if frame.is_empty():
-        raise StudyError(f"{path} has no rows.")
-
-    def column(name: str) -> Any:
-        def place(position: int) -> str:
-            return f"{path}, column '{name}', row {position + 1}"
-
-        cells = frame[name]
-        for position in cells.is_null().arg_true():
-            raise StudyError(f"{place(position)}: the value is missing.")
-        if cells.dtype.is_temporal() or cells.dtype in (pl.Struct, pl.Binary):
-            raise StudyError(f"{place(0)}: '{cells[0]}' is not a plain number.")
-        if cells.dtype.is_integer():
-            return np.array(cells.to_list())  # NumPy has no type for Parquet's widest
-        return convert(cells, place) if cells.dtype == pl.String else cells
-
-    return Source(str(path), frame.columns, column)
 
 
 def as_array(value: Any) -> Any:
@@ -205,8 +183,10 @@ def _from_json(value: Any, label: str) -> Any:
     if not any(isinstance(cell, list | dict) for cell in value):
         # Stan writes "NaN" and "Inf" as text, among numbers.
         gap = "NaN" if any(isinstance(cell, int | float) for cell in value) else "null"
-        cells = (gap if cell is None else str(cell) for cell in value)
-        return convert(cells, lambda position: f"{label}, value {position + 1}")
+        cells = [gap if cell is None else str(cell) for cell in value]
+        return convert(
+            pa.array(cells, pa.string()), lambda position: f"{label}, value {position + 1}"
+        )
     try:
         return np.array(value, float)
     except (ValueError, TypeError):

@@ -3,8 +3,10 @@
 import re
 
 import numpy as np
+import pyarrow.compute as pc
 
-from sensitivity.study.cells import NUMBER, plain
+from sensitivity.study.cells import NUMBER, Cells, floats, matches, plain
+from sensitivity.study.grid import Grid
 
 _FOOT_ROWS = 6
 _TOTAL = re.compile(r"((grand |column |sub-?)?totals?|sum):?")
@@ -17,36 +19,40 @@ _EVERYDAY = ("average", "averages", "overall")
 _TELLING_DIGITS = 5
 
 
-def summary_row(rows: list[list[str]]) -> int | None:
+def summary_row(grid: Grid) -> int | None:
     """The position of a row that is labelled as a statistic, or whose numbers are one."""
-    for position in range(max(len(rows) - _FOOT_ROWS, 0), len(rows)):
-        labels = ((i, c) for i, c in enumerate(rows[position]) if c and not NUMBER.fullmatch(c))
+    last = len(grid) - 1
+    for position in range(max(len(grid) - _FOOT_ROWS, 0), len(grid)):
+        row = grid.row(position)
+        labels = ((i, cell) for i, cell in enumerate(row) if cell and not NUMBER.fullmatch(cell))
         index, label = next(labels, (0, ""))
-        word, is_last = plain(label), position == len(rows) - 1
+        word, is_last = plain(label), position == last
         is_statistic = _STATISTIC.fullmatch(word) or (is_last and word.rstrip(":") in _EVERYDAY)
         # A level that happens to have such a name also occurs elsewhere.
-        if is_statistic and sum(row[index : index + 1] == [label] for row in rows) > 1:
+        if is_statistic and np.count_nonzero(pc.equal(grid.columns[index], label)) > 1:
             continue
-        if (is_statistic or _TOTAL.fullmatch(word)) and any(map(NUMBER.fullmatch, rows[position])):
+        if (is_statistic or _TOTAL.fullmatch(word)) and any(map(NUMBER.fullmatch, row)):
             return position
-    return len(rows) - 1 if len(rows) > 3 and _sums_up(rows[-1], rows[:-1]) else None
+    return last if last > 2 and _sums_up(grid.row(last), [c[:last] for c in grid.columns]) else None
 
 
-def _sums_up(last: list[str], above: list[list[str]]) -> bool:
-    """Whether each number of the last row is the sum or the mean of its column."""
+def _sums_up(last: list[str], columns: list[Cells]) -> bool:
+    """Whether each number of the last row is the sum or the mean of the column above it."""
     if all(map(NUMBER.fullmatch, last)):
         return False
     digits, is_odd = 0, False
-    for index, cell in enumerate(last):
-        column = [row[index] for row in above if index < len(row) and row[index]]
+    for cell, above in zip(last, columns, strict=False):
+        column = above.filter(pc.not_equal(above, ""))
+        are_numbers = matches(column, NUMBER).all()
         if not NUMBER.fullmatch(cell):
             # Text or a gap under numbers, or a gap under labels.
-            is_odd |= len(column) == len(above) and (not cell or all(map(NUMBER.fullmatch, column)))
-        elif column and all(map(NUMBER.fullmatch, column)):
-            *values, value = (float(each.replace(",", ".")) for each in (*column, cell))
+            is_odd |= len(column) == len(above) and (not cell or are_numbers)
+        elif len(column) and are_numbers:
+            values, value = floats(column), float(cell.replace(",", "."))
             rounding = 0.5001 * 0.1 ** len(re.sub(r"^[^.,]*[.,]?", "", cell))
-            statistics = (sum(values), sum(values) / len(values))
+            with np.errstate(invalid="ignore", over="ignore"):
+                statistics = (values.sum(), values.mean())
             if not np.isclose(statistics, value, rtol=1e-9, atol=rounding).any():
                 return False
-            digits += len(re.sub(r"\D", "", cell).strip("0")) * (len(set(values)) > 1)
+            digits += len(re.sub(r"\D", "", cell).strip("0")) * (values != values[0]).any()
     return digits >= (2 if is_odd else _TELLING_DIGITS)

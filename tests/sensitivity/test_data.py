@@ -3,6 +3,8 @@
 import contextlib
 import datetime
 import json
+import subprocess
+import sys
 
 import numpy as np
 import numpyro
@@ -15,6 +17,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sensitivity import StudyError
+from sensitivity.study import files, grid
 from sensitivity.study.codebook import Codebook, Findings
 from sensitivity.study.data import Data
 from sensitivity.study.plan import Plan
@@ -210,6 +213,43 @@ def test_typed_columns_keep_their_meaning(tmp_path):
         assert (found["age"] ** 2).tolist() == [400, 8100]
         assert found["dose"].tolist() == [1, 2] and found["site"].tolist() == [1, 0]
         assert found["x"].tolist() == [[1, 2], [3, 4]]
+
+
+def test_files_are_read_and_written_without_polars(tmp_path):
+    script = (
+        "import sys, pathlib, pandas; sys.modules['polars'] = None\n"
+        "from sensitivity.results.csv_files import write_csv\n"
+        "from sensitivity.study.sources import open_source\n"
+        "path = pathlib.Path(sys.argv[1])\n"
+        "y = open_source(path, None, ['y']).get('y').values\n"
+        "write_csv(pandas.DataFrame({'y': y}), path.with_suffix('.csv'))"
+    )
+    path = typed_file(tmp_path, "parquet", CLEAN)
+    subprocess.run([sys.executable, "-c", script, path], cwd=support.ROOT, check=True)
+    assert read(path.with_suffix(".csv"), ["y"]) == {"y": CLEAN["y"]}
+
+
+@pytest.mark.parametrize("suffix", ["parquet", "feather"])
+def test_a_damaged_or_empty_typed_file_is_refused(tmp_path, suffix):
+    path = tmp_path / f"data.{suffix}"
+    getattr(pd.DataFrame(CLEAN).head(0), f"to_{suffix}")(path)
+    with pytest.raises(StudyError, match="has no rows"):
+        read(path)
+    path.write_bytes(path.read_bytes()[:-20])
+    with pytest.raises(StudyError, match="Cannot read the data file"):
+        read(path)
+
+
+def test_a_long_file_is_read_in_pieces(tmp_path, monkeypatch):
+    monkeypatch.setattr(grid, "_CELLS_AT_ONCE", 30)
+    monkeypatch.setattr(files, "_CHECKED_AT_ONCE", 50)
+    path, rows = tmp_path / "data.csv", [f'{i / 2},{i},"a\nb"'.encode() for i in range(200)]
+    path.write_bytes(b"\n".join([b"y,n,note", *rows]))
+    assert read(path) == {"y": [i / 2 for i in range(200)], "n": list(range(200))}
+    for last, message in ((b"x,1", "row 402: 'x'"), (b"1,1,\xfc", "see line 402")):
+        path.write_bytes(b"\n".join([b"y,n,note", *rows, last]))
+        with pytest.raises(StudyError, match=message):
+            read(path)
 
 
 def test_gaps_in_a_frame_become_nan():

@@ -109,3 +109,14 @@ def test_the_answer_names_what_moved(schools_result):
 def test_text_stays_text_in_a_spreadsheet(tmp_path):
     write_csv(pd.DataFrame({"name": ["=1+1", 'a,"b"'], "x": [-1.0, np.nan]}), tmp_path / "t.csv")
     assert (tmp_path / "t.csv").read_text().splitlines() == ["name,x", "'=1+1,-1.0", '"a,""b""",']
+
+
+def test_a_float_reads_back_as_the_same_float(tmp_path):
+    written = ["0.0", "-0.0", "3.0", "0.00001", "-1.5e-6", "2e-6", "1e-7", "-inf"]
+    written += ["15000000000.0", "12345678901.5", "1e+16"]
+    rng = np.random.default_rng(0)
+    values = [*map(float, written), *rng.normal(size=10**5) * 10.0 ** rng.integers(-20, 20, 10**5)]
+    write_csv(pd.DataFrame({"x": values, "row": range(len(values))}), tmp_path / "t.csv")
+    cells = [line.split(",") for line in (tmp_path / "t.csv").read_text().splitlines()[1:]]
+    assert [x for x, _ in cells[: len(written)]] == written
+    assert [(float(x), int(row)) for x, row in cells] == [(x, i) for i, x in enumerate(values)]
