@@ -7,10 +7,9 @@ from functools import partial
 
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 
 from sensitivity.columns import OK
-from sensitivity.plots import checks, choosing, decisions, overlays, style, trends
+from sensitivity.plots import checks, choosing, decisions, overlays, trends
 from sensitivity.results.record import Record
 
 MOST_QUANTITIES = 8
@@ -29,14 +28,6 @@ class Plot:
     def stem(self) -> str:
         subject = re.sub(r"[^0-9A-Za-z]+", "_", self.subject).strip("_")[:80]
         return f"{self.kind}_{subject}" if subject else self.kind
-
-    def figure(self) -> Figure:
-        figure = Figure(style.SIZE, layout="constrained")
-        self.draw(ax=figure.add_subplot())
-        # Laid out once, the figure saves in one pass for each format.
-        figure.draw_without_rendering()
-        figure.set_layout_engine("none")
-        return figure
 
 
 def standard_plots(record: Record, priors: bool = False) -> Iterator[Plot]:

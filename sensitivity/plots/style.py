@@ -91,9 +91,10 @@ def plain_log_ticks(axis: Axis) -> None:
     low, high = sorted(axis.get_view_interval())
     if high < 8 * low:
         axis.set_major_locator(ticker.MaxNLocator(6))
-        axis.set_minor_locator(ticker.NullLocator())
     else:
         axis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5) if high < 300 * low else (1,)))
+    if high < 300 * low:
+        axis.set_minor_locator(ticker.NullLocator())
     axis.set_major_formatter(ticker.FuncFormatter(lambda value, _: number(value, 4)))
     axis.set_minor_formatter(ticker.NullFormatter())
 

@@ -124,7 +124,8 @@ def _forest(record: Record, measure: _Measure, rows: pd.DataFrame, ax: Axes) -> 
 def _curves(record: Record, measure: _Measure, rows: pd.DataFrame, name: str, ax: Axes) -> Entries:
     entries: Entries = []
     sliced = choosing.others_at_base(record, rows, [name])
-    is_scattered = sliced[name].nunique() < 2 < rows[name].nunique()
+    on_a_line, in_all = (each.groupby("scenario")[name].nunique().max() for each in (sliced, rows))
+    is_scattered = not on_a_line > 1 and in_all > 2
     groups = list((rows if is_scattered else sliced).groupby("scenario", sort=False))
     for index, (scenario, own) in enumerate(groups[: len(style.COLOURS)]):
         own, look = own.sort_values(name), style.line_style(index)

@@ -1,29 +1,24 @@
 """What goes into a paper: the methods paragraph and the main tables, as Markdown or LaTeX."""
 
-from collections.abc import Iterator
-
 from sensitivity.report import latex, markdown, methods, tables
-from sensitivity.report.cells import Table
 from sensitivity.results.record import Record
 
 
-def main_tables(record: Record) -> Iterator[Table]:
-    yield tables.estimates(record)
-    for name, make in (
-        ("decisions", tables.base_decisions),
-        ("summary", tables.by_prior),
-        ("bayes_factors", tables.bayes_factors),
-        ("tipping_points", tables.tipping_points),
-    ):
-        if name in record.tables:
-            yield from make(record)
+class Paper:
+    def __init__(self, record: Record) -> None:
+        self.methods = methods.paragraph(record)
+        self.estimates, self.by_prior = tables.estimates(record), list(tables.by_prior(record))
+        self.tables = [
+            self.estimates,
+            *(tables.base_decisions(record) if "decisions" in record.tables else ()),
+            *self.by_prior,
+            *(tables.bayes_factors(record) if "bayes_factors" in record.tables else ()),
+            *(tables.tipping_points(record) if "tipping_points" in record.tables else ()),
+        ]
 
+    def as_markdown(self) -> str:
+        return "\n\n".join([markdown.text(self.methods), *map(markdown.table, self.tables)]) + "\n"
 
-def as_markdown(record: Record) -> str:
-    text = markdown.text(methods.paragraph(record))
-    return "\n\n".join([text, *map(markdown.table, main_tables(record))]) + "\n"
-
-
-def as_latex(record: Record) -> str:
-    text = latex.text(methods.paragraph(record))
-    return "\n\n".join([latex.NEEDS, text, *map(latex.table, main_tables(record))]) + "\n"
+    def as_latex(self) -> str:
+        parts = [latex.NEEDS, latex.text(self.methods), *map(latex.table, self.tables)]
+        return "\n\n".join(parts) + "\n"

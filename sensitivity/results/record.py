@@ -86,7 +86,7 @@ class Record:
     def labelled(self, rows: pd.DataFrame, *, plain: bool = True) -> pd.DataFrame:
         """Put the setting columns in front of rows that have a setting's number."""
         if "setting" in rows:
-            settings = self.settings.astype({"scenario": "category"})
+            settings = self.settings if plain else self.settings.astype({"scenario": "category"})
             front = settings.take(rows["setting"].to_numpy()).reset_index(drop=True)
             own = rows.drop(columns="setting").reset_index(drop=True)
             # Only some studies have the tables of checks and LOO, so a name such as `se` is allowed.
@@ -96,8 +96,8 @@ class Record:
 
     def rows(self, quantity: str) -> pd.DataFrame:
         """One quantity's summary in every setting that has it, indexed by setting."""
-        summary = self.tables["summary"]
-        own = summary[summary["quantity"] == self.spelt(quantity)]
+        code_of, codes = self._quantity_codes
+        own = self.tables["summary"].take(np.flatnonzero(codes == code_of[self.spelt(quantity)]))
         return self.labelled(own).set_index("setting", drop=False).rename_axis(None)
 
     def spelt(self, quantity: str) -> str:

@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 from matplotlib.collections import QuadMesh
 
+from sensitivity.plots.gallery import Plot, standard_plots
+from sensitivity.report.pictures import render
 from tests import support
 
 
@@ -50,6 +52,8 @@ def test_many_settings_get_a_colour_bar_and_a_band():
         ax.figure.canvas.draw()
     for against in (None, ["s", "m"]):
         assert "base" in legend(result.plot_bayes_factors(against))
+    # The scenario's one other value of s does not make a line out of scattered settings.
+    assert len(result.plot_estimate("mu", "s").lines[0].get_xdata()) > 100
 
 
 def test_noise_alone_takes_little_of_a_colour_scale():
@@ -57,3 +61,17 @@ def test_noise_alone_takes_little_of_a_colour_scale():
     result = support.quick_sweep(support.normal_mean, {"y": 1.0}, vary=vary)
     [mesh] = result.plot_estimate("mu", ["s", "m"]).findobj(QuadMesh)
     assert np.ptp(mesh.norm(mesh.get_array())) < 1 / 3
+
+
+def test_the_reports_figures_cut_off_no_text(schools_result):
+    def wordy(ax):
+        schools_result.plot_estimate("mu", [], ax=ax)
+        ax.set_yticks(range(6), ["a long name of a scenario, " * 2] * 6, fontsize="small")
+        return ax
+
+    plots = [*{plot.kind: plot for plot in standard_plots(schools_result)}.values()]
+    assert {"heatmap", "model_probability", "importance"} <= {plot.kind for plot in plots}
+    for picture, figure in render([*plots, Plot("wordy", "", "", wordy)]):
+        drawn = figure.get_tightbbox()
+        assert min(drawn.min) >= 0 and all(drawn.max <= figure.get_size_inches()), picture.plot.kind
+        assert min(drawn.size / figure.get_size_inches()) > 0.9

@@ -87,7 +87,10 @@ def test_text_stays_text_in_markdown_and_latex():
 def test_the_latex_compiles_and_stays_within_the_margins(schools_result, ragged, tmp_path):
     packages = latex.NEEDS.removeprefix("% Needs ").removesuffix(".")
     # Without leave to spread into the margins, a table that is too wide shows as overfull.
-    body = [paper.as_latex(schools_result).replace(" minus 1fil", ""), paper.as_latex(ragged)]
+    body = [
+        paper.Paper(schools_result).as_latex().replace(" minus 1fil", ""),
+        paper.Paper(ragged).as_latex(),
+    ]
     lines = [r"\documentclass{article}", packages, r"\begin{document}", *body, r"\end{document}"]
     (tmp_path / "paper.tex").write_text("\n".join(lines), "utf-8")
     command = ["pdflatex", "-interaction=nonstopmode", "-halt-on-error", "paper.tex"]
