@@ -11,7 +11,9 @@ from typing import Any, TypeAlias, TypeVar
 
 import jax
 import jax.numpy as jnp
+import jax.scipy.special
 import numpy as np
+import scipy.special
 from jaxtyping import Bool, Float, Int
 
 Array: TypeAlias = Any
@@ -25,6 +27,10 @@ T = TypeVar("T")
 
 def namespace(array: Array) -> Any:
     return array.__array_namespace__()
+
+
+def special(array: Array) -> Any:
+    return scipy.special if namespace(array) is np else jax.scipy.special
 
 
 def is_eager(array: Array) -> bool:

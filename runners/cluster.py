@@ -56,14 +56,13 @@ class Cluster:
             _refuse_mismatch(self._versions, theirs, worker)
         self._slots, self._asked = 1, 0
 
-    @property
-    def slots(self) -> int:
+    def in_flight(self, task_bytes: int) -> int:
         # Workers may join or leave. Asking costs a round trip, so it is not done every time.
         if self._asked % self._slots == 0:
             with self._connected():
                 self._slots, self._asked = max(1, sum(self._client.nthreads().values())), 0
         self._asked += 1
-        return self._slots
+        return 2 * self._slots
 
     def submit(self, function: Callable[..., Any], *arguments: Any) -> Future[Any]:
         parcels = [each.future for each in arguments if isinstance(each, _Parcel)]
@@ -212,10 +211,17 @@ def worker_environments(count: int, gpus: int) -> list[dict[str, str]]:
 @contextmanager
 def start_local(count: int) -> Iterator[Any]:
     """A client of new worker processes on this machine. Nothing listens beyond loopback."""
-    import jax
     from distributed import Client, LocalCluster
 
-    gpus = sum(device.platform == "gpu" for device in jax.local_devices())
+    from runners.devices import local_devices
+
+    platforms = [device.platform for device in local_devices()]
+    if "tpu" in platforms:
+        raise ClusterError(
+            "One process owns a TPU, so workers on this machine cannot use it. Leave out "
+            "--workers: one process uses all its chips."
+        )
+    gpus = platforms.count("gpu")
     with LocalCluster(
         n_workers=0,
         threads_per_worker=1,

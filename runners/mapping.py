@@ -16,6 +16,7 @@ from runners.interrupts import is_interrupted
 
 PROGRESS_DELAY_SECONDS = 2
 RETRIES = 2
+HOST_BYTES = 10**9
 
 
 class Task(NamedTuple):
@@ -31,9 +32,8 @@ class Task(NamedTuple):
 class Backend(Protocol):
     """Somewhere to run tasks."""
 
-    @property
-    def slots(self) -> int:
-        """How many tasks can run at once."""
+    def in_flight(self, task_bytes: int) -> int:
+        """How many tasks to have submitted at once, if each holds so much of a host's memory."""
 
     def submit(self, function: Callable[..., Any], *arguments: Any) -> Future[Any]: ...
 
@@ -51,7 +51,10 @@ class Threads:
     """A thread for each core, or two for each card. Compiled programs and NumPy release the interpreter's lock."""
 
     def __init__(self, pool: ThreadPoolExecutor, slots: int) -> None:
-        self._pool, self.slots = pool, slots
+        self._pool, self._slots = pool, slots
+
+    def in_flight(self, task_bytes: int) -> int:
+        return max(1, min(2 * self._slots, HOST_BYTES // task_bytes))
 
     def submit(self, function: Callable[..., Any], *arguments: Any) -> Future[Any]:
         return self._pool.submit(function, *arguments)
@@ -79,17 +82,17 @@ def backend_for(hardware: Hardware, client: Any) -> Iterator[Backend]:
         pool.shutdown(wait=not is_interrupted(), cancel_futures=True)
 
 
-def completed(backend: Backend, tasks: Iterable[Task], most: int) -> Iterator[tuple[Task, Any]]:
+def completed(backend: Backend, tasks: Iterable[Task], task_bytes: int = 1) -> Iterator[tuple[Task, Any]]:
     """Each task with its result, or with the exception that it kept raising.
 
     A task that fails is tried in halves. So one that ran out of memory fits, and an item that
-    breaks it takes no other down. At `most` so many are in flight, and few for each slot.
+    breaks it takes no other down. Few are in flight, so that memory does not grow with their number.
     """
     running: dict[Future[Any], Task] = {}
     waiting, again = iter(tasks), deque[Task]()
     try:
         while True:
-            for _ in range(min(2 * backend.slots, most) - len(running)):
+            for _ in range(backend.in_flight(task_bytes) - len(running)):
                 if task := again.popleft() if again else next(waiting, None):
                     running[backend.submit(task.function, *task.shared, task.items)] = task
             if not running:

@@ -63,8 +63,8 @@ def _converted(tree: Any, precision: str) -> Any:
 class Program:
     """`function(model, *lane)` under `jax.vmap`, for batches of any length.
 
-    `model` is a tree that holds the data. `example` has the arguments of one lane. Batches from
-    the host go in calls of `width`, or on a card in narrower ones where that saves padding.
+    `model` is a tree that holds the data. `example` has the arguments of one lane, of which the
+    last `whole` are the same for all. Batches from the host go in calls of `width`, or on a card in narrower ones where that saves padding.
     """
 
     def __init__(
@@ -75,7 +75,9 @@ class Program:
         width: int,
         hardware: Hardware,
         optimisation: int = 1,
+        whole: int = 0,
     ) -> None:
+        self._mapped = len(example) - whole
         self.model, self.example, self.width, self.hardware = model, example, width, hardware
         self.compiler = partial(
             Executable,
@@ -83,16 +85,17 @@ class Program:
             tracing=hardware.tracing,
             optimisation=optimisation,
         )
-        self.executable = self.compiler(jax.vmap(function, (None, *[0] * len(example))))
+        self.executable = self.compiler(jax.vmap(function, (None, *[0] * self._mapped, *[None] * whole)))
         self._placed: dict[Any, Any] = {}
 
     def placed_model(self, device: Any) -> Any:
         if device not in self._placed:
-            self._placed[device] = jax.tree.map(
-                lambda x: _PLACED.get((id(x), device)) if (id(x), device) in _PLACED
-                else _PLACED.setdefault((id(x), device), upload(x, device)),
-                self.model,
-            )
+
+            def placed(array: Any) -> jax.Array:
+                known = _PLACED.get(key := (id(array), device))
+                return _PLACED.setdefault(key, upload(array, device)) if known is None else known
+
+            self._placed[device] = jax.tree.map(placed, self.model)
         return self._placed[device]
 
     @property
@@ -103,7 +106,8 @@ class Program:
             dtype = _dtype(np.asarray(leaf), self.hardware.precision)
             return jax.ShapeDtypeStruct((self.width, *np.shape(leaf)), dtype)
 
-        return self.model, *jax.tree.map(lanes, self.example)
+        mapped, whole = self.example[: self._mapped], self.example[self._mapped :]
+        return self.model, *jax.tree.map(lanes, mapped), *whole
 
     def compile(self) -> None:
         self.executable.compile(self.hardware.device, self.arguments)
@@ -114,12 +118,12 @@ class Program:
             arguments = self.placed_model(device), *batch
             return _piece_by_piece(self.executable, device, arguments, self.hardware.precision)
         hardware, count, outputs, start = self.hardware, count_of(batch), None, 0
-        device, (leaves, tree) = hardware.device, jax.tree.flatten(batch)
+        device, (leaves, tree) = hardware.device, jax.tree.flatten(batch[: self._mapped])
         sizes = (self.width,) * math.ceil(count / self.width)
         sizes = widths(count, self.width) if hardware.is_card else sizes
         dtypes = [_dtype(x, hardware.precision) for x in leaves]
         for size, *pieces in zip(sizes, *(padded(x, sizes) for x in leaves), strict=True):
-            lanes = tree.unflatten(map(np.asarray, pieces, dtypes))
+            lanes = *tree.unflatten(map(np.asarray, pieces, dtypes)), *batch[self._mapped :]
             lanes = upload(lanes, device) if hardware.is_card else lanes
             parts, shape = jax.tree.flatten(
                 self.executable(device, self.placed_model(device), *lanes)

@@ -1,40 +1,79 @@
 """What is known about one posterior once it has been computed."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Float, Int
 
-from runners.chains import Outcome
-from sensitivity.columns import FAILED, OK, SAMPLED, UNRELIABLE
+from runners.draws import Outcome
+from sensitivity.columns import (
+    DIAGNOSTICS,
+    DISTANCES,
+    ERRORS,
+    ESTIMATES,
+    FAILED,
+    OK,
+    SAMPLED,
+    UNRELIABLE,
+)
 from sensitivity.results.draws import Slot
+from sensitivity.stats.estimate import Estimate
 from sensitivity.stats.summaries import Columns
 
-
-@dataclass(frozen=True)
-class Evidence:
-    """The log normalising constant of a density, before any rule on proper priors applies."""
-
-    log: float = np.nan
-    mcse: float = np.nan
-    status: str = OK
-    reason: str = ""
+COLUMNS = (*ESTIMATES, *ERRORS, *DIAGNOSTICS, *DISTANCES, "robust_sd", "tail_k", "widened")
+PLACE = {name: place for place, name in enumerate(COLUMNS)}
 
 
-@dataclass
+@dataclass(slots=True)
 class Fit:
-    """`columns` has one value for each quantity. `flags` has the status and reason of those
-    quantities that have something to say."""
-
-    columns: Columns = field(default_factory=dict)
-    flags: dict[int, tuple[str, str]] = field(default_factory=dict)
-    evidence: Evidence = field(default_factory=Evidence)
-    outcome: Outcome = field(default_factory=Outcome)
+    table: Float[np.ndarray, "column quantity"]
+    """In the order of `COLUMNS`; NaN where there is no number."""
+    flags: dict[int, tuple[str, str]]
+    """The status and reason of those quantities that have something to say."""
+    evidence: Estimate
+    """The log normalising constant, before any rule on proper priors applies."""
+    outcome: Outcome
     method: str = SAMPLED
     slot: Slot | None = None
     """Where the draws of the quantities are stored."""
+
+    @classmethod
+    def without_draws(cls, quantities: int, evidence: Estimate, fault: str = "") -> "Fit":
+        flags = dict.fromkeys(range(quantities), (FAILED, fault)) if fault else {}
+        table = np.full((len(COLUMNS), quantities), np.nan)
+        return cls(table, flags, evidence, Outcome(fault=fault))
+
+    @classmethod
+    def failed(cls, quantities: int, fault: str) -> "Fit":
+        return cls.without_draws(quantities, Estimate.missing(FAILED, fault), fault)
+
+    def __getitem__(self, column: str) -> Float[np.ndarray, " quantity"]:
+        return self.table[PLACE[column]]
+
+    @property
+    def columns(self) -> Columns:
+        return dict(zip(COLUMNS, self.table, strict=True))
+
+    def table_with(self, columns: Columns) -> Float[np.ndarray, "column quantity"]:
+        return np.stack(list((self.columns | columns).values()))
 
     @property
     def trust(self) -> tuple[str, str]:
         """The status and reason that the draws pass on. A fit that failed, failed throughout."""
         bad = (flag for flag in self.flags.values() if flag[0] in (UNRELIABLE, FAILED))
         return next(bad, (OK, ""))
+
+
+class Fitted(NamedTuple):
+    """A fit as a task returns it, with the draws that are kept."""
+
+    fit: Fit
+    positions: Float[np.ndarray, "chain draw coordinate"] | None = None
+    values: Float[np.ndarray, "quantity chain kept"] | None = None
+    """In float32, and with no positions, if they are thinned."""
+    ends: Float[np.ndarray, "chain coordinate"] | None = None
+    picks: Int[np.ndarray, " draw"] | None = None
+    """For a reweighted setting that passed: its draws, as places in the pool."""
+    is_compared: bool = False
+    """Whether the table has its distances from the base."""

@@ -1,16 +1,18 @@
 """Evidence from fits: normalising priors, and the rules on when a model leaves it undefined."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 from scipy.special import logsumexp
 
 from priors.binding import COUNTED
-from runners.randomness import random_bits
+from runners.randomness import EXAMPLE_BITS, as_key, random_bits
+from runners.programs import Pointwise
 from sensitivity.columns import OK, UNRELIABLE, WITHHELD, worst
-from sensitivity.engine.fit import Evidence, Fit
-from sensitivity.engine.solver import Solver
+from sensitivity.engine.fit import Fit
+from sensitivity.engine.scheduler import Scheduler
+from sensitivity.stats.estimate import Estimate
 from sensitivity.stats.bridge import MAX_ERROR
 from sensitivity.study.structures import FitKey, Structure
 
@@ -27,19 +29,19 @@ class Marginal:
     """The evidence of one hypothesis under one setting, up to the constants of `improper` priors."""
 
     key: FitKey
-    evidence: Evidence
+    evidence: Estimate
     improper: Mapping[str, str] = field(default_factory=dict)
 
-    def alone(self) -> Evidence:
+    def alone(self) -> Estimate:
         """The evidence as a number in its own right."""
         if self.improper and self.evidence.status != WITHHELD:
             return _withheld(f"the prior of {_listed(self.improper)} is improper", self.evidence)
         return self.evidence
 
-    def over(self, other: "Marginal") -> Evidence:
+    def over(self, other: "Marginal") -> Estimate:
         """The Bayes factor of this against `other`."""
-        ratio = _combined(self.evidence, other.evidence, -1)
-        ratio = replace(ratio, mcse=0 * ratio.mcse) if self.key == other.key else ratio
+        ratio = self.evidence.plus(other.evidence.times(-1))
+        ratio = ratio._replace(error=0 * ratio.error) if self.key == other.key else ratio
         obstacle = "" if ratio.status == WITHHELD else self._obstacle(other)
         return _withheld(obstacle, ratio) if obstacle else ratio
 
@@ -61,15 +63,16 @@ class Marginal:
 class Marginals:
     """Turns fits into marginal likelihoods."""
 
-    def __init__(self, solver: Solver) -> None:
-        self._solver = solver
-        self._shares: dict[FitKey, Evidence] = {}
+    def __init__(self, scheduler: Scheduler) -> None:
+        self._scheduler = scheduler
+        self._programs: dict[Structure, Pointwise] = {}
+        self._shares: dict[FitKey, Estimate] = {}
 
     def of(self, key: FitKey, fits: Fits) -> Marginal:
         structure, fit = key.structure, fits[key]
         evidence, improper = fit.evidence, dict(structure.model.improper)
         if structure.is_counted:
-            evidence = _combined(evidence, _posterior_share(fit, structure.quantities[COUNTED]), 1)
+            evidence = evidence.plus(_posterior_share(fit, structure.quantities[COUNTED]))
         if (normaliser := key.normaliser) is not None:
             constant, prior = fits[normaliser].evidence, normaliser.structure
             if structure.is_counted:
@@ -77,7 +80,7 @@ class Marginals:
                     "the region's probability under a prior with factors is unknown", evidence
                 )
             elif constant.status == OK:
-                evidence = _combined(evidence, constant, -1)
+                evidence = evidence.plus(constant.times(-1))
                 improper = {
                     site: text
                     for site, text in improper.items()
@@ -89,12 +92,12 @@ class Marginals:
                 )
         is_normalised = normaliser is not None and normaliser.structure.model.bounded
         if (structure.is_counted or structure.model.bounded) and not is_normalised:
-            evidence = _combined(evidence, self._prior_share(key), -1)
+            evidence = evidence.plus(self._prior_share(key).times(-1))
         if structure.model.undefined_evidence:
             evidence = _withheld(structure.model.undefined_evidence, evidence)
         return Marginal(key, evidence, improper)
 
-    def _prior_share(self, key: FitKey) -> Evidence:
+    def _prior_share(self, key: FitKey) -> Estimate:
         """The prior probability of the hypothesis's region. All of a structure's settings use the
         same random numbers, so that it changes smoothly between them."""
         if key not in self._shares:
@@ -109,16 +112,15 @@ class Marginals:
             )
             for each, trial in zip(keys, logs, strict=True):
                 if np.isnan(trial).any():
-                    self._shares[each] = Evidence(
-                        status=WITHHELD, reason="the restricted prior is improper"
+                    self._shares[each] = Estimate.missing(WITHHELD, "the restricted prior is improper"
                     )
                 elif is_integrated and structure.model.has_fixed_region:
-                    self._shares[each] = Evidence(trial[0], 0.0)
+                    self._shares[each] = Estimate(float(trial[0]))
             if key not in self._shares:
                 self._shares[key] = self._simulate_share(key)
         return self._shares[key]
 
-    def _simulate_share(self, key: FitKey) -> Evidence:
+    def _simulate_share(self, key: FitKey) -> Estimate:
         for count in SHARE_DRAWS:
             logs = self._draw_shares(key.structure, key.hyper[None], count)[0][0]
             with np.errstate(all="ignore"):
@@ -127,51 +129,47 @@ class Marginals:
             if error <= SHARE_ERROR:
                 break
         return _checked(
-            Evidence(log, error), "the hypothesis is too rare under the prior to normalise"
+            Estimate(log, error), "the hypothesis is too rare under the prior to normalise"
         )
 
     def _draw_shares(
         self, structure: Structure, hyper: np.ndarray, count: int
     ) -> tuple[np.ndarray, bool]:
-        program = self._solver.dispatcher(structure).workshop.evaluator.share_inside
-        bits = random_bits(self._solver.plan.study.run.seed, count)
-        logs, is_integrated = program(np.tile(bits, (len(hyper), 1)), hyper.repeat(count, 0))
-        return logs.reshape(len(hyper), count), bool(is_integrated[0])
+        if structure not in self._programs:
+            self._programs[structure] = self._scheduler.programs(structure).pointwise(
+                structure.model.share_inside,
+                lambda share, bits, own: share(as_key(bits), own),
+                EXAMPLE_BITS,
+            )
+        bits = np.tile(random_bits(self._scheduler.plan.study.run.seed, count), (len(hyper), 1, 1))
+        logs, is_integrated = self._programs[structure].at(bits, hyper)
+        return logs, bool(is_integrated.flat[0])
 
 
-def _posterior_share(fit: Fit, place: int) -> Evidence:
-    if not fit.columns:
+def _posterior_share(fit: Fit, place: int) -> Estimate:
+    if np.isnan(fit["median"]).all():
         return fit.evidence
     with np.errstate(all="ignore"):
-        share, error = fit.columns["mean"][place], fit.columns["mcse"][place]
-        found = Evidence(np.log(share), error / share)
+        share, error = fit["mean"][place], fit["mcse"][place]
+        found = Estimate(float(np.log(share)), float(error / share))
     return _checked(
         found, "too few draws satisfy the hypothesis; state it on sample sites, or raise ess"
     )
 
 
-def _checked(evidence: Evidence, reason: str) -> Evidence:
+def _checked(evidence: Estimate, reason: str) -> Estimate:
     return (
         evidence
-        if evidence.mcse <= MAX_ERROR
-        else replace(evidence, status=UNRELIABLE, reason=reason)
+        if evidence.error <= MAX_ERROR
+        else evidence._replace(status=UNRELIABLE, reason=reason)
     )
 
 
-def _combined(first: Evidence, second: Evidence, sign: int) -> Evidence:
-    status = worst(first.status, second.status)
-    reason = first.reason if first.status == status else second.reason
-    with np.errstate(invalid="ignore"):
-        return Evidence(
-            first.log + sign * second.log, float(np.hypot(first.mcse, second.mcse)), status, reason
-        )
-
-
-def _withheld(reason: str, evidence: Evidence) -> Evidence:
+def _withheld(reason: str, evidence: Estimate) -> Estimate:
     """Blank an undefined number. A failure to compute it is still reported as such."""
     if worst(evidence.status, WITHHELD) == WITHHELD:
-        return Evidence(status=WITHHELD, reason=reason)
-    return Evidence(status=evidence.status, reason=f"{evidence.reason}; {reason}")
+        return Estimate.missing(WITHHELD, reason)
+    return Estimate.missing(evidence.status, f"{evidence.reason}; {reason}")
 
 
 def _listed(sites: Mapping[str, str]) -> str:

@@ -4,21 +4,33 @@ A `Pooler` looks after settings of one structure that differ only in their prior
 likelihood cancels between them. It works in rounds, each of which depends only on finished ones.
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from sensitivity.columns import OK
+from runners.arrays import Array, namespace
+from runners.batches import fetch, widths
+from runners.executables import upload
+from runners.programs import portable
+from runners.target import CHAINS
+from sensitivity.columns import ERROR_OF, OK
 from sensitivity.engine import geometry
-from sensitivity.engine.fit import Fit
-from sensitivity.engine.pool import STRIDES, Anchor, Pool, forecast_ess
-from sensitivity.engine.sampling import Sampled, Sampler
-from sensitivity.stats import weighted
+from sensitivity.engine.fit import Fit, Fitted
+from sensitivity.engine.pool import STRIDES, Anchor, Pool, by_anchor, forecast_ess
+from sensitivity.engine.programs import Layout, Programs
 from sensitivity.stats.mixture import Mixture, mixtures
 from sensitivity.stats.noise import noise_multiple
 from sensitivity.study.structures import Structure
 
+LEAST_POOLED = 48
+# Pooling takes about this many rounds of sampling, one after another.
+POOLING_ROUNDS = 4
+# A card moves about this many bytes in the time that it takes to launch one gradient's kernels.
+LAUNCH_BYTES = 10**8
+MOST_UNPOOLED = 512
+LEAST_CARD_ANCHORS = 16
 MOST_ANCHORS = 96
 MOST_POOLED_VALUES = 20_000_000
 MOST_ROUNDS = 16
@@ -39,28 +51,50 @@ class Round:
     sample: list[int] = field(default_factory=list)
     reweigh: list[tuple[Pool, list[int]]] = field(default_factory=list)
 
+    @property
+    def rows(self) -> list[int]:
+        return [*self.sample, *(row for _, rows in self.reweigh for row in rows)]
+
+
+def capacity(programs: Programs) -> int:
+    """How many anchors fit in memory."""
+    per_draw = programs.quantity_count + programs.model.size // 4 + 1
+    return min(MOST_ANCHORS, MOST_POOLED_VALUES // (programs.draws * per_draw))
+
+
+def least_pooled(programs: Programs, layout: Layout) -> float:
+    """The number of settings from which pooling is cheaper than sampling them all.
+
+    A round takes a card the same time for any number of settings up to those that keep it busy.
+    """
+    if not programs.model.size or capacity(programs) <= 2:
+        return math.inf
+    busy = LAUNCH_BYTES / (CHAINS * programs.kernels.gradient_bytes) if layout.is_card else layout.width
+    return float(np.clip(POOLING_ROUNDS * busy, LEAST_POOLED, MOST_UNPOOLED))
+
 
 class Pooler:
-    def __init__(self, structure: Structure, sampler: Sampler) -> None:
-        self.structure, self.sampler = structure, sampler
+    def __init__(self, structure: Structure, programs: Programs, layout: Layout) -> None:
+        self.structure, self.programs, self._is_card = structure, programs, layout.is_card
         self.reweighted: dict[int, Fit] = {}
         """The rows that stand as reweighted. A row leaves if a neighbour's chains later fail."""
-        self._length = sampler.evaluator.pooled_draws
-        self.capacity = self.capacity_for(sampler)
+        self._length, self.capacity = programs.draws, capacity(programs)
         self._rows: list[int] = []
         self._sampled: dict[int, Fit] = {}
         self._suspect: set[int] = set()
         self._anchors: dict[int, Anchor] = {}
         self._joining: set[int] = set()
+        self._mixtures: dict[int, tuple[list[int], list[Mixture]]] = {}
         self._is_checked = False
 
-    @staticmethod
-    def capacity_for(sampler: Sampler) -> int:
-        """How many anchors fit in memory."""
-        per_draw = sampler.quantity_count + sampler.evaluator.size // 4 + 1
-        return min(MOST_ANCHORS, MOST_POOLED_VALUES // (sampler.evaluator.pooled_draws * per_draw))
+    def is_anchor(self, row: int) -> bool:
+        return row in self._joining
 
-    def add_sampled(self, row: int, result: Sampled) -> None:
+    def add(self, row: int, result: Fitted, is_sampled: bool) -> None:
+        if not is_sampled:
+            if result.picks is not None:
+                self.reweighted[row] = result.fit
+            return
         fit = self._sampled[row] = result.fit
         if fit.trust[0] != OK:
             self._suspect.add(row)
@@ -71,9 +105,9 @@ class Pooler:
             ]
             kept = np.arange(self._length) * len(positions) // self._length
             # Thinning by a factor t takes t - 1 from the autocorrelation time, at most.
-            ess = np.fmin.reduce(fit.columns["ess"], initial=len(positions))
+            ess = np.fmin.reduce(fit["ess"], initial=len(positions))
             efficiency = 1 / (self._length / ess + 1 - self._length / len(positions))
-            self._anchors[row] = Anchor(fit, positions[kept], values[:, kept], efficiency)
+            self._anchors[row] = Anchor(fit, self._hyper[row], positions[kept], values[:, kept], efficiency)
 
     def rounds(self, rows: list[int], required: list[int]) -> Iterator[Round]:
         """Plan rounds until each of `rows` is sampled or reweighted.
@@ -85,6 +119,7 @@ class Pooler:
         own = geometry.scaled(self._hyper[self._rows])
         self._points = np.zeros((len(self._hyper), own.shape[1]))
         self._points[self._rows] = own
+        self._rows_in_order = np.array(self._rows)[geometry.in_neighbourhoods(own, NEIGHBOURS)].tolist()
         first = [self._rows[0], *required]
         taken = np.flatnonzero(np.isin(self._rows, [*first, *self._sampled])).tolist()
         yield self._anchor([self._rows[i] for i in geometry.extremes(own, taken)] + first)
@@ -115,8 +150,10 @@ class Pooler:
             pools = self._pools(self._groups(1))
             if not self._is_checked:
                 yield from self._spot_check(pools)
-                continue
-            yield Round(reweigh=pools)
+                if not self._is_checked:
+                    continue
+                pools = [(pool, [r for r in rows if r not in self._sampled]) for pool, rows in pools]
+            yield Round(reweigh=[(pool, self._in_runs(rows)) for pool, rows in pools if rows])
             if not (
                 failed := [row for row in self._pending() if row in covered]
             ) and covered >= set(pending):
@@ -126,7 +163,13 @@ class Pooler:
 
     def _anchor(self, rows: list[int]) -> Round:
         rows = [row for row in dict.fromkeys(rows) if row not in self._sampled]
-        self._joining.update(rows[: max(0, self.capacity - len(self._anchors))])
+        room = max(0, self.capacity - len(self._anchors))
+        if self._is_card and rows:
+            # A card's idle lanes may as well sample more anchors, and save a round.
+            spare = min(sum(widths(max(len(rows), LEAST_CARD_ANCHORS))), room) - len(rows)
+            others = np.setdiff1d(self._rows, taken := [*rows, *self._sampled])
+            rows += others[geometry.spread_out(self._points[others], self._points[taken], spare)].tolist()
+        self._joining.update(rows[:room])
         return Round(sample=rows)
 
     def _pending(self) -> list[int]:
@@ -136,7 +179,7 @@ class Pooler:
             if is_exposed or row in self._sampled:
                 del self.reweighted[row]
         return [
-            row for row in self._rows if row not in self._sampled and row not in self.reweighted
+            row for row in self._rows_in_order if row not in self._sampled and row not in self.reweighted
         ]
 
     def _exposed(self, rows: list[int], foreign: list[int]) -> np.ndarray:
@@ -153,26 +196,23 @@ class Pooler:
 
     def _groups(self, stride: int) -> list[tuple[Mixture, list[int]]]:
         """Each mixture, with the pending rows that lie among its anchors and next to no other."""
-        anchors, pending, groups = np.array(self._trusted(), int), self._pending(), []
-        if not (anchors.size and pending):
+        anchors, pending, groups = np.array(self._trusted(), int), np.array(self._pending(), int), []
+        if not (anchors.size and pending.size):
             return []
-        log_priors = self._log_priors(anchors.tolist(), anchors, stride)
-        nearest = anchors[
-            geometry.squared_distances(self._points[pending], self._points[anchors]).argmin(1)
-        ]
-        for mixture in mixtures(log_priors):
-            members = anchors[mixture.members]
-            rows = np.array(pending)[np.isin(nearest, members)]
+        if self._mixtures.get(stride, (None,))[0] != anchors.tolist():
+            self._mixtures[stride] = anchors.tolist(), mixtures(self._log_priors(anchors, anchors, stride))
+        nearest = geometry.squared_distances(self._points[pending], self._points[anchors]).argmin(1)
+        for mixture in self._mixtures[stride][1]:
+            members, rows = anchors[mixture.members], pending[np.isin(nearest, mixture.members)]
             rows = rows[~self._exposed(rows.tolist(), np.setdiff1d(anchors, members).tolist())]
-            order = geometry.in_neighbourhoods(self._points[rows], NEIGHBOURS)
-            groups += (
-                [(mixture._replace(members=members), rows[order].tolist())] if rows.size else []
-            )
+            groups += [(mixture._replace(members=members), rows.tolist())] if rows.size else []
         return groups
 
-    def _log_priors(self, rows: list[int], anchors: np.ndarray, stride: int) -> np.ndarray:
+    def _log_priors(self, rows: np.ndarray, anchors: np.ndarray, stride: int) -> Array:
         positions = np.stack([self._anchors[anchor].positions[::stride] for anchor in anchors])
-        return self.sampler.evaluator.varied_prior(self._hyper[rows], positions)
+        if (exact := self.programs.exact).is_card:
+            positions = upload(positions, exact.device)
+        return self.programs.varied_prior(self._hyper[rows], positions)
 
     def _choose(
         self,
@@ -192,35 +232,41 @@ class Pooler:
         tried = short = 0
         for mixture, rows in groups:
             rows = rows[:: max(1, len(rows) // SCREENED)]
-            weights, ess = self._forecast(mixture, rows)
-            lacking = ~(ess >= SCREENING_MARGIN * self.sampler.rule.effort) | np.isin(rows, failed)
+            overlap, ess = self._forecast(mixture, rows)
+            lacking = ~(ess >= SCREENING_MARGIN * self.programs.rule.effort) | np.isin(rows, failed)
             tried, short = tried + len(rows), short + lacking.sum()
-            roots = np.sqrt(weights)
             while lacking.any() and len(chosen) < min(room, 2 * most):
                 worst = np.where(lacking, np.nan_to_num(ess), np.inf).argmin()
                 chosen.append(rows[worst])
                 # Settings whose weights resemble the new anchor's will be served by it.
-                lacking &= roots @ roots[worst] < 0.5
+                lacking &= overlap[worst] < 0.5
                 lacking[worst] = False
         return None if len(self._anchors) >= 3 * FEW and short >= 0.95 * tried else chosen
 
     def _forecast(self, mixture: Mixture, rows: list[int]) -> tuple[np.ndarray, np.ndarray]:
-        """The weights of some rows, and the ESS that their anchors' efficiency promises."""
-        log_priors = self._log_priors(rows, mixture.members, STRIDES[0])
-        weights = weighted.by_anchor(log_priors - mixture.log_density)
+        """How alike some rows' weights are, and the ESS that their anchors' efficiency promises."""
+        filled = np.resize(rows, 2 * SCREENED if self.programs.exact.is_card else len(rows))
+        log_priors = self._log_priors(filled, mixture.members, STRIDES[0])
         efficiency = np.array([self._anchors[anchor].efficiency for anchor in mixture.members])
-        return weights.reshape(len(rows), -1), forecast_ess(weights, efficiency)
+        with np.errstate(invalid="ignore"):
+            overlap, ess = fetch(_forecast(log_priors, mixture.log_density, efficiency))
+        return overlap[: len(rows), : len(rows)], ess[: len(rows)]
 
     def _pools(self, groups: list[tuple[Mixture, list[int]]]) -> list[tuple[Pool, list[int]]]:
         pools = []
         for mixture, rows in groups:
             anchors = [self._anchors[anchor] for anchor in mixture.members]
             with np.errstate(invalid="ignore"):
-                pool = Pool(anchors, mixture)
+                pool = Pool(anchors, mixture, len(rows))
             # A quantity that only some anchors leave undefined would be withheld for all.
-            undefined = {np.isnan(anchor.fit.columns["median"]).tobytes() for anchor in anchors}
+            undefined = {np.isnan(anchor.fit["median"]).tobytes() for anchor in anchors}
             pools += [] if pool.is_discordant or len(undefined) > 1 else [(pool, rows)]
         return pools
+
+    def _in_runs(self, rows: list[int]) -> list[int]:
+        if self._is_card:
+            return rows
+        return [rows[i] for i in geometry.in_neighbourhoods(self._points[rows], NEIGHBOURS)]
 
     def _spot_check(self, pools: list[tuple[Pool, list[int]]]) -> Iterator[Round]:
         """Both reweigh and sample the rows farthest from any anchor. Disagreement is suspect."""
@@ -230,29 +276,27 @@ class Pooler:
             for pool, rows in pools
         ]
         rows = [row for _, each in spots for row in each]
-        yield Round(self._anchor(rows).sample, spots)
-        self._is_checked = True
+        yield Round(rows, spots)
+        self._is_checked = self._suspect.isdisjoint(rows)
         for row in rows:
             if row in self.reweighted and _disagree(self._sampled[row], self.reweighted[row]):
                 self._suspect.add(row)
                 self._is_checked = False
 
 
-def _disagree(first: Fit, second: Fit) -> bool:
-    pairs = [
-        (
-            np.array([first.evidence.log - second.evidence.log]),
-            np.hypot(first.evidence.mcse, second.evidence.mcse),
-        )
-    ]
-    for name, error in (("mean", "mcse"), ("sd", "sd_mcse"), ("median", "median_mcse")):
-        if name in first.columns and name in second.columns:
-            pairs.append(
-                (
-                    first.columns[name] - second.columns[name],
-                    np.hypot(first.columns[error], second.columns[error]),
-                )
-            )
+@portable
+def _forecast(log_priors: Array, log_density: Array, efficiency: Array) -> tuple[Array, Array]:
+    weights = by_anchor(log_priors - log_density)
+    roots = namespace(weights).sqrt(weights.reshape(len(weights), -1))
+    return roots @ roots.T, forecast_ess(weights, efficiency)
+
+
+def _disagree(sampled: Fit, reweighted: Fit) -> bool:
+    gap = sampled.evidence.plus(reweighted.evidence.times(-1))
+    pairs = [(np.array([gap.value]), gap.error)]
+    for name in ("mean", "sd", "median") if reweighted.table.size else ():
+        error = np.hypot(sampled[ERROR_OF[name]], reweighted[ERROR_OF[name]])
+        pairs.append((sampled[name] - reweighted[name], error))
     limit = noise_multiple(sum(len(difference) for difference, _ in pairs), chance=0.001)
     return any(
         ((np.abs(difference) > limit * error) & (error > 0)).any() for difference, error in pairs

@@ -1,38 +1,42 @@
 """Join anchors' draws into one mixture, with self-consistent normalising constants.
 
 This is MBAR (Shirts and Chodera 2008), also known as reverse logistic regression (Geyer 1994).
-`log_priors[a, b, i]` is anchor a's log prior at draw i of anchor b.
 """
 
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import expit
+from jaxtyping import Float, Int
+
+from runners.arrays import Array, exponentiated, iterate, namespace, special
+from runners.batches import fetch
+from runners.programs import portable
 
 # Errors come from the spread over this many stretches of the chains, so they count autocorrelation.
 BATCHES = 50
 LEAST_OVERLAP = 0.05
 _DRAWS_FOR_OVERLAP = 200
 _MAX_ITERATIONS = 60
+_TOLERANCE = 1e-6
+
+LogPriors = Float[Array, "anchor anchor draw"]
+"""The first anchor's log prior at each draw of the second."""
 
 
 class Mixture(NamedTuple):
-    members: np.ndarray
+    members: Int[np.ndarray, " member"]
     """Which anchors it holds."""
-    log_priors: np.ndarray
-    log_constants: np.ndarray
+    log_constants: Float[np.ndarray, " member"]
     """Each member's log normalising constant, up to one shared term."""
-    log_density: np.ndarray
-    """The mixture's log prior, with axes (member, draw)."""
-    influence: np.ndarray
-    """What each batch of draws adds to the error of each constant: (member, batch)."""
+    log_density: Float[np.ndarray, "member draw"]
+    """The mixture's log prior."""
+    influence: Float[np.ndarray, "member batch"]
+    """What each batch of draws adds to the error of each constant."""
 
 
-def mixtures(log_priors: np.ndarray) -> list[Mixture]:
+def mixtures(log_priors: LogPriors) -> list[Mixture]:
     """One mixture for each group of anchors that overlap, directly or through others."""
-    ratios, overlap = _pairwise(
-        log_priors[..., :: max(1, log_priors.shape[-1] // _DRAWS_FOR_OVERLAP)]
-    )
+    ratios, overlap = fetch(_pairwise(log_priors))
     found, left = [], np.ones(len(ratios), bool)
     while left.any():
         # Grow a spanning tree along the best overlaps; its ratios are the first guess.
@@ -45,46 +49,71 @@ def mixtures(log_priors: np.ndarray) -> list[Mixture]:
                 break
             known = list(guess)[parent]
             guess[int(child)] = guess[known] + ratios[known, child]
-        members = np.array(list(guess))
-        found.append(
-            _solve(members, log_priors[np.ix_(members, members)], np.array(list(guess.values())))
-        )
-    return [mixture for mixture in found if mixture is not None]
+        members = np.array(sorted(guess))
+        start = np.array([guess[member] for member in members])
+        is_solved, *solution = fetch(_solve(log_priors, members, start))
+        found += [Mixture(members, *solution)] if is_solved else []
+    return found
 
 
-def _pairwise(log_priors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+@portable
+def _pairwise(log_priors: LogPriors) -> tuple[Float[Array, "anchor anchor"], Float[Array, "anchor anchor"]]:
     """For each pair of anchors, a rough log ratio of constants and an overlap between 0 and 1."""
-    own = np.einsum("aai->ai", log_priors)
-    at_second = log_priors - own
-    differences = np.clip(np.concatenate([at_second.swapaxes(0, 1), -at_second], -1), -1e8, 1e8)
-    ratios = np.median(differences, -1)
-    share = expit(differences - ratios[..., None])
-    return ratios, np.nan_to_num(4 * np.mean(share * (1 - share), -1))
+    xp = namespace(log_priors)
+    log_priors = log_priors[..., :: max(1, log_priors.shape[-1] // _DRAWS_FOR_OVERLAP)]
+    at_second = log_priors - xp.einsum("aai->ai", log_priors)
+    first, second = np.triu_indices(len(log_priors))
+    differences = xp.concatenate([at_second[second, first], -at_second[first, second]], -1)
+    differences = xp.sort(xp.clip(differences, -1e8, 1e8))
+    middle = differences.shape[1] // 2
+    ratios = (differences[:, middle - 1] + differences[:, middle]) / 2
+    share = special(ratios).expit(differences - ratios[:, None])
+    overlap = xp.nan_to_num(4 * xp.mean(share * (1 - share), -1))
+    pair = np.zeros((len(log_priors),) * 2, int)
+    pair[first, second] = pair[second, first] = np.arange(len(first))
+    return ratios[pair] * (1 - 2 * np.tri(len(pair))), overlap[pair]
 
 
-def _solve(members: np.ndarray, log_priors: np.ndarray, guess: np.ndarray) -> Mixture | None:
+class _Newton(NamedTuple):
+    correction: Float[Array, " member"]
+    step: Float[Array, " member"]
+    total: Float[Array, " draws"]
+    curvature: Float[Array, "member member"]
+
+
+@portable
+def _solve(log_priors: LogPriors, members: Array, guess: Array) -> tuple[Array, ...]:
     """Newton's method on: each member accounts for as many draws as it contributed."""
-    count, _, length = log_priors.shape
+    xp, count, length = namespace(log_priors), len(members), log_priors.shape[2]
+    if count < len(log_priors):
+        log_priors = log_priors[members[:, None], members]
     scaled = log_priors.reshape(count, -1) - guess[:, None]
     peak = scaled.max(0)
     scaled -= peak
-    np.exp(scaled, out=scaled)
-    shares, correction = np.empty_like(scaled), np.zeros(count)
-    for _ in range(_MAX_ITERATIONS):
-        factors = np.exp(-correction)
+    scaled = exponentiated(scaled)
+
+    def at(correction: Array) -> _Newton:
+        factors = xp.exp(-correction)
         total = factors @ scaled
         # Each member's share of each draw, but for its factor, which is cheaper to apply to sums.
-        np.multiply(scaled, 1 / total, out=shares)
-        sums, products = factors * shares.sum(1), np.outer(factors, factors) * (shares @ shares.T)
+        shares = scaled * (1 / total)
+        sums, products = factors * shares.sum(1), xp.outer(factors, factors) * (shares @ shares.T)
         # The constants are known only up to a shared term; the last addend pins it.
-        curvature = np.diag(sums) - products + length / count
-        step = np.linalg.solve(curvature, sums - length)
-        if np.abs(step).max() < 1e-6:
-            by_batch = factors[:, None] * np.einsum(
-                "acbn->ab", shares.reshape(count, count, BATCHES, -1)
-            )
-            influence = np.linalg.solve(curvature, by_batch - by_batch.mean(1, keepdims=True))
-            log_density = (peak + np.log(total * length)).reshape(count, length)
-            return Mixture(members, log_priors, guess + correction, log_density, influence)
-        correction += step / max(1, np.abs(step).max())
-    return None
+        curvature = xp.diag(sums) - products + length / count
+        return _Newton(correction, xp.linalg.solve(curvature, sums - length), total, curvature)
+
+    found = iterate(
+        lambda now: at(now.correction + now.step / xp.maximum(1, abs(now.step).max())),
+        at(xp.zeros(count)),
+        lambda now: abs(now.step).max() >= _TOLERANCE,
+        _MAX_ITERATIONS,
+    )
+    scaled *= 1 / found.total
+    by_batch = xp.einsum("acbn->ab", scaled.reshape(count, count, BATCHES, -1))
+    by_batch *= xp.exp(-found.correction)[:, None]
+    return (
+        abs(found.step).max() < _TOLERANCE,
+        guess + found.correction,
+        (peak + xp.log(found.total * length)).reshape(count, length),
+        xp.linalg.solve(found.curvature, by_batch - by_batch.mean(1, keepdims=True)),
+    )

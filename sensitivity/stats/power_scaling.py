@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from sensitivity.stats import distance, weighted
+from runners.weights import is_stable, normalise, tail_k, tail_of
+from sensitivity.stats import distance
 
 POWERS = (0.99, 1.01)
 THRESHOLD = 0.05
@@ -18,7 +19,7 @@ def sensitivity(
     the spread over half chains.
     """
     pieces = 2 * draws.shape[1]
-    weights = weighted.normalise(np.outer(np.subtract(POWERS, 1), log_terms))[0]
+    weights = normalise(np.outer(np.subtract(POWERS, 1), log_terms))[0]
     whole = _sensitivity(draws.reshape(len(draws), -1), weights)
     parts = zip(
         np.split(draws.reshape(len(draws), -1), pieces, 1),
@@ -29,8 +30,8 @@ def sensitivity(
     return (
         whole,
         error,
-        float(np.fmax.reduce(weighted.tail_shape(weights))),
-        bool(weighted.is_stable(weights).all()),
+        float(np.fmax.reduce(tail_k(tail_of(weights)))),
+        bool(is_stable(weights).all()),
     )
 
 

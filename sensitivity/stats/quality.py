@@ -1,19 +1,14 @@
 """The rule that a row must meet to be `ok`."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
+from jaxtyping import Float
 
 from runners.diagnostics import MAX_R_HAT, MIN_TAIL_ESS, Convergence, r_hat_ratio
 
 # The effective draws that must lie beyond each end of the interval: 400 in all at 95%.
 BEYOND_INTERVAL = 10
-
-
-def convergence_in(columns: Mapping[str, np.ndarray]) -> Convergence:
-    """The diagnostics among a summary's columns."""
-    return Convergence(columns["r_hat"], columns["ess"], columns["tail_ess"])
 
 
 @dataclass(frozen=True)
@@ -30,6 +25,11 @@ class Rule:
         return (1 - self.mass) / 2
 
     @property
+    def levels(self) -> Float[np.ndarray, " 3"]:
+        """Of the median, and of the equal-tailed interval's ends."""
+        return np.array([0.5, self.tail, 1 - self.tail])
+
+    @property
     def tail_ess(self) -> int:
         return max(MIN_TAIL_ESS, round(BEYOND_INTERVAL / self.tail))
 
@@ -38,12 +38,12 @@ class Rule:
         """The ESS to plan a run for."""
         return max(self.ess, self.tail_ess)
 
-    def _ratios(self, found: Convergence) -> np.ndarray:
+    def _ratios(self, found: Convergence) -> Float[np.ndarray, "condition *quantity"]:
         """Needed over achieved, for each condition. One that does not apply is NaN."""
         r_hat = r_hat_ratio(found.r_hat, MAX_R_HAT)
-        return np.stack([r_hat, self.ess / found.bulk_ess, self.tail_ess / found.tail_ess])
+        return np.stack([r_hat, self.ess / found.ess, self.tail_ess / found.tail_ess])
 
-    def shortfall(self, found: Convergence) -> np.ndarray:
+    def shortfall(self, found: Convergence) -> Float[np.ndarray, "*quantity"]:
         """How many times as many draws each quantity needs. At 1 or less it passes."""
         return np.asarray(np.fmax.reduce(self._ratios(found), initial=0.0))
 
@@ -54,7 +54,7 @@ class Rule:
         for i in np.flatnonzero(failing.any(0)):
             texts = (
                 f"R-hat {found.r_hat[i]:.4g} is above {MAX_R_HAT}",
-                f"bulk ESS {found.bulk_ess[i]:.0f} is below {self.ess}",
+                f"bulk ESS {found.ess[i]:.0f} is below {self.ess}",
                 f"tail ESS {found.tail_ess[i]:.0f} is below {self.tail_ess}",
             )
             complaints[int(i)] = "; ".join(np.array(texts)[failing[:, i]])

@@ -1,18 +1,24 @@
-"""Estimates, each with its Monte Carlo error, from draws with axes (quantity, chain, draw)."""
+"""Estimates, each with its Monte Carlo error, from the draws of chains."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import ndtr, ndtri
+from jaxtyping import Bool, Float
+from scipy.special import ndtri
 
 from runners import diagnostics
-from runners.diagnostics import Convergence, Ranked
+from runners.arrays import Array, namespace, only_where, special
+from runners.diagnostics import Convergence, Series
+from runners.weights import tail_k
 from sensitivity.columns import ERROR_OF
 from sensitivity.stats import kde
 from sensitivity.stats.quality import Rule
 
-Columns = dict[str, np.ndarray]
+Columns = dict[str, Float[Array, "*quantity"]]
+Ascending = Float[Array, "series draw"]
+Quantiles = Callable[[Float[Array, "... level"]], Float[Array, "*quantity level"]]
 
 NO_VARIANCE = "its tail is too heavy for a mean or sd (Pareto k {:.2f}); compare medians"
 ROUNDING = 1e-12
@@ -23,55 +29,65 @@ _PIECES = 8
 class Kinds(NamedTuple):
     """Which quantities need special treatment."""
 
-    undefined: np.ndarray
-    constant: np.ndarray
-    discrete: np.ndarray
-    binary: np.ndarray
+    undefined: Bool[Array, "*quantity"]
+    constant: Bool[Array, "*quantity"]
+    discrete: Bool[Array, "*quantity"]
+    binary: Bool[Array, "*quantity"]
 
     @classmethod
-    def of(cls, flat: np.ndarray, is_sorted: bool = False) -> "Kinds":
-        low, high = (flat[:, 0], flat[:, -1]) if is_sorted else (flat.min(1), flat.max(1))
-        undefined = ~(np.isfinite(low) & np.isfinite(high))
-        constant = ~undefined & (high - low <= ROUNDING * np.abs(high))
+    def of(cls, flat: Float[Array, "series draw"]) -> "Kinds":
+        def is_whole(rows: Array) -> Array:
+            return (rows == rows.round()).all(1)
+
+        xp, low, high = namespace(flat), flat.min(1), flat.max(1)
+        undefined = ~(xp.isfinite(low) & xp.isfinite(high))
+        constant = ~undefined & (high - low <= ROUNDING * abs(high))
         # Most quantities show a fraction within their first few draws.
-        discrete = (flat[:, :4] == np.round(flat[:, :4])).all(1)
-        discrete[discrete] = (flat[discrete] == np.round(flat[discrete])).all(1)
+        discrete = only_where(is_whole(flat[:, :4]), is_whole, flat, False)
         return cls(undefined, constant, discrete, discrete & (low >= 0) & (high <= 1))
 
-
-def convergence(ranked: Ranked, kinds: Kinds) -> Convergence:
-    """R-hat and ESS, blank where they do not apply."""
-    found, skipped = ranked.convergence(), kinds.undefined | kinds.constant
-    return Convergence(
-        np.where(skipped, np.nan, found.r_hat),
-        np.where(skipped, np.nan, found.bulk_ess),
-        np.where(skipped | kinds.discrete, np.nan, found.tail_ess),
-    )
+    def blanked(self, found: Convergence) -> Convergence:
+        """R-hat and ESS, blank where they do not apply."""
+        skipped = self.undefined | self.constant
+        blanks = skipped, skipped, skipped | self.discrete
+        return Convergence(*map(namespace(skipped).where, blanks, [np.nan] * 3, found))
 
 
-def estimate(ranked: Ranked, kinds: Kinds, rule: Rule) -> Columns:
+def diagnose(draws: Series) -> tuple[Kinds, Convergence]:
+    kinds = Kinds.of(draws.reshape(len(draws), -1))
+    return kinds, kinds.blanked(diagnostics.convergence(draws))
+
+
+def estimate(draws: Series, ascending: Ascending, rule: Rule) -> Columns:
     """The moments, the median and the interval, with errors, and the tail's Pareto k."""
-    draws = ranked.draws
-    mean = ranked.flat.mean(1)
+    xp, mean = namespace(draws), ascending.mean(1)
     squares = (draws - mean[:, None, None]) ** 2
-    sd = np.sqrt(squares.sum((1, 2)) / (ranked.flat.shape[1] - 1))
-    columns = {"mean": mean, "sd": sd, "mcse": sd / np.sqrt(diagnostics.ess(draws))}
-    columns["sd_mcse"] = squares.std((1, 2)) / np.sqrt(diagnostics.ess(squares)) / (2 * sd)
-    levels = {"median": 0.5, "lower": rule.tail, "upper": 1 - rule.tail}
-    for name, level in levels.items():
-        columns[name] = ranked.quantiles(np.array([level]))[:, 0]
-        spread = np.sqrt(level * (1 - level) / ranked.ess_below(columns[name]))
-        columns[ERROR_OF[name]] = quantile_error(ranked.quantiles, level, spread)
-    if rule.interval == "hdi":
-        columns |= densest(draws, kinds, rule.mass)
-    columns["robust_sd"] = np.diff(ranked.quantiles(_QUARTILES))[:, 0] / kde.NORMAL_IQR
-    columns["tail_k"] = np.where(kinds.discrete, np.nan, heavy_tail(ranked.sorted))
+    sd = xp.sqrt(squares.sum((1, 2)) / (ascending.shape[1] - 1))
+    columns = {"mean": mean, "sd": sd, "mcse": sd / xp.sqrt(diagnostics.ess(draws))}
+    columns["sd_mcse"] = squares.std((1, 2)) / xp.sqrt(diagnostics.ess(squares)) / (2 * sd)
+    quantiles, levels = partial(diagnostics.quantiles, ascending), rule.levels
+    points = quantiles(levels)
+    ess = xp.stack([diagnostics.ess_below(draws, each) for each in points.T], 1)
+    columns |= of_quantiles(points, levels * (1 - levels) / ess, quantiles, rule)
+    return columns | {"tail_k": heavy_tail(ascending)}
+
+
+def of_quantiles(
+    points: Float[Array, "*quantity 3"],
+    cdf_variance: Float[Array, "*quantity 3"],
+    quantiles: Quantiles,
+    rule: Rule,
+) -> Columns:
+    """The columns that come from the quantiles at the rule's levels, and from the CDF there."""
+    quartiles = quantiles(_QUARTILES)
+    columns = {"robust_sd": (quartiles[..., 1] - quartiles[..., 0]) / kde.NORMAL_IQR}
+    for i, (name, level) in enumerate(zip(("median", "lower", "upper"), rule.levels, strict=True)):
+        columns[name] = points[..., i]
+        columns[ERROR_OF[name]] = _quantile_error(quantiles, level, cdf_variance[..., i] ** 0.5)
     return columns
 
 
-def quantile_error(
-    quantiles: Callable[[np.ndarray], np.ndarray], level: float, spread: np.ndarray
-) -> np.ndarray:
+def _quantile_error(quantiles: Quantiles, level: float, spread: Array) -> Array:
     """A quantile's error, given the `spread` of the CDF's estimate there.
 
     The quantile function's slope is taken against normal scores, where it is nearly straight. A
@@ -79,13 +95,12 @@ def quantile_error(
     """
     score = ndtri(level)
     step = spread * np.sqrt(2 * np.pi) * np.exp(score**2 / 2)
-    ends = quantiles(ndtr(score + step[..., None] * np.array([-5, -2, 2, 5])))
-    return np.asarray(
-        np.maximum(ends[..., 3] - ends[..., 0], 2 * (ends[..., 2] - ends[..., 1])) / 10
-    )
+    ends = quantiles(special(spread).ndtr(score + step[..., None] * np.array([-5, -2, 2, 5])))
+    wide, narrow = ends[..., 3] - ends[..., 0], ends[..., 2] - ends[..., 1]
+    return namespace(spread).maximum(wide, 2 * narrow) / 10
 
 
-def has_long_tail(ascending: np.ndarray) -> np.ndarray:
+def has_long_tail(ascending: Ascending) -> Bool[Array, " series"]:
     """Which quantities have a draw 6 robust sds out, or one side half as long again as the other.
 
     The second sign remains when chains have stayed out of the far tail.
@@ -94,32 +109,30 @@ def has_long_tail(ascending: np.ndarray) -> np.ndarray:
     least, low, first, median, third, high, most = ascending[
         :, (levels * (ascending.shape[1] - 1)).astype(int)
     ].T
-    is_far = np.maximum(most - median, median - least) > 6 * (third - first) / kde.NORMAL_IQR
-    return np.asarray(is_far | (np.abs(high + low - 2 * median) > (high - low) / 5))
+    farthest = namespace(ascending).maximum(most - median, median - least)
+    is_far = farthest > 6 * (third - first) / kde.NORMAL_IQR
+    return is_far | (abs(high + low - 2 * median) > (high - low) / 5)
 
 
-def heavy_tail(ascending: np.ndarray) -> np.ndarray:
+def heavy_tail(ascending: Ascending) -> Float[Array, " series"]:
     """The Pareto k of each quantity whose variance is clearly infinite; NaN for the others.
 
     Two estimates must agree. Hill's is precise but too high for light tails; the generalised
     Pareto fit is unbiased but noisy.
     """
-    count, length = ascending.shape
+    xp, length = namespace(ascending), ascending.shape[1]
     size = int(3 * np.sqrt(length))
     median = ascending[:, length // 2, None]
-    ends = np.concatenate([ascending[:, : size + 1], ascending[:, -size - 1 :]], axis=1)
-    tail = np.sort(np.abs(ends - median), axis=1)[:, -size - 1 :]
-    suspects = np.flatnonzero(np.log(tail[:, 1:] / tail[:, :1]).mean(1) > 0.6)
-    k = np.full(count, np.nan)
-    k[suspects] = diagnostics.pareto_k(tail[suspects, 1:] - tail[suspects, :1])
-    return np.where(k > 0.5, k, np.nan)
+    ends = xp.concatenate([ascending[:, : size + 1], ascending[:, -size - 1 :]], axis=1)
+    tail = xp.sort(abs(ends - median), axis=1)[:, -size - 1 :]
+    k = only_where(xp.log(tail[:, 1:] / tail[:, :1]).mean(1) > 0.6, tail_k, tail, np.nan)
+    return xp.where(k > 0.5, k, np.nan)
 
 
-def densest(draws: np.ndarray, kinds: Kinds, mass: float) -> Columns:
+def densest(draws: Float[np.ndarray, "series draw"], mass: float) -> Columns:
     """The mode and the highest-density interval. Errors come from their spread over pieces of
     the run; the interval's ends converge only with the cube root of the draws."""
-    count = len(draws)
-    whole = np.sort(draws.reshape(count, -1), axis=1)
+    count, kinds, whole = len(draws), Kinds.of(draws), np.sort(draws, axis=1)
     pieces = np.sort(draws.reshape(count, _PIECES, -1), axis=2)
     columns = {}
     for name, value, each in zip(

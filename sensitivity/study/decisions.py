@@ -9,6 +9,7 @@ from typing import NamedTuple, Protocol
 from priors.errors import StudyError, unknown
 from priors.expressions import MAX_LENGTH, Expression
 from priors.prior import Formula
+from sensitivity.stats.estimate import Estimate
 from sensitivity.columns import FAILS, HOLDS, OK, STATUSES, UNDETERMINED, worst
 
 # A verdict needs this many Monte Carlo errors between the estimate and the threshold.
@@ -16,22 +17,6 @@ CERTAINTY = 3.0
 STATISTICS = {"P": "mean", **{name: name for name in ("mean", "sd", "median", "lower", "upper")}}
 ROPE_OUTCOMES = ("accept", "reject", "undecided")
 _SIGNS = {ast.Gt: 1, ast.GtE: 1, ast.Lt: -1, ast.LtE: -1}
-
-
-class Estimate(NamedTuple):
-    value: float
-    error: float = 0.0
-    status: str = OK
-    reason: str = ""
-
-    def minus(self, other: "Estimate") -> "Estimate":
-        """Errors add, which is safe however the two are correlated."""
-        status = worst(self.status, other.status)
-        reason = self.reason if self.status == status else other.reason
-        return Estimate(self.value - other.value, self.error + other.error, status, reason)
-
-    def times(self, sign: int) -> "Estimate":
-        return self._replace(value=sign * self.value)
 
 
 class Source(Protocol):

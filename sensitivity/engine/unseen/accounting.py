@@ -4,14 +4,14 @@ from collections.abc import Callable
 
 import numpy as np
 
-from sensitivity.engine.evaluator import Evaluator
-from sensitivity.engine.unseen.batch import MOST_EXTREMES, Batch
+from sensitivity.engine.programs import Programs
+from sensitivity.engine.unseen.batch import MOST_EXTREMES, VALUES_AT_ONCE, Batch
 from sensitivity.engine.unseen.lines import lacking_on_lines
 from sensitivity.engine.unseen.outwards import STEPS, beyond_the_extremes
 from sensitivity.engine.unseen.ridges import lacking_on_ridges
 from sensitivity.stats.summaries import Columns
 
-VALUES_PER_BATCH = 4_000_000
+QUANTITIES_AT_ONCE = 2500
 # The mean square beyond a point is this many times the square there when Pareto k is 0.42.
 MOST_GROWTH = 6.0
 # An error grows until what the draws lack is at most this many of it.
@@ -23,12 +23,12 @@ LEAST_CHANGE = 0.004
 WILD_POINTS = 128
 LARGEST_BOUND = 1e9
 
-Draws = Callable[[int], tuple[np.ndarray, np.ndarray]]
-"""A setting's positions as (draw, coordinate), and its values as (quantity, draw)."""
+Sample = Callable[[np.ndarray], tuple[list[np.ndarray], list[np.ndarray]]]
+"""For each of some settings, its positions as (draw, coordinate) and values as (quantity, draw)."""
 
 
 def account_for_tails(
-    evaluator: Evaluator, hyper: np.ndarray, draws: Draws, suspects: np.ndarray, columns: Columns
+    programs: Programs, hyper: np.ndarray, sample: Sample, suspects: np.ndarray, columns: Columns
 ) -> np.ndarray:
     """Revise `tail_k` and the errors, which like `suspects` have axes (setting, quantity).
 
@@ -38,16 +38,16 @@ def account_for_tails(
     """
     missed, settings = np.zeros(len(hyper)), np.flatnonzero(suspects.any(1))
     columns["widened"] = np.ones(suspects.shape)
-    size = max(1, VALUES_PER_BATCH // (2 * MOST_EXTREMES * len(STEPS) * suspects.shape[1]))
+    across = min(suspects.shape[1], QUANTITIES_AT_ONCE)
+    size = max(1, VALUES_AT_ONCE // (2 * MOST_EXTREMES * len(STEPS) * across))
     for start in range(0, len(settings), size):
-        rows = settings[start : start + size]
-        own = {name: column[rows] for name, column in columns.items()}
-        positions, values = map(list, zip(*map(draws, rows), strict=True))
-        missed[rows] = _revise(
-            Batch(evaluator, hyper[rows], positions, values, own), suspects[rows]
-        )
-        for name, column in own.items():
-            columns[name][rows] = column
+        positions, values = sample(rows := settings[start : start + size])
+        for part in (slice(first, first + across) for first in range(0, suspects.shape[1], across)):
+            own = {name: column[rows, part] for name, column in columns.items()}
+            batch = Batch(programs, part, hyper[rows], positions, [v[part] for v in values], own)
+            missed[rows] = np.maximum(missed[rows], _revise(batch, suspects[rows, part]))
+            for name, column in own.items():
+                columns[name][rows, part] = column
     return missed
 
 
@@ -99,12 +99,12 @@ def _bounded(batch: Batch, wanted: np.ndarray) -> np.ndarray:
     bounded, settings = np.zeros_like(wanted), np.flatnonzero(wanted.any(1))
     if not settings.size:
         return bounded
-    rng, size = np.random.default_rng(0), batch.evaluator.size
+    rng, size = np.random.default_rng(0), batch.programs.model.size
     moves = rng.random((WILD_POINTS, size)) < np.geomspace(1 / size, 1, WILD_POINTS)[:, None]
     jumps = moves * rng.choice([-1, 1], moves.shape) * 10 ** rng.uniform(3, 30, moves.shape)
     points = np.stack([batch.positions[i][0] + jumps for i in settings])
     for i, wild in zip(
-        settings, batch.evaluator.quantities(points, batch.hyper[settings]), strict=True
+        settings, batch.values_at(points, batch.hyper[settings]), strict=True
     ):
         low, high, values = np.fmin.reduce(wild), np.fmax.reduce(wild), batch.values[i]
         # One share among many is seldom driven all the way to 1.

@@ -6,11 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sensitivity.engine.evaluator import Evaluator
+from sensitivity.engine.programs import Programs
 from sensitivity.stats.summaries import Columns
 
 MOST_EXTREMES = 24
 EXTREME_DRAWS = 16
+VALUES_AT_ONCE = 4_000_000
 
 
 class Path(NamedTuple):
@@ -28,7 +29,9 @@ class Path(NamedTuple):
 class Batch:
     """For each setting: positions as (draw, coordinate), and values as (quantity, draw)."""
 
-    evaluator: Evaluator
+    programs: Programs
+    quantities: slice
+    """Which of the model's the batch is about."""
     hyper: np.ndarray
     positions: list[np.ndarray]
     values: list[np.ndarray]
@@ -37,6 +40,15 @@ class Batch:
     def zeros(self, count: int) -> np.ndarray:
         """So many arrays with axes (setting, quantity)."""
         return np.zeros((count, *self.columns["median"].shape))
+
+    def values_at(self, points: np.ndarray, hyper: np.ndarray) -> np.ndarray:
+        """The batch's quantities, at points with axes (setting, ..., coordinate)."""
+        flat = points.reshape(-1, points.shape[-1])
+        hyper = hyper.repeat(len(flat) // len(hyper), 0)
+        step = max(1, VALUES_AT_ONCE // self.programs.quantity_count)
+        parts = (slice(start, start + step) for start in range(0, len(flat), step))
+        values = [self.programs.quantities(flat[i], hyper[i])[:, self.quantities].copy() for i in parts]
+        return np.concatenate(values).reshape(*points.shape[:-1], -1)
 
     def far(self, setting: int, values: np.ndarray, beyond: float) -> tuple[np.ndarray, np.ndarray]:
         """Offsets from the medians, along the last axis, and how far each counts as lying `beyond`
@@ -73,7 +85,7 @@ class Batch:
         median there. The axes are (path, step, ...)."""
         settings, quantities, starts, directions, _ = map(np.array, zip(*paths, strict=True))
         points = starts[:, None] + steps[:, None] * directions[:, None]
-        values = self.evaluator.quantities(points, self.hyper_of(paths))
+        values = self.values_at(points, self.hyper_of(paths))
         own = values[np.arange(len(paths)), :, quantities]
         return points, np.abs(own - self.columns["median"][settings, quantities, None])
 

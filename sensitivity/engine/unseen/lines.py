@@ -23,9 +23,9 @@ def lacking_on_lines(batch: Batch, paths: list[Path]) -> np.ndarray:
         return found
     points = np.stack([_points(batch.positions[line.setting], line.axis) for line in lines])
     hyper = batch.hyper_of(lines)
-    log_mass = batch.evaluator.log_density(points, hyper) + np.log(np.cosh(_ALONG))
+    log_mass = batch.programs.log_density(points, hyper) + np.log(np.cosh(_ALONG))
     weights = softmax(np.where(np.isfinite(log_mass), log_mass, -np.inf), axis=-1)[:, :, None]
-    values, settings = batch.evaluator.quantities(points, hyper), [line.setting for line in lines]
+    values, settings = batch.values_at(points, hyper), [line.setting for line in lines]
     for i in set(settings):
         own = np.equal(settings, i)
         drawn, crossed = (batch.far(i, each, FAR) for each in (batch.values[i].T, values[own]))

@@ -27,7 +27,7 @@ def beyond_the_extremes(batch: Batch, paths: list[Path]) -> np.ndarray:
     points, sizes = batch.along(paths, STEPS)
     # These are polar coordinates in the space of the coordinates that move.
     moving = np.array([[np.count_nonzero(path.direction)] for path in paths])
-    logs = batch.evaluator.log_density(points, batch.hyper_of(paths)) + (moving - 1) * np.log1p(
+    logs = batch.programs.log_density(points, batch.hyper_of(paths)) + (moving - 1) * np.log1p(
         STEPS
     )
     counts = np.isfinite(logs) & (sizes <= HORIZON * sizes[:, :1])

@@ -32,15 +32,15 @@ ENDLESS = 0.2
 
 def lacking_on_ridges(batch: Batch, paths: list[Path]) -> np.ndarray:
     """What the draws lack of the mean and of the variance, and whether the latter is infinite."""
-    found, starter = batch.zeros(3), batch.evaluator.sampler.starter
+    found, starter = batch.zeros(3), batch.programs.kernels.starter
     paths = [path for path in paths if path.axis is not None]
-    if not (paths and 1 < batch.evaluator.size <= MOST_COORDINATES):
+    if not (paths and 1 < batch.programs.model.size <= MOST_COORDINATES):
         return found
     ends, sizes = batch.along(paths, np.arange(2.0))
     rise = np.diff(np.log(sizes))[:, 0]
     is_scale = rise > np.log(LEAST_GROWTH)
     if is_scale.any():
-        log_priors = starter.climb(ends[is_scale], batch.hyper_of(paths)[is_scale, None], 0, 1.0)[1]
+        log_priors = starter.climb(ends[is_scale], batch.hyper_of(paths)[is_scale])[1]
         is_scale[is_scale] = -np.diff(log_priors)[:, 0] < LIGHT_PRIOR * rise[is_scale]
     if not (walks := first_axes(itertools.compress(paths, is_scale), MOST_AXES)):
         return found
@@ -50,7 +50,7 @@ def lacking_on_ridges(batch: Batch, paths: list[Path]) -> np.ndarray:
     )
     # From the median on, a ridge holds half of the posterior.
     logs[:, 0] -= np.log(2)
-    shares, all_values = softmax(logs, axis=1) / 2, batch.evaluator.quantities(points, hyper)
+    shares, all_values = softmax(logs, axis=1) / 2, batch.values_at(points, hyper)
     for (i, _, _, direction, _), weights, values in zip(walks, shares, all_values, strict=True):
         progress = batch.positions[i] @ direction
         (drawn, in_draws), (walked, on_ridge) = (
@@ -82,7 +82,7 @@ def _walk(
     pairs, is_clear = is_free[:, :, None] & is_free[:, None], np.ones(count, bool)
     for step in range(STEPS):
         nudged = here[:, None] + np.vstack([np.zeros(size), NUDGE * np.eye(size)]) * scale[:, None]
-        states = starter.states(nudged, hyper)
+        states = starter.climb(nudged, hyper)[0]
         slopes = np.nan_to_num(states.logdensity_grad * (scale * is_free)[:, None], False, 0, 0, 0)
         bends = (slopes[:, :1] - slopes[:, 1:]) / NUDGE
         values, vectors = np.linalg.eigh(np.where(pairs, (bends + bends.mT) / 2, np.eye(size)))

@@ -5,21 +5,21 @@ import numpy as np
 from runners.starts import Summits
 from sensitivity.columns import OK
 from sensitivity.engine import geometry
-from sensitivity.engine.sampling import Sampled
+from sensitivity.engine.fit import Fitted
 from sensitivity.study.structures import FitKey, Structure
 
 MOST_PLACES = 32
 
 
-class Visits:
+class ChainEnds:
     def __init__(self) -> None:
         self._ends: dict[FitKey, np.ndarray] = {}
 
-    def add(self, key: FitKey, result: Sampled) -> None:
-        if result.positions is not None:
+    def add(self, key: FitKey, result: Fitted) -> None:
+        if result.ends is not None:
             # Chains that agree are all in one place.
             chains = slice(1 if result.fit.trust[0] == OK else None)
-            self._ends[key] = result.positions[chains, -1].copy()
+            self._ends[key] = result.ends[chains]
 
     def for_structure(self, structure: Structure) -> Summits | None:
         """A spread of the places seen under this structure, and under others with the same sites."""

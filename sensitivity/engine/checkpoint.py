@@ -8,20 +8,21 @@ import math
 import re
 import zipfile
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from priors.errors import StudyError
 from priors.identity import digest
-from runners.chains import Outcome
-from sensitivity.engine.fit import Evidence, Fit
+from runners.draws import Outcome
+from sensitivity.engine.fit import Fit, Fitted
+from sensitivity.stats.estimate import Estimate
 from sensitivity.results.folder import Folder, read_json
 from sensitivity.results.storage import FORMAT_VERSION, refuse_newer
 
 _CHUNK_NAME = re.compile(r"[0-9a-f]{32}\.npz")
+_ARRAYS = ("table", "positions", "values", "ends", "picks")
 _DAMAGE = (
     OSError,
     ValueError,
@@ -33,17 +34,13 @@ _DAMAGE = (
 )
 
 
-@dataclass
-class Entry:
-    """A fit, with its positions if it was sampled or its picks if it was reweighted. `report`
-    names the quantities and the evidence that were computed of it."""
-
-    fit: Fit
-    draws: np.ndarray | None
-    report: str = ""
+class Entry(NamedTuple):
+    result: Fitted
+    summaries: str
+    """Names the quantities and the evidence that were computed of the draws."""
 
 
-class Journal:
+class Checkpoint:
     def __init__(self, folder: Folder, fresh: bool) -> None:
         self._folder, self._chunks = folder, folder.state / "chunks"
         self._path = folder.state / "study.json"
@@ -88,6 +85,10 @@ class Journal:
             self._update("anchors", {group: sampled})
         return list(self._manifest["anchors"][group])
 
+    @property
+    def has_fits(self) -> bool:
+        return bool(self._files)
+
     def __contains__(self, key: str) -> bool:
         return key in self._files
 
@@ -97,65 +98,46 @@ class Journal:
         for path in {self._files[key] for key in keys if key in self._files}:
             try:
                 with np.load(path) as archive:
-                    fits = json.loads(archive["fits"].tobytes())
-                    columns, draws = archive["columns"], archive["draws"]
-                entries |= {key: _decode(fits[key], columns, draws) for key in keys if key in fits}
+                    vectors = dict(archive)
+                fits = json.loads(vectors["fits"].tobytes())
+                entries |= {key: _decode(fits[key], vectors) for key in keys if key in fits}
             except _DAMAGE:
                 path.unlink(missing_ok=True)
         return entries
 
-    def write(self, entries: Mapping[str, Entry]) -> None:
-        fits, columns, draws = {}, _Packer(), _Packer()
-        for key, entry in entries.items():
-            fit = entry.fit
-            fits[key] = {
-                "method": fit.method,
-                "report": entry.report,
-                "flags": list(fit.flags.items()),
-                "evidence": vars(fit.evidence),
-                "outcome": vars(fit.outcome),
-                "names": list(fit.columns),
-                "columns": columns.add(np.array(list(fit.columns.values()))),
-                "draws": None if entry.draws is None else draws.add(entry.draws),
-            }
+    def write(self, results: Mapping[str, Fitted], summaries: str) -> None:
+        # Arrays of a kind are joined, since each member of an archive costs time.
+        arrays: dict[str, list[np.ndarray]] = {name: [] for name in _ARRAYS}
+        sizes, fits = dict.fromkeys(_ARRAYS, 0), {}
+        for key, (fit, positions, values, ends, picks, is_compared) in results.items():
+            places = {}
+            # Values can be made again from positions.
+            own = fit.table, positions, values if positions is None else None, ends, picks
+            for name, array in zip(_ARRAYS, own, strict=True):
+                if array is not None:
+                    places[name] = sizes[name], array.shape
+                    arrays[name].append(array)
+                    sizes[name] += array.size
+            flags = list(fit.flags.items())
+            fits[key] = flags, fit.evidence, fit.outcome, fit.method, is_compared, summaries, places
         text = np.frombuffer(json.dumps(fits).encode(), np.uint8)
-        path = self._chunks / f"{digest(*entries)}.npz"
+        vectors = {name: np.concatenate(parts, None) for name, parts in arrays.items() if parts}
+        path = self._chunks / f"{digest(list(results))}.npz"
         with self._folder.replacing(path) as partial:
-            np.savez(partial, fits=text, columns=columns.joined(), draws=draws.joined())
-        self._files |= dict.fromkeys(entries, path)
+            np.savez(partial, fits=text, **vectors)
+        self._files |= dict.fromkeys(results, path)
 
     def _update(self, section: str, values: Mapping[str, Any]) -> None:
         self._manifest[section] |= values
         self._folder.write_json(self._path, self._manifest)
 
 
-class _Packer:
-    """Joins many arrays into one vector, since each member of an archive costs time."""
-
-    def __init__(self) -> None:
-        self._parts: list[np.ndarray] = []
-        self._size = 0
-
-    def add(self, array: np.ndarray) -> list[int]:
-        """The array's start in the vector, followed by its shape."""
-        self._parts.append(array.ravel())
-        self._size += array.size
-        return [self._size - array.size, *array.shape]
-
-    def joined(self) -> np.ndarray:
-        return np.concatenate(self._parts or [[]])
-
-
-def _unpacked(vector: np.ndarray, start: int, *shape: int) -> np.ndarray:
-    return vector[start : start + math.prod(shape)].reshape(shape)
-
-
-def _decode(record: dict[str, Any], columns: np.ndarray, draws: np.ndarray) -> Entry:
-    fit = Fit(
-        dict(zip(record["names"], _unpacked(columns, *record["columns"]), strict=True)),
-        {place: tuple(flag) for place, flag in record["flags"]},
-        Evidence(**record["evidence"]),
-        Outcome(**record["outcome"]),
-        record["method"],
-    )
-    return Entry(fit, record["draws"] and _unpacked(draws, *record["draws"]), record["report"])
+def _decode(record: list[Any], vectors: Mapping[str, np.ndarray]) -> Entry:
+    flags, evidence, outcome, method, is_compared, summaries, places = record
+    arrays = {
+        name: vectors[name][start : start + math.prod(shape)].reshape(shape)
+        for name, (start, shape) in places.items()
+    }
+    flags = {place: tuple(flag) for place, flag in flags}
+    fit = Fit(arrays.pop("table"), flags, Estimate(*evidence), Outcome(*outcome), method)
+    return Entry(Fitted(fit, **arrays, is_compared=is_compared), summaries)

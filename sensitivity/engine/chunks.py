@@ -1,0 +1,141 @@
+"""Cut one structure's fits into tasks, and name each fit for the checkpoint."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from priors.identity import digest
+from priors.isolation import MODEL_LOCK
+from runners.devices import Hardware
+from runners.mapping import Backend, Task
+from runners.starts import Summits
+from sensitivity.engine import tasks
+from sensitivity.engine.checkpoint import Checkpoint
+from sensitivity.engine.pool import CARD_SETTINGS, Pool
+from sensitivity.engine.pooling import NEIGHBOURS
+from sensitivity.engine.programs import Job, Layout, Programs
+from sensitivity.engine.tasks import Request
+from sensitivity.stats.distance import Reference
+from sensitivity.study.spec import RunOptions
+from sensitivity.study.structures import Structure
+
+# Several calls' worth of settings share a chunk, but a large design still makes this many chunks.
+LEAST_CHUNKS = 16
+MOST_CALLS_PER_CHUNK = 2
+MOST_RUNS_PER_CHUNK = 16
+
+
+class Chunk(NamedTuple):
+    """Fits that one task makes: from a pool if there is one, and otherwise by their own chains."""
+
+    chunker: "Chunker"
+    requests: list[Request]
+    pool: Pool | None = None
+    is_thinned: bool = False
+
+    @property
+    def is_final(self) -> bool:
+        """Whether a checkpoint holds the results as they are, and not draws to make them from."""
+        return self.is_thinned or self.pool is not None
+
+
+class Chunker:
+    def __init__(
+        self,
+        structure: Structure,
+        run: RunOptions,
+        with_evidence: bool,
+        backend: Backend,
+        hardware: Hardware,
+        checkpoint: Checkpoint | None,
+    ) -> None:
+        self.structure, self._seed, self._backend = structure, run.seed, backend
+        self.programs = Programs(Job.of(structure, run, with_evidence), hardware)
+        with MODEL_LOCK:
+            self._shared = backend.share(self.programs, lasting=True)
+        self.layout: Layout = backend.ask(Programs.layout, self._shared)
+        self.learnt: Summits | None = None
+        """Modes that scouting missed."""
+        self._checkpoint = checkpoint
+        self._sent: dict[bool, tuple[Any, Any]] = {}
+
+    @property
+    def checkpoint(self) -> Checkpoint | None:
+        """None where a stored fit could not be shown to be of the same computation."""
+        model = self.structure.model
+        is_usable = self._checkpoint and model.identity.is_complete
+        return self._checkpoint if is_usable and model.quantities_identity.is_complete else None
+
+    @property
+    def summaries(self) -> str:
+        """Names what is computed from the draws."""
+        return digest(self.structure.model.quantities_identity.name, self.programs.job.with_evidence)
+
+    def requests(self, rows: list[int], purpose: str = "") -> list[Request]:
+        """`purpose` gives chains other random numbers than the setting's own."""
+        structure, hyper = self.structure, [self.structure.vectors[row] for row in rows]
+        seeds = [structure.seed(self._seed, np.array(each), purpose) for each in hyper]
+        name = self.checkpoint and digest(structure.model.identity.name, *self.learnt or ())
+        keys = [f"{name}-{seed:x}" if name else "" for seed in seeds]
+        return list(map(Request, rows, hyper, keys, seeds))
+
+    def sampling(self, requests: list[Request], is_thinned: bool = False) -> Iterator[Chunk]:
+        calls = len(requests) // LEAST_CHUNKS // self.layout.width
+        calls = 1 if self.layout.is_card else int(np.clip(calls, 1, MOST_CALLS_PER_CHUNK))
+        for start in range(0, len(requests), size := calls * self.layout.width):
+            yield Chunk(self, requests[start : start + size], is_thinned=is_thinned)
+
+    def thinning(self, rows: list[int], base: Reference | None) -> Iterator[Chunk]:
+        """As `sampling`, keeping few draws. Such fits hold only for these summaries and this base."""
+        checkpoint, name = self.checkpoint, self._name(base)
+        whole, stored, new = [], [], []
+        for request in self.requests(rows):
+            if checkpoint and request.key in checkpoint:
+                whole.append(request)
+            else:
+                thinned = request._replace(key=f"{request.key}-{name}")
+                (stored if checkpoint and thinned.key in checkpoint else new).append(thinned)
+        yield from self.sampling(whole)
+        yield from self.sampling(stored, is_thinned=True)
+        yield from self.sampling(new, is_thinned=True)
+
+    def reweighing(self, pool: Pool, rows: list[int], base: Reference | None) -> Iterator[Chunk]:
+        runs = np.clip(round(len(rows) / LEAST_CHUNKS / NEIGHBOURS), 1, MOST_RUNS_PER_CHUNK)
+        size = CARD_SETTINGS if self.layout.is_card else NEIGHBOURS << int(np.log2(runs))
+        name = self._name(base, pool.mixture.log_density, pool.served)
+        for own in (rows[start : start + size] for start in range(0, len(rows), size)):
+            hyper = [self.structure.vectors[row] for row in own]
+            chunk = digest(name, np.array(hyper))
+            keys = (f"{chunk}-{place}" for place in range(len(own)))
+            yield Chunk(self, list(map(Request, own, hyper, keys)), pool)
+
+    def task(self, chunk: Chunk, base: Reference | None) -> Task:
+        shared, requests = (self._shared, base and self._send(base, lasting=True)), chunk.requests
+        if chunk.pool is not None:
+            return Task(tasks.reweigh, (*shared, self._send(chunk.pool)), requests, chunk)
+        if self.checkpoint and not chunk.is_thinned:
+            earlier, name = self.checkpoint.read([each.key for each in requests]), self.summaries
+            requests = [
+                each._replace(earlier=found.result, is_current=found.summaries == name)
+                if (found := earlier.get(each.key))
+                else each
+                for each in requests
+            ]
+        return Task(tasks.sample, (*shared, self.learnt, chunk.is_thinned), requests, chunk)
+
+    def learning(self, visited: Summits) -> Task:
+        """Look among chains' places for modes that scouting missed."""
+        return Task(tasks.unknown_modes, (self._shared,), [visited], self)
+
+    def _name(self, base: Reference | None, *more: object) -> str:
+        if not self.checkpoint:
+            return ""
+        identity = self.structure.model.identity.name
+        return digest(identity, self.summaries, base and base.ascending, *more)
+
+    def _send(self, value: Any, lasting: bool = False) -> Any:
+        """The base and the pool travel once, for all the tasks in a row that take them."""
+        if self._sent.get(lasting, (None,))[0] is not value:
+            self._sent[lasting] = value, self._backend.share(value, lasting)
+        return self._sent[lasting][1]

@@ -1,0 +1,158 @@
+"""The compiled programs of one model structure, here or on a worker."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax.tree_util import Partial
+from jaxtyping import Float
+
+from priors.isolation import isolated
+from priors.model import Model
+from runners import variational
+from runners.arrays import Array
+from runners.devices import Hardware
+from runners.draws import first_draws
+from runners.ensemble import Kernels
+from runners.programs import Pointwise, Program, apply
+from runners.scouting import Scout
+from runners.target import CHAINS, Hyper, Target, evaluation_bytes
+from sensitivity.engine import geometry
+from sensitivity.engine.varied_prior import VariedPrior
+from sensitivity.stats.quality import Rule
+from sensitivity.study.spec import RunOptions
+from sensitivity.study.structures import Structure
+
+# A share that is found by counting needs more draws than a mean does.
+COUNTING_EFFORT = 4
+MOST_EXTREMES = 4
+CPU_SETTINGS_PER_CALL = 16
+CPU_POINTS_PER_CALL = 2048
+# What depends on large data alone is computed again in each call, so calls should not be narrow.
+LEAST_POINTS_PER_CALL = 16
+HOST_BYTES_PER_CALL = 2**28
+# On a card, statistics and longer runs take this many times the memory of the first draws.
+DRAW_COPIES = 24
+# A CPU finishes a job below this size before a card has compiled it. A setting counts as the
+# bytes of its gradient, and as much again as stands for its statistics.
+SMALL_JOB_BYTES, STATISTICS_BYTES = 8_000_000, 60_000
+
+
+@dataclass(frozen=True)
+class Job:
+    """All that a worker needs to build the programs for its own devices."""
+
+    model: Model
+    landmarks: Hyper
+    count: int
+    rule: Rule
+    precision: str | None
+    with_evidence: bool
+
+    @classmethod
+    def of(cls, structure: Structure, run: RunOptions, with_evidence: bool) -> "Job":
+        rule = Rule(run.ess, run.interval, run.mass, run.sampler)
+        if not structure.reported:
+            effort = COUNTING_EFFORT if structure.is_counted else 1
+            rule = Rule(run.ess * effort, sampler=run.sampler)
+        hyper = np.vstack([structure.base, structure.hyper])
+        points = geometry.scaled(hyper)
+        far = geometry.spread_out(points, points[:1], min(2 * points.shape[1], MOST_EXTREMES))
+        landmarks = hyper[[0, *(row for row in far if (hyper[row] != hyper[0]).any())]]
+        return cls(structure.model, landmarks, len(hyper) - 1, rule, run.precision, with_evidence)
+
+
+class Layout(NamedTuple):
+    """How a model's work is laid out, where it is done."""
+
+    width: int
+    """The settings in one call."""
+    is_card: bool
+    devices: str
+    precision: str
+
+
+class Programs:
+    @isolated()
+    def __init__(self, job: Job, hardware: Hardware | None = None) -> None:
+        self.job, self.model, self.rule = job, job.model, job.rule
+        model, self.example = job.model, (np.zeros(job.model.size), job.landmarks[0])
+        self.quantity_count = sum(map(math.prod, model.reported_shapes.values()))
+        self.draws = CHAINS * first_draws(job.rule.effort)
+        self.draw_bytes = 8 * self.draws * (model.size + self.quantity_count + 1)
+        self._evaluation_bytes = evaluation_bytes(model.log_parts, self.example)
+        gradient_bytes = 2 * self._evaluation_bytes
+
+        hardware = hardware or Hardware.local(job.precision)
+        is_small = job.count * (gradient_bytes + STATISTICS_BYTES) < SMALL_JOB_BYTES
+        if is_small and hardware.devices[0].platform != "cpu":
+            hardware = replace(Hardware.host(), precision=job.precision or "float64")
+        hardware = replace(hardware, tracing=isolated)
+        self.exact = hardware.in_float64()
+
+        # Where statistics are the host's, so are the draws, and it has less room than a card.
+        most = job.count if hardware.computes_statistics else HOST_BYTES_PER_CALL // self.draw_bytes
+        lanes = max(1, min(math.ceil(job.count / len(hardware.devices)), most))
+        lane_bytes = CHAINS * gradient_bytes + hardware.is_card * DRAW_COPIES * self.draw_bytes
+        width = hardware.width(lane_bytes, lanes, CPU_SETTINGS_PER_CALL)
+        own = model.in_precision(hardware.precision)
+        carry = own.carry if model.moves_supports else None
+        target = Target(model.size, job.landmarks, own.log_parts, own.draw_prior, carry)
+        self.kernels = Kernels(target, width, gradient_bytes, hardware)
+        self.scout = Scout(self.kernels)
+        self.approximation = variational.program(self.kernels, job.rule.effort)
+        self._log_density = self.pointwise(model.log_parts, _log_density)
+        self._quantities = self.pointwise(model.quantities, outputs=self.quantity_count)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Programs, (self.job,)
+
+    def layout(self) -> Layout:
+        hardware = self.kernels.hardware
+        devices = f"{len(hardware.devices)} x {hardware.devices[0].device_kind}"
+        return Layout(self.kernels.width, hardware.is_card, devices, hardware.precision)
+
+    def needed(self) -> list[Program]:
+        """What every run on a CPU needs compiled, slowest first."""
+        starter = self.kernels.starter
+        sampling = [self.kernels.hmc, starter.drawing, starter.climbing, self._quantities]
+        return sampling * bool(self.model.size) + [self._log_density] * self.job.with_evidence
+
+    def log_density(
+        self, positions: Float[Array, "setting *point coordinate"], hyper: Hyper
+    ) -> Float[Array, "setting *point"]:
+        return self._log_density.at(positions, hyper)
+
+    def quantities(
+        self, positions: Float[Array, "setting *point coordinate"], hyper: Hyper
+    ) -> Float[Array, "setting *point quantity"]:
+        # Statistics want each quantity's draws side by side.
+        return self._quantities.at(positions, hyper, order="F")
+
+    @cached_property
+    def varied_prior(self) -> VariedPrior:
+        return VariedPrior(self.model, self.draws, self.exact)
+
+    def pointwise(
+        self, model: Partial | tuple[Partial, ...], function: Any = apply, point: Any = None, outputs: int = 1
+    ) -> Pointwise:
+        """Prepare `function(model, point, hyper)` for many points, in float64.
+
+        A point is a position unless an example is given, and gives about so many `outputs`.
+        """
+        lane_bytes = self._evaluation_bytes + 8 * outputs
+        if self.exact.is_card:
+            width = self.exact.width(lane_bytes, self.draws * self.kernels.width, 0)
+        else:
+            # Forward evaluation fuses well, and needs far less than the sum of its intermediates.
+            width = self.exact.width(lane_bytes / 128, CPU_POINTS_PER_CALL, CPU_POINTS_PER_CALL)
+            width = max(width, min(LEAST_POINTS_PER_CALL, HOST_BYTES_PER_CALL // lane_bytes))
+        example = self.example[0] if point is None else point, self.example[1]
+        return Pointwise(function, model, example, width, self.exact)
+
+
+def _log_density(log_parts: Partial, position: Array, hyper: Array) -> Array:
+    return jax.numpy.add(*log_parts(position, hyper))

@@ -1,0 +1,106 @@
+"""Make fits of a record of draws, whichever sampler it came from."""
+
+from collections.abc import Iterable
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from runners.arrays import in_tiles
+from runners.diagnostics import Convergence
+from runners.draws import Draws
+from runners.target import Hyper
+from sensitivity.columns import OK, REWEIGHTED, SAMPLED, UNRELIABLE, VARIATIONAL, WITHHELD
+from sensitivity.engine.estimates import estimates_of
+from sensitivity.engine.fit import COLUMNS, Fit
+from sensitivity.engine.programs import Programs
+from sensitivity.engine.unseen.accounting import MOST_MISSED, account_for_tails
+from sensitivity.stats import bridge, distance, summaries
+from sensitivity.stats.distance import Reference
+from sensitivity.stats.estimate import Estimate
+
+UNSTABLE = f"the bridge estimate is unstable: its error is above {bridge.MAX_ERROR}"
+
+
+class Rows(NamedTuple):
+    fits: list[Fit]
+    misses_mass: Bool[np.ndarray, " setting"]
+    """Whether all that is wrong with a fit is that its draws miss part of the posterior."""
+    picks: Int[np.ndarray, "setting draw"] | None = None
+
+
+def rows_of(programs: Programs, hyper: Hyper, draws: Draws, base: Reference | None) -> Rows:
+    """`hyper` has a row for each of the record's settings."""
+    rule, count = programs.rule, len(draws.rows)
+    if draws.positions is None:
+        failures = [Fit.failed(programs.quantity_count, each.fault) for each in draws.outcomes]
+        return Rows(failures, np.zeros(count, bool))
+    found = estimates_of(programs, draws, base and base.ascending)
+    kinds, faults, shape = found.kinds, found.faults, found.suspects.shape
+    columns = {name: np.array(found.columns.get(name, np.full(shape, np.nan))) for name in COLUMNS}
+    missed = np.zeros(count)
+    if shape[1]:
+        for i in range(count) if rule.interval == "hdi" else ():
+            [values] = found.sample(np.array([i]))[1]
+            for name, [each] in in_tiles(partial(summaries.densest, mass=rule.mass), values[None]).items():
+                columns[name][i] = each
+        missed = account_for_tails(programs, hyper, found.sample, found.suspects, columns)
+    least_ess = np.fmin(np.fmin.reduce(columns["ess"], axis=1, initial=np.inf), found.most_ess)
+    columns = summaries.finish(columns, kinds, _events(programs, kinds.binary), least_ess[:, None])
+    if base is not None and found.distance is not None:
+        columns |= distance.compare(columns, base.columns, found.distance)
+
+    misses_mass = (missed > MOST_MISSED) & np.equal(faults, "")
+    for i in np.flatnonzero(misses_mass):
+        faults[i] = f"about {missed[i]:.0%} of the posterior lies beyond the draws"
+    convergence = Convergence(*(columns[name] for name in Convergence._fields))
+    is_remarkable = (rule.shortfall(convergence) > 1) | kinds.undefined | ~np.isnan(columns["tail_k"])
+    method = VARIATIONAL if rule.sampler == "vi" else SAMPLED
+    method = method if draws.log_weights is None else REWEIGHTED
+    tables, fits = np.stack([columns[name] for name in COLUMNS], 1), []
+    each = tables, found.log_evidence.tolist(), draws.outcomes, faults, is_remarkable.any(1).tolist()
+    for i, (table, (log, error), outcome, fault, has_remarks) in enumerate(zip(*each, strict=True)):
+        fit = Fit(table, {}, Estimate(log, error), outcome, method)
+        if fault:
+            fit.flags = dict.fromkeys(range(shape[1]), (UNRELIABLE, fault))
+            fit.outcome = outcome._replace(fault=fault)
+        elif has_remarks:
+            complaints = rule.complaints(Convergence(*(column[i] for column in convergence)))
+            fit.flags = _remarks(fit["tail_k"], kinds.undefined[i])
+            fit.flags |= {place: (UNRELIABLE, why) for place, why in complaints.items()}
+            fault = complaints and f"the chains fall short: {next(iter(complaints.values()))}"
+        if fault or not error <= bridge.MAX_ERROR:
+            fit.evidence = Estimate(log, error, UNRELIABLE, fault or UNSTABLE)
+        fits.append(fit)
+    return Rows(fits, misses_mass, found.picks)
+
+
+def compared(
+    fit: Fit, pieces: Iterable[Float[np.ndarray, "quantity draw"]], base: Reference
+) -> Float[np.ndarray, "column quantity"]:
+    """The table of a fit that was made before the base, from its stored draws."""
+    found, done = [], 0
+    with np.errstate(all="ignore"):
+        for values in pieces:
+            found.append(distance.cjs_of_draws(np.sort(values), base.ascending[done:][: len(values)]))
+            done += len(values)
+        cjs, noise = np.concatenate(found, 1)
+        return fit.table_with(distance.compare(fit.columns, base.columns, (cjs, noise)))
+
+
+def _events(programs: Programs, binary: Bool[np.ndarray, "setting quantity"]) -> np.ndarray:
+    """Which quantities are 0 or 1 by chance: those of a random site with no other value."""
+    events, start = np.zeros(binary.shape, bool), 0
+    for site, shape in programs.model.reported_shapes.items():
+        own = slice(start, start := start + int(np.prod(shape)))
+        if site in programs.model.random_sites:
+            events[:, own] = binary[:, own].all(1, keepdims=True)
+    return events
+
+
+def _remarks(k: np.ndarray, undefined: np.ndarray) -> dict[int, tuple[str, str]]:
+    """The status and reason of quantities that lack some estimate, however well they were sampled."""
+    heavy = {int(i): (OK, summaries.NO_VARIANCE.format(k[i])) for i in np.flatnonzero(~np.isnan(k))}
+    blank = (WITHHELD, "the quantity is not finite in some draws")
+    return heavy | dict.fromkeys(np.flatnonzero(undefined).tolist(), blank)

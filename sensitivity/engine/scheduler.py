@@ -1,0 +1,227 @@
+"""Compute the fits that are asked for, in rounds. Each round follows from the finished ones."""
+
+import itertools
+import warnings
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+from priors.errors import first_line
+from priors.identity import digest
+from runners.devices import Hardware
+from runners.mapping import Backend, completed, progress_bar
+from sensitivity.columns import OK
+from sensitivity.engine.chain_ends import ChainEnds
+from sensitivity.engine.checkpoint import Checkpoint
+from sensitivity.engine.chunks import Chunk, Chunker
+from sensitivity.engine.fit import Fit, Fitted
+from sensitivity.engine.pooling import Pooler, Round, least_pooled
+from sensitivity.engine.programs import Programs
+from sensitivity.engine.store import Store
+from sensitivity.study.plan import Plan
+from sensitivity.study.structures import FitKey, Structure
+
+# Where sampled settings' draws would take more than this, only thinned ones are kept.
+MOST_DRAW_BYTES = 2**29
+
+
+class Group(NamedTuple):
+    """Fits of one structure that are planned together."""
+
+    structure: Structure
+    pooler: Pooler | None
+    rounds: Iterator[Round]
+
+
+class Scheduler:
+    def __init__(
+        self,
+        plan: Plan,
+        store: Store,
+        backend: Backend,
+        hardware: Hardware,
+        checkpoint: Checkpoint | None,
+        with_evidence: bool,
+        progress: bool | None,
+    ) -> None:
+        self.plan, self.store, self.with_evidence = plan, store, with_evidence
+        self._backend, self._progress = backend, progress
+        self._options = plan.study.run, with_evidence, backend, hardware, checkpoint
+        self._chunkers: dict[Structure, Chunker] = {}
+        self._poolers: dict[tuple[Structure, bytes], Pooler] = {}
+        self._ends = ChainEnds()
+        self._failed: dict[FitKey, Fit] = {}
+
+    def chunker(self, structure: Structure) -> Chunker:
+        if structure not in self._chunkers:
+            self._chunkers[structure] = Chunker(structure, *self._options)
+        return self._chunkers[structure]
+
+    def programs(self, structure: Structure) -> Programs:
+        return self.chunker(structure).programs
+
+    def solve(self, keys: Iterable[FitKey]) -> None:
+        """Add fits. Those of the first call, which is for the design, share the modes they find."""
+        is_first, keys = not self.store.fits, list(dict.fromkeys(keys))
+        self._solve(keys)
+        if is_first and self._learn_modes(keys):
+            self._solve(keys)
+
+    def afresh(self, keys: Iterable[FitKey], purpose: str) -> dict[FitKey, Fitted]:
+        """Fits from new chains, independent of every other."""
+        rows = ((self.chunker(structure), own) for structure, own in _by_structure(keys).items())
+        chunks = [chunk for c, own in rows for chunk in c.sampling(c.requests(own, purpose))]
+        return {key: result for _, key, result in self._results(chunks)}
+
+    def _solve(self, keys: list[FitKey]) -> None:
+        wanted = _by_structure(key for key in keys if key not in self.store.fits)
+        groups = [group for each in wanted.items() for group in self._groups(*each)]
+        with progress_bar(sum(map(len, wanted.values())), self._progress) as bar:
+            for rounds in itertools.zip_longest(*(group.rounds for group in groups)):
+                self._run([(g, now) for g, now in zip(groups, rounds, strict=True) if now], bar)
+
+    def _groups(self, structure: Structure, rows: list[int]) -> Iterator[Group]:
+        """Split rows into groups within which the likelihood cancels, and pool the large ones."""
+        chunker, hyper, run = self.chunker(structure), structure.hyper, self.plan.study.run
+        programs, unpooled = chunker.programs, []
+        others = hyper[:, [name not in structure.model.prior_only for name in structure.names]]
+        labels: dict[bytes, list[int]] = {}
+        for row in rows:
+            labels.setdefault(others[row].tobytes(), []).append(row)
+        featured = {key.row for key in self.store.featured if key.structure is structure}
+        least, needed = least_pooled(programs, chunker.layout), programs.needed()
+        for label, group in labels.items():
+            if run.method != "auto" or run.sampler != "mcmc" or len(group) < least:
+                unpooled += group
+                continue
+            pooler = Pooler(structure, programs, chunker.layout)
+            pooler = self._poolers.setdefault((structure, label), pooler)
+            required = [row for row in group if row in featured]
+            if checkpoint := chunker.checkpoint:
+                name = digest(structure.model.identity.name, hyper[group])
+                requests = chunker.requests(group) if checkpoint.has_fits else []
+                stored = [i for i, request in enumerate(requests) if request.key in checkpoint]
+                required += [group[i] for i in checkpoint.first_anchors(name, stored)]
+            needed.append(programs.varied_prior.program)
+            yield Group(structure, pooler, pooler.rounds(group, required))
+        for program in () if chunker.layout.is_card else dict.fromkeys(needed):
+            self._backend.prepare(program.compile)
+        rounds = [Round(sample=sorted(unpooled))]
+        if len(unpooled) * programs.draw_bytes > MOST_DRAW_BYTES:
+            # Thinned fits cannot be compared with the base later, so it goes first.
+            first = sorted(featured.intersection(unpooled))
+            rounds = [Round(sample=first), Round(sample=sorted(set(unpooled) - featured))]
+        yield Group(structure, None, iter(rounds))
+
+    def _run(self, rounds: list[tuple[Group, Round]], bar: Any) -> None:
+        store, blocks, chunks = self.store, {}, []
+        owners = {FitKey(g.structure, row): g.pooler for g, now in rounds for row in now.rows}
+        # The groups of one structure share its calls, since they share its programs.
+        sampled = {FitKey(g.structure, row): g.pooler for g, now in rounds for row in now.sample}
+        for structure, rows in _by_structure(k for k in sampled if k not in self._failed).items():
+            chunks += self._sampling(structure, sorted(rows), sampled)
+        for group, now in rounds:
+            base, chunker = store.references.get(group.structure), self.chunker(group.structure)
+            for pool, rows in now.reweigh:
+                chunks += chunker.reweighing(pool, rows, base)
+                if not now.sample and any(FitKey(group.structure, r) in store.shown for r in rows):
+                    blocks[pool] = store.draws.add(pool.values)
+        failed = [(None, k, Fitted(self._failed[k])) for k in sampled if k in self._failed]
+        for pool, key, result in itertools.chain(failed, self._results(chunks)):
+            if (pooler := owners[key]) is not None:
+                pooler.add(key.row, result, is_sampled=pool is None)
+            # A setting that is both sampled and reweighted is a check of the weights.
+            if pool is None or (result.picks is not None and key not in sampled):
+                bar.update(key not in store.fits)
+                store.add(key, result, blocks.get(pool))
+                self._ends.add(key, result)
+            del result
+
+    def _sampling(
+        self, structure: Structure, rows: list[int], owners: dict[FitKey, Pooler | None]
+    ) -> list[Chunk]:
+        chunker, store, whole, thinned = self.chunker(structure), self.store, [], []
+        is_large = len(rows) * chunker.programs.draw_bytes > MOST_DRAW_BYTES
+        for row in rows:
+            pooler = owners[key := FitKey(structure, row)]
+            is_needed = key in store.featured or (pooler is not None and pooler.is_anchor(row))
+            is_ready = key not in store.shown or store.base in store.fits
+            (thinned if is_large and is_ready and not is_needed else whole).append(row)
+        return [
+            *chunker.sampling(chunker.requests(whole)),
+            *(chunker.thinning(thinned, store.references.get(structure)) if thinned else ()),
+        ]
+
+    def _results(self, chunks: list[Chunk]) -> Iterator[tuple[Any, FitKey, Fitted]]:
+        """Each fit with its pool, as it comes from the checkpoint or from a task."""
+        left = []
+        for chunk in chunks:
+            checkpoint, keys = chunk.chunker.checkpoint, [each.key for each in chunk.requests]
+            stored = checkpoint.read(keys) if checkpoint and chunk.is_final else {}
+            if len(stored) < len(keys):
+                left.append(chunk)
+            else:
+                yield from _labelled(chunk, [stored[key].result for key in keys])
+        references = self.store.references
+        tasks = (c.chunker.task(c, references.get(c.chunker.structure)) for c in left)
+        for task, results in completed(self._backend, tasks, max(map(_bytes, left), default=1)):
+            chunk = task.label._replace(requests=task.items)
+            checkpoint, requests = chunk.chunker.checkpoint, chunk.requests
+            if isinstance(results, Exception):
+                results = [_failure(chunk, results)]
+            elif checkpoint and not all(request.is_current for request in requests):
+                by_key = {each.key: result for each, result in zip(requests, results, strict=True)}
+                checkpoint.write(by_key, chunk.chunker.summaries)
+            yield from _labelled(chunk, results)
+            del task, chunk, requests, results
+            by_key = {}
+
+    def _learn_modes(self, keys: list[FitKey]) -> bool:
+        """Drop the fits of structures that have a mode which their chains were not started in.
+
+        What one setting's chains found holds for the others. A setting that had failed stays so.
+        """
+        store, taught = self.store, set()
+        tasks = [
+            self.chunker(structure).learning(visited)
+            for structure in _by_structure(keys)
+            if (visited := self._ends.for_structure(structure))
+        ]
+        for task, found in completed(self._backend, tasks):
+            if isinstance(found, Exception):
+                raise found
+            if len(found.positions):
+                task.label.learnt = found
+                taught.add(task.label.structure)
+        before = {key: store.fits.pop(key) for key in keys if key.structure in taught}
+        self._failed = {key: fit for key, fit in before.items() if fit.trust[0] != OK}
+        self._poolers = {k: pooler for k, pooler in self._poolers.items() if k[0] not in taught}
+        if store.base in before.keys() - self._failed.keys():
+            store.forget_base()
+        return bool(taught)
+
+
+def _labelled(chunk: Chunk, results: list[Fitted]) -> Iterator[tuple[Any, FitKey, Fitted]]:
+    for request, result in zip(chunk.requests, results, strict=True):
+        yield chunk.pool, FitKey(chunk.chunker.structure, request.row), result
+
+
+def _bytes(chunk: Chunk) -> int:
+    """What a task holds of the host's memory."""
+    stays_on_card = chunk.is_thinned and chunk.chunker.layout.is_card
+    is_light = chunk.pool is not None or stays_on_card
+    return 1 + len(chunk.requests) * chunk.chunker.programs.draw_bytes // (16 if is_light else 1)
+
+
+def _failure(chunk: Chunk, error: Exception) -> Fitted:
+    if chunk.pool is not None:
+        problem = f"Reweighting failed with {first_line(error)}; sampling instead."
+        warnings.warn(problem, RuntimeWarning, stacklevel=1)
+    fault = f"its task kept failing with {first_line(error)}"
+    return Fitted(Fit.failed(chunk.chunker.programs.quantity_count, fault))
+
+
+def _by_structure(keys: Iterable[FitKey]) -> dict[Structure, list[int]]:
+    rows: dict[Structure, list[int]] = {}
+    for key in dict.fromkeys(keys):
+        rows.setdefault(key.structure, []).append(key.row)
+    return rows

@@ -1,0 +1,171 @@
+"""The tasks that run on one model's programs, in a thread or on a worker. Each is a pure function."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from runners import chains, variational
+from runners.arrays import Array
+from runners.batches import fetch
+from runners.draws import Draws, Outcome
+from runners.programs import portable
+from runners.randomness import keys_for
+from runners.starts import Summits
+from runners.target import Hyper, Positions
+from sensitivity.columns import DISTANCES, FAILED, OK, UNRELIABLE
+from sensitivity.engine.fit import Fit, Fitted
+from sensitivity.engine.judging import Values, judge
+from sensitivity.engine.pool import Neighbourhood, Pool
+from sensitivity.engine.programs import Programs
+from sensitivity.engine.rows import rows_of
+from sensitivity.stats.distance import Reference
+from sensitivity.stats.estimate import Estimate
+
+# Draws that pass the rule and yet miss part of the posterior get one run this many times as long.
+LONGER_RUN = 4
+THINNED_DRAWS = 50
+# A CPU weighs settings in slabs that suit its cache; a quantity takes the room of many draws.
+SLAB_VALUES = 3_000_000
+SLAB_SETTINGS = (32, 128)
+DRAWS_PER_QUANTITY = 400
+
+
+class Request(NamedTuple):
+    """One fit that is wanted. `key` names it in a checkpoint."""
+
+    row: int
+    hyper: tuple[float, ...]
+    key: str = ""
+    seed: int = 0
+    earlier: Fitted | None = None
+    """What an earlier run drew."""
+    is_current: bool = False
+    """Whether that run also made the same summaries."""
+
+
+@np.errstate(all="ignore")  # chains that run away overflow, which the diagnostics show
+def sample(
+    programs: Programs,
+    base: Reference | None,
+    learnt: Summits | None,
+    is_thinned: bool,
+    requests: Sequence[Request],
+) -> list[Fitted]:
+    """Fit settings with their own chains, or from an earlier run's draws where those will do.
+
+    `learnt` has modes that scouting missed, and that other settings' chains found.
+    """
+    hyper = _hyper(requests)
+    if not programs.model.size:
+        failure = Estimate.missing(FAILED, "the density is not finite")
+        logs = programs.log_density(np.zeros((len(hyper), 0)), hyper).tolist()
+        evidence = (Estimate(log) if math.isfinite(log) else failure for log in logs)
+        return [Fitted(Fit.without_draws(programs.quantity_count, each)) for each in evidence]
+    results = {i: found for i, each in enumerate(requests) if (found := _reused(programs, each))}
+    left = np.setdiff1d(np.arange(len(requests)), list(results))
+    for run, effort in enumerate(programs.rule.effort * np.array([1, LONGER_RUN])):
+        again: list[int] = []
+        seeds = [requests[i].seed + run for i in left]
+        for draws in _draws(programs, hyper[left], seeds, int(effort), learnt) if seeds else ():
+            places = left[draws.rows]
+            rows = rows_of(programs, hyper[places], draws, base)
+            results |= zip(places.tolist(), _kept(rows.fits, draws, is_thinned, base), strict=True)
+            again += places[rows.misses_mass].tolist()
+        left = np.array(sorted(again), int)
+    return [results[i] for i in range(len(requests))]
+
+
+def _draws(
+    programs: Programs, hyper: Hyper, seeds: list[int], effort: int, learnt: Summits | None
+) -> Iterator[Draws]:
+    keys, summits = keys_for(seeds), programs.scout.summits()
+    summits = summits if learnt is None else summits.joined(learnt)
+    judging = partial(judge, programs, hyper, keys)
+    if programs.rule.sampler == "vi":
+        fit = programs.approximation
+        return variational.sample(programs.kernels, fit, hyper, keys, judging, summits)
+    return chains.sample(programs.kernels, hyper, keys, effort, judging, summits)
+
+
+def _kept(fits: list[Fit], draws: Draws, is_thinned: bool, base: Reference | None) -> list[Fitted]:
+    if draws.positions is None:
+        return [Fitted(fit) for fit in fits]
+    if is_thinned:
+        positions, (values, ends) = [None] * len(fits), fetch(_thinned(draws.notes.values, draws.positions))
+    else:
+        positions, values = fetch((draws.positions, draws.notes.values))
+        ends = positions[:, :, -1].copy()
+    each = zip(fits, positions, values, ends, strict=True)
+    return [Fitted(*own, is_compared=base is not None) for own in each]
+
+
+@portable
+def _thinned(values: Values, positions: Positions) -> tuple[Array, Array]:
+    """A few of each chain's values in float32, and the chains' ends."""
+    kept = np.arange(THINNED_DRAWS) * values.shape[-1] // THINNED_DRAWS
+    return values.take(kept, axis=-1).astype(np.float32), positions[:, :, -1].copy()
+
+
+def _reused(programs: Programs, request: Request) -> Fitted | None:
+    """A result from an earlier run's draws; None if they fall short for what is now asked."""
+    earlier, hyper = request.earlier, _hyper([request])
+    if earlier is None or earlier.positions is None:
+        return earlier if request.is_current else None
+    fit, positions, row = earlier.fit, earlier.positions[None], np.arange(1)
+    if request.is_current:
+        # This study may have another base.
+        table = fit.table_with(dict.fromkeys(DISTANCES, np.nan * fit["mean"]))
+        values = np.moveaxis(programs.quantities(positions, hyper)[0], -1, 0)
+        return earlier._replace(fit=replace(fit, table=table), values=values, is_compared=False)
+    [needed], notes = judge(programs, hyper, keys_for([request.seed]), row, positions)
+    if needed > 1 and fit.trust[0] != UNRELIABLE:
+        return None
+    draws = Draws(row, [fit.outcome], positions, notes)
+    return _kept(rows_of(programs, hyper, draws, None).fits, draws, False, None)[0]
+
+
+@np.errstate(all="ignore")
+def reweigh(
+    programs: Programs, base: Reference | None, pool: Pool, requests: Sequence[Request]
+) -> list[Fitted]:
+    """Fit neighbouring settings from a pool. One that needs its own chains gets no picks."""
+    hyper, left = _hyper(requests), np.arange(len(requests))
+    results = [Fitted(Fit.failed(0, "its anchors carry no weight"))] * len(left)
+    for local in pool.neighbourhoods(programs, hyper):
+        cost = len(local.origins) + DRAWS_PER_QUANTITY * len(pool.values)
+        size = pool.width(programs) or np.clip(SLAB_VALUES / cost, *SLAB_SETTINGS)
+        for places in np.array_split(left, math.ceil(len(left) / size)):
+            draws = _weighted(programs, pool, local, hyper, places)
+            fits, _, picks = rows_of(programs, hyper[places], draws, base)
+            for i, fit, own in zip(places.tolist(), fits, picks, strict=True):
+                if not fit.outcome.fault and fit.trust[0] == OK:
+                    results[i] = Fitted(fit, picks=own, is_compared=base is not None)
+        if not (left := left[[results[i].picks is None for i in left]]).size:
+            break
+    return results
+
+
+def _weighted(
+    programs: Programs, pool: Pool, local: Neighbourhood, hyper: Hyper, rows: np.ndarray
+) -> Draws:
+    filled = np.pad(rows, (0, max(0, pool.width(programs) - len(rows))), "edge")
+    log_weights = _less(programs.varied_prior(hyper[filled], local.positions), local.log_density)
+    return Draws(rows, [Outcome()] * len(rows), local.positions, (pool, local), log_weights)
+
+
+@portable
+def _less(scratch: Array, other: Array) -> Array:
+    scratch -= other
+    return scratch
+
+
+def unknown_modes(programs: Programs, visited: Sequence[Summits]) -> Summits:
+    return programs.scout.unknown(visited[0])
+
+
+def _hyper(requests: Sequence[Request]) -> Hyper:
+    return np.array([request.hyper for request in requests], float)
