@@ -14,6 +14,7 @@ from typing import Any
 import jax
 import numpy as np
 from jax._src import api, callback, dtypes
+from jax.extend.core.primitives import jit_p
 
 from priors.patching import Patches
 
@@ -78,6 +79,15 @@ def _call_with_own_rules(
     return call(function, *arguments, **keywords)
 
 
+def _expose_constants(bind: Callable[..., Any], *operands: Any, **options: Any) -> Any:
+    """A jitted function keeps the arrays that it closes over to itself. Inlined, it hands them to
+    the loop or branch around it, and that to the whole trace, where they can be hoisted."""
+    closed = options["jaxpr"]
+    if _TRACE_KEY.value is not None and closed.consts:
+        return jax.core.eval_jaxpr(closed.jaxpr, closed.consts, *operands)
+    return bind(*operands, **options)
+
+
 def _declare_float64(bind: Callable[..., Any], *operands: Any, **options: Any) -> Any:
     """A callback that is handed float64 answers in float64, as the rule for its gradient will."""
     if any(jax.typeof(operand).dtype == np.float64 for operand in operands):
@@ -128,6 +138,7 @@ _PATCHES = Patches(
     (api, "canonicalize_value", _convert_a_view),
     (jax.custom_jvp, "__call__", _call_with_own_rules),
     (jax.custom_vjp, "__call__", _call_with_own_rules),
+    (jit_p, "bind", _expose_constants),
     (callback.pure_callback_p, "bind", _bind_pure_callback),
     (callback.io_callback_p, "bind", _declare_float64),
     (callback, "emit_python_callback", _emit_in_this_precision),

@@ -11,6 +11,7 @@ import numpy as np
 import numpyro
 from jax.tree_util import Partial
 
+from priors.hoisting import hoisted
 from priors.identity import Identity, identify
 from priors.isolation import MODEL_LOCK, isolated
 from priors.linear import Shapes
@@ -149,7 +150,11 @@ class NumPyroModel:
         return self._once(("top_level", *hyper.tolist()), lambda: TopLevel(self.density, hyper))
 
     def _function(self, name: Hashable, function: Callable[..., Any], *example: Any) -> Partial:
-        return self._once((name, self._precision), lambda: Partial(jax.jit(function)))
+        def make() -> Partial:
+            with jax.enable_x64(self._precision == "float64"):
+                return hoisted(function, *example)
+
+        return self._once((name, self._precision), make)
 
     def _once(self, name: Hashable, make: Callable[[], T]) -> T:
         if name not in self._made:
