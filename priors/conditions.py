@@ -108,7 +108,7 @@ class Condition:
                 raise self._refusal("contradicts itself")
             if zero:
                 last = order.last(zero) or self._stand_in(zero, order)
-                if any(_overlap(last.target, term.target) for term in ties):
+                if any(last.target and last.target.overlaps(term.target) for term in ties):
                     raise self._refusal(f"fixes '{last.text}' both as a whole and in part")
                 ties = {term: tie.without(last, zero) for term, tie in ties.items()} | {last: zero}
         return dict(sorted(ties.items(), key=lambda item: item[0].text))
@@ -140,7 +140,7 @@ class Condition:
                     raise self._refusal("contradicts itself")
                 continue
             last = order.last(total)
-            if last is None or any(_overlap(last.target, t) and t != last.target for t in taken):
+            if last is None or any(t.overlaps(last.target) and t != last.target for t in taken):
                 others += [text] if text else []
                 continue
             taken.append(last.target)  # type: ignore[arg-type]
@@ -191,7 +191,7 @@ class _Order:
 
     def _precedes(self, first: Target, second: Target) -> bool:
         ranks = [(self._places[target.site], target.index) for target in (first, second)]
-        return ranks[0] < ranks[1] and not _overlap(first, second)
+        return ranks[0] < ranks[1] and not first.overlaps(second)
 
 
 class _Inlining(ast.NodeTransformer):
@@ -214,12 +214,3 @@ def _both_signs(node: ast.expr) -> list[ast.expr]:
         case ast.Call(func=ast.Name(id="abs"), args=[inner]):
             return [inner, ast.UnaryOp(ast.USub(), inner)]
     return [node]
-
-
-def _overlap(first: Target | None, second: Target | None) -> bool:
-    return (
-        first is not None
-        and second is not None
-        and first.site == second.site
-        and all(i == j for i, j in zip(first.index, second.index, strict=False))
-    )

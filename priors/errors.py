@@ -10,6 +10,10 @@ class StudyError(ValueError):
     """The study cannot run as written. The message names the cause and the way out."""
 
 
+class DiscreteLatentError(StudyError):
+    """A discrete site has no observed value."""
+
+
 def unknown(kind: str, name: str, known: Iterable[str], where: str = "") -> StudyError:
     """Build the error for a name that does not exist, pointing to the nearest one that does."""
     options = sorted({str(option) for option in known})

@@ -3,7 +3,6 @@
 import hashlib
 import re
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -30,10 +29,11 @@ class Identity:
 
 def digest(*parts: object) -> str:
     """A key for values that are arrays, or have a faithful `repr`."""
-    hashed = hashlib.blake2b(digest_size=16)
+    hashed = hashlib.sha256()
     for part in parts:
-        hashed.update(part.tobytes() if isinstance(part, np.ndarray) else repr(part).encode())
-    return hashed.hexdigest()
+        is_array = isinstance(part, np.ndarray)
+        hashed.update(np.ravel(part).view(np.uint8) if is_array else repr(part).encode())
+    return hashed.hexdigest()[:32]
 
 
 def identify(
@@ -42,7 +42,7 @@ def identify(
     differentiated: bool = False,
     libraries: Sequence[str] = (),
 ) -> Identity:
-    """The identity of a function in float64, whatever the width and device of its programs.
+    """The identity of a function of these arguments in float64, on any device and at any width.
 
     XLA's text has every operation, but leaves out large constants, callbacks and gradient rules.
     The rules of code under the folders `libraries` are known by its version.
@@ -58,13 +58,15 @@ def identify(
         for kernel in re.findall(r'custom_call @"?([\w.$]+)', text)
     )
     constants = [constant for each in jaxprs for constant in _constants(each)]
+    constants += jax.tree.leaves(example)
     digests = {key: _digest_of(c) for key, c in {id(c): c for c in constants}.items()}
     name = digest(text, [digests[id(constant)] for constant in constants])
     if differentiated and any(_has_users_rule(each, libraries) for each in equations):
-        # A function without a gradient is never sampled, and sampling says why.
-        with suppress(Exception):
+        try:
             slope = identify(jax.value_and_grad(function), example)
-            name, is_complete = digest(name, slope.name), is_complete and slope.is_complete
+        except Exception:  # the user's rule is at fault, and sampling reports how
+            return Identity(name, is_complete=False)
+        name, is_complete = digest(name, slope.name), is_complete and slope.is_complete
     return Identity(name, is_complete)
 
 

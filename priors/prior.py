@@ -28,6 +28,12 @@ class Target:
     def __str__(self) -> str:
         return f"{self.site}[{', '.join(map(str, self.index))}]" if self.index else self.site
 
+    def overlaps(self, other: "Target | None") -> bool:
+        """Whether the two share an element. Neither may have a negative index."""
+        if other is None or other.site != self.site:
+            return False
+        return all(i == j for i, j in zip(self.index, other.index, strict=False))
+
 
 def parse_targets(key: str) -> tuple[Target, ...]:
     """Read "tau", "b[2]" or "a, b"."""

@@ -58,10 +58,10 @@ class Sites:
 
     def _check_index(self, target: Target) -> None:
         name = target.site
-        try:
-            np.broadcast_to(0, self.shapes[name])[target.index]
-        except IndexError:
+        shape = self.shapes[name]
+        is_inside = all(-size <= i < size for i, size in zip(target.index, shape, strict=False))
+        if len(target.index) > len(shape) or not is_inside:
             raise StudyError(
-                f"'{target}' does not exist: '{name}' has shape {self.shapes[name]}, and "
-                "elements are counted from 0."
-            ) from None
+                f"'{target}' does not exist: '{name}' has shape {shape}, and elements are "
+                "counted from 0."
+            )

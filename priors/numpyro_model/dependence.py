@@ -2,7 +2,8 @@
 
 import itertools
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import jax
@@ -41,16 +42,17 @@ class Traced:
         self.jaxpr = self._closed.jaxpr
         self.reach: dict[Any, Taint] = {}
         self.sites: dict[Any, Taint] = {}
-        for key in self.keys:
-            _, used = dce_jaxpr(self._closed.jaxpr, [other == key for other in self.keys])
-            self.sites[key] = frozenset(itertools.compress(self._latent, used))
-            varied = frozenset(itertools.compress(names, used[len(pieces) :]))
+        for key, inputs in zip(self.keys, inputs_behind(self.jaxpr), strict=True):
+            self.sites[key] = frozenset(self._latent[i] for i in inputs if i < len(pieces))
+            varied = frozenset(names[i - len(pieces)] for i in inputs if i >= len(pieces))
             self.reach[key] = varied | {POSITION} if self.sites[key] else varied
 
-    def __call__(self, position: jax.Array, hyper: jax.Array) -> dict[Any, jax.Array]:
-        pieces = jax.lax.split(position, self._sizes) if self._sizes else []
-        outputs = jax.core.eval_jaxpr(self._closed.jaxpr, self._closed.consts, *pieces, *hyper)
-        return dict(zip(self.keys, outputs, strict=True))
+    def only(self, keys: Collection[Any]) -> "Part":
+        """The function of (position, hyper) that gives just these outputs."""
+        wanted = [key in keys for key in self.keys]
+        jaxpr, _ = dce_jaxpr(self.jaxpr, wanted, instantiate=True)
+        kept = list(itertools.compress(self.keys, wanted))
+        return Part(jaxpr, self._closed.consts, kept, self._sizes)
 
     def scaled_sites(self) -> set[str]:
         """The sites that, unmixed with others, get multiplied by something made of other sites."""
@@ -59,6 +61,45 @@ class Traced:
         inputs += [frozenset()] * (len(self._closed.jaxpr.invars) - len(inputs))
         _follow(self._closed.jaxpr, inputs, found)
         return found
+
+
+@dataclass(frozen=True)
+class Part:
+    jaxpr: Jaxpr
+    constants: Sequence[Any]
+    keys: list[Any]
+    sizes: list[int]
+
+    def __call__(self, position: jax.Array, hyper: jax.Array) -> dict[Any, jax.Array]:
+        pieces = jax.lax.split(position, self.sizes) if self.sizes else []
+        outputs = jax.core.eval_jaxpr(self.jaxpr, self.constants, *pieces, *hyper)
+        return dict(zip(self.keys, outputs, strict=True))
+
+    @property
+    def largest_array(self) -> int:
+        results = (variable.aval for each in self.jaxpr.eqns for variable in each.outvars)
+        return max((math.prod(aval.shape) for aval in results), default=0)
+
+
+def inputs_behind(jaxpr: Jaxpr) -> list[frozenset[int]]:
+    """For each output, the places of the inputs that it is computed from."""
+    found = {variable: frozenset([i]) for i, variable in enumerate(jaxpr.invars)}
+
+    def of(atom: Any) -> frozenset[int]:
+        return frozenset() if isinstance(atom, Literal) else found.get(atom, frozenset())
+
+    for equation in jaxpr.eqns:
+        operands = list(dict.fromkeys(v for v in equation.invars if not isinstance(v, Literal)))
+        for result in equation.outvars:
+            used: Iterable[Any] = operands
+            if any(map(of, operands)) and list(jaxprs_in_params(equation.params)):
+                # One result of a call or a loop may need only some of its operands.
+                alone = jaxpr.replace(
+                    constvars=[], invars=operands, outvars=[result], eqns=[equation]
+                )
+                used = itertools.compress(operands, dce_jaxpr(alone, [True])[1])
+            found[result] = frozenset().union(*map(of, used))
+    return list(map(of, jaxpr.outvars))
 
 
 def _follow(jaxpr: Jaxpr, inputs: Sequence[Taint], scaled: set[str]) -> list[Taint]:

@@ -1,6 +1,7 @@
 """Draw from a model's priors, site by site."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from functools import partial
 from typing import Any
 
 import jax
@@ -12,7 +13,14 @@ from numpyro.distributions import Distribution, TransformedDistribution
 from priors.binding import COUNTED
 from priors.numpyro_model.charts import chart_of
 from priors.numpyro_model.density import Density, flatten
-from priors.numpyro_model.distributions.reshaping import Bounded, Elements, is_improper, layers
+from priors.numpyro_model.distributions.reshaping import (
+    Bounded,
+    Elements,
+    broadcasts,
+    is_improper,
+    layers,
+    sample_if_possible,
+)
 from priors.numpyro_model.distributions.supports import bounds, elementary
 from priors.numpyro_model.distributions.tails import has_cdf, log_mass
 from priors.numpyro_model.interception import Message, unvalidated
@@ -110,23 +118,23 @@ def _run(
 
 def _draw(fn: Distribution, key: Array, fallback: Array) -> Any:
     """Sample a distribution or, if it is truncated and has no sampler, the family under it."""
-    base = None if is_improper(fn) else fn
-    while base is not None:
-        try:
-            if base is fn:
-                return fn.sample(key)
-            tries = jax.vmap(base.expand(fallback.shape).sample)(
-                jax.random.split(key, REJECTION_TRIES)
-            )
-        except (NotImplementedError, ImportError, ValueError):
-            base = (
-                None
-                if isinstance(base, TransformedDistribution)
-                else getattr(base, "base_dist", None)
-            )
+    if is_improper(fn):
+        return fallback
+    if (drawn := sample_if_possible(fn, key)) is not None:
+        return drawn
+    keys = jax.random.split(key, REJECTION_TRIES)
+    for base in _families_under(fn):
+        if base.event_shape or not broadcasts(base.batch_shape, fallback.shape):
             continue
-        inside = jnp.broadcast_to(elementary(fn.support)(tries), tries.shape)
-        return jnp.where(
-            inside.any(0), jnp.take_along_axis(tries, inside.argmax(0)[None], 0)[0], fallback
-        )
+        tries = jax.vmap(partial(sample_if_possible, base.expand(fallback.shape)))(keys)
+        if tries is not None:
+            inside = jnp.broadcast_to(elementary(fn.support)(tries), tries.shape)
+            first = jnp.take_along_axis(tries, inside.argmax(0)[None], 0)[0]
+            return jnp.where(inside.any(0), first, fallback)
     return fallback
+
+
+def _families_under(fn: Distribution) -> Iterator[Distribution]:
+    """Outermost first, down to any transform, below which the values mean something else."""
+    while not isinstance(fn, TransformedDistribution) and hasattr(fn, "base_dist"):
+        yield (fn := fn.base_dist)

@@ -217,4 +217,6 @@ def _agree(results: list[np.ndarray]) -> bool:
 
 
 def _is_whole(array: np.ndarray) -> bool:
-    return array.dtype.kind in "iu" or bool((array == np.round(array)).all())
+    # The first few values settle it for most arrays, and save a copy of a large one.
+    parts = array.flat[:64], array
+    return array.dtype.kind in "iu" or all((part == np.round(part)).all() for part in parts)

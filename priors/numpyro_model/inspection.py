@@ -14,7 +14,8 @@ from priors.numpyro_model.dependence import POSITION
 from priors.numpyro_model.distributions import describing
 
 PROBES = 4
-SETTINGS_PER_CALL = 64
+SETTINGS_PER_CALL = 1024
+VALUES_PER_CALL = 2**22
 
 
 class Inspection:
@@ -27,14 +28,19 @@ class Inspection:
         self._refuse_missing_data(hyper[0])
         self._checks = [key for key in self._reach if key[0] == "check" and self._is_checkable(key)]
         self._shown = [key for key in self._reach if key[0] in ("used", "original")]
-        self._width = min(len(hyper), SETTINGS_PER_CALL)
+        # What no varied name reaches is checked once for each call, and the rest for each setting.
+        keys = {*self._checks, ("observed",), ("flat",)}
+        varied = {key for key in keys if self._reach[key] - {POSITION}}
+        self._varied, self._fixed = audit.traced.only(varied), audit.traced.only(keys - varied)
+        fitting = VALUES_PER_CALL // (PROBES * self._varied.largest_array + 1)
+        self._width = max(1, min(len(hyper), SETTINGS_PER_CALL, fitting))
         self._compiled = for_checks(self._evaluate, hyper[: self._width])
         self.observed: list[np.ndarray] = []
         """Per setting: the count, sum and sum of squares of the observed values."""
         self.flat_bounds: list[float] = []
         """Per setting: the sum of the bounds of improper priors."""
-        self.extend(hyper)
-        values = dict(zip(self._shown, self._compiled(hyper[: self._width])[-1], strict=True))
+        values = dict(zip(self._shown, self._check(hyper[: self._width]), strict=True))
+        self.extend(hyper[self._width :])
         labels = {
             role: [label for r, label in audit.templates if r == role]
             for role in ("used", "original")
@@ -61,20 +67,25 @@ class Inspection:
 
     def extend(self, hyper: np.ndarray) -> None:
         for start in range(0, len(hyper), self._width):
-            rows = hyper[start : start + self._width]
-            met, observed, flat, _ = self._compiled(rows[np.arange(self._width) % len(rows)])
-            for key, flags in zip(self._checks, met, strict=True):
-                self._refuse_unmet(key, flags[: len(rows)], rows)
-            self.observed.extend(observed[: len(rows)])
-            self.flat_bounds.extend(flat[: len(rows)])
+            self._check(hyper[start : start + self._width])
+
+    def _check(self, rows: np.ndarray) -> list[np.ndarray]:
+        """Check one call's settings, and give the parameters of the priors at the first."""
+        met, observed, flat, shown = self._compiled(rows[np.arange(self._width) % len(rows)])
+        for key, flags in zip(self._checks, met, strict=True):
+            self._refuse_unmet(key, flags[: len(rows)], rows)
+        self.observed.extend(observed[: len(rows)])
+        self.flat_bounds.extend(flat[: len(rows)].tolist())
+        return shown
 
     def _evaluate(self, hyper: jax.Array) -> tuple[Any, ...]:
-        def each(row: jax.Array) -> tuple[Any, ...]:
-            out = jax.vmap(self._audit.traced, (0, None))(jnp.asarray(self._probes), row)
-            return [out[key] for key in self._checks], out["observed",][0], out["flat",][0]
-
-        first = self._audit.traced(jnp.asarray(self._probes[0]), hyper[0])
-        return *jax.vmap(each)(hyper), [first[key] for key in self._shown]
+        probes = jnp.asarray(self._probes)
+        fixed = jax.vmap(self._fixed, (0, None))(probes, hyper[0])
+        out = {key: jnp.broadcast_to(x, (len(hyper), *x.shape)) for key, x in fixed.items()}
+        out |= jax.vmap(jax.vmap(self._varied, (0, None)), (None, 0))(probes, hyper)
+        first = self._audit.traced.only(set(self._shown))(probes[0], hyper[0])
+        met, shown = [out[key] for key in self._checks], [first[key] for key in self._shown]
+        return met, out["observed",][:, 0], out["flat",][:, 0], shown
 
     def _is_checkable(self, key: tuple[Any, ...]) -> bool:
         """A condition that moves with the position is the model's own business, unless a varied
@@ -134,6 +145,7 @@ def missing_values(data: Mapping[str, Any]) -> list[str]:
         for label, column in columns.items():
             if isinstance(column, float) or hasattr(column, "__array__"):
                 array = np.atleast_1d(np.asarray(column))
-                if array.dtype.kind == "f" and (bad := np.argwhere(~np.isfinite(array))).size:
-                    found.append(f"{label}{bad[0].tolist()} is {array[tuple(bad[0])]}")
+                if array.dtype.kind == "f" and not (is_finite := np.isfinite(array)).all():
+                    first = np.unravel_index(is_finite.argmin(), array.shape)
+                    found.append(f"{label}{list(map(int, first))} is {array[first]}")
     return found

@@ -6,7 +6,7 @@ function that passes statements to the handlers is therefore wrapped.
 """
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 from numpyro import handlers, primitives
@@ -47,12 +47,18 @@ def active(*kinds: type) -> list[Any]:
     return [handler for handler in reversed(primitives._PYRO_STACK) if isinstance(handler, kinds)]
 
 
-@contextmanager
-def hidden(*kinds: type) -> Iterator[None]:
+def hidden(*kinds: type) -> AbstractContextManager[None]:
     """Keep handlers of these kinds from seeing the statements sent meanwhile."""
+    return exchanged(kinds, lambda _: None)
+
+
+@contextmanager
+def exchanged(kinds: tuple[type, ...], other: Callable[[Any], Any]) -> Iterator[None]:
+    """For a while, put `other(handler)`, or nothing for None, in place of each such handler."""
     stack = primitives._PYRO_STACK
     before = list(stack)
-    stack[:] = [handler for handler in before if not isinstance(handler, kinds)]
+    after = (other(handler) if isinstance(handler, kinds) else handler for handler in before)
+    stack[:] = [handler for handler in after if handler is not None]
     try:
         yield
     finally:

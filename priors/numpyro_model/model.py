@@ -1,5 +1,6 @@
 """The `Model` of a bound NumPyro model."""
 
+import operator
 import pickle
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
 from functools import partial
@@ -94,21 +95,18 @@ class NumPyroModel:
 
     @property
     def identity(self) -> Identity:
-        exact = self.in_precision("float64")
+        def log_density(position: jax.Array, hyper: jax.Array, log_parts: Partial) -> jax.Array:
+            return sum(log_parts(position, hyper))
 
-        def log_density(position: jax.Array, hyper: jax.Array) -> jax.Array:
-            return sum(exact.log_parts(position, hyper))
-
-        example = exact._position, exact._hyper
+        example = *self._origin, self.in_precision("float64").log_parts
         return self._once(
             "identity", lambda: identify(log_density, example, True, numpyro.__path__)
         )
 
     @property
     def quantities_identity(self) -> Identity:
-        exact = self.in_precision("float64")
-        example = exact._position, exact._hyper
-        return self._once("quantities_identity", lambda: identify(exact.quantities, example))
+        example = self.in_precision("float64").quantities, *self._origin
+        return self._once("quantities_identity", lambda: identify(operator.call, example))
 
     def log_terms(self, groups: Iterable[Collection[str]]) -> Partial:
         sites = tuple(map(frozenset, groups))
@@ -137,6 +135,10 @@ class NumPyroModel:
 
     def name_constants(self, hyper: np.ndarray, taken: set[str]) -> NamedConstants:
         return self._top_level(hyper).name_constants(taken, self.helpers)
+
+    @property
+    def _origin(self) -> tuple[np.ndarray, np.ndarray]:
+        return np.zeros(self.size), np.zeros(len(self.names))
 
     @property
     def _position(self) -> jax.ShapeDtypeStruct:

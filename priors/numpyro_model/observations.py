@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from priors.numpyro_model.density import Density
-from priors.numpyro_model.distributions.reshaping import unmasked
+from priors.numpyro_model.distributions.reshaping import sample_if_possible, unmasked
 from priors.numpyro_model.interception import unvalidated
 from priors.numpyro_model.terms import counted, imputed, observed_sites
 
@@ -54,11 +54,8 @@ def replicate(density: Density, key: jax.Array, position: Any, hyper: Any) -> di
         with unvalidated():
             fn = unmasked(site["fn"])
             shape = jnp.broadcast_shapes(jnp.shape(site["value"]), fn.shape())
-            try:
-                drawn = fn.expand(shape[: len(shape) - fn.event_dim]).sample(
-                    jax.random.fold_in(key, i)
-                )
-            except (NotImplementedError, ImportError):
-                drawn = jnp.full(shape, jnp.nan)
+            fn = fn.expand(shape[: len(shape) - fn.event_dim])
+            drawn = sample_if_possible(fn, jax.random.fold_in(key, i))
+        drawn = jnp.full(shape, jnp.nan) if drawn is None else drawn
         replicated[name] = jnp.ravel(drawn).astype(float)
     return replicated

@@ -18,6 +18,7 @@ from priors.numpyro_model.distributions.mending import mended
 from priors.numpyro_model.distributions.reshaping import Bounded, Elements, elementwise, spread_over
 from priors.numpyro_model.distributions.supports import elementary, interval, is_circular
 from priors.numpyro_model.interception import Message, active, full_name, hidden, send
+from priors.numpyro_model.reparameterising import only_where_suited
 from priors.prior import Bound, Prior, Target
 
 # Marks a helper site, which carries part of a prior and is not reported itself.
@@ -98,12 +99,9 @@ class Replacer:
             with hidden(numpyro.plate, handlers.reparam):
                 return send(_sample(message, spread_over(fn, shape, name)))
         fn = spread_over(fn, shape, name).to_event(old.event_dim - fn.event_dim)
-        try:
-            return _send(_sample(message, fn))
-        except (AssertionError, AttributeError, ValueError, NotImplementedError, TypeError):
-            # The model's reparameterisation does not suit this family. It only aids sampling.
-            with hidden(handlers.reparam):
-                return send(_sample(message, fn))
+        message = _sample(message, fn)
+        with only_where_suited(message, old):
+            return _send(message)
 
     def _build(
         self,
@@ -178,7 +176,7 @@ class Replacer:
             for target, piece in self._pieces(message, prior).items()
             if target.site == name
         }
-        if any(np.isin(places[a.index], places[b.index]).any() for a in late for b in pieces):
+        if any(from_front(a, shape).overlaps(from_front(b, shape)) for a in late for b in pieces):
             raise StudyError(f"An element of '{name}' has a joint prior, so it cannot be bounded.")
 
         def untouched(kept: np.ndarray) -> Distribution:

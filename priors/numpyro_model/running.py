@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from numpyro import handlers
 
 from priors.binding import Binding
-from priors.errors import StudyError
+from priors.errors import DiscreteLatentError, StudyError
 from priors.numpyro_model.charts import chart_of
 from priors.numpyro_model.distributions.mending import mending
 from priors.numpyro_model.distributions.precision import (
@@ -100,7 +100,7 @@ def _refuse_unsupported(site: Message) -> None:
             "Remove its subsample_size."
         )
     if is_latent(site) and site["fn"].support.is_discrete:
-        raise StudyError(
+        raise DiscreteLatentError(
             f"The site '{site['name']}' is a discrete latent variable, which gradient-based chains "
             "cannot sample. If it is data, pass it in; otherwise sum it out, for example with "
             "numpyro.distributions.Mixture."

@@ -32,7 +32,10 @@ class TopLevel:
         self._vectors: set[str] = set()
         with jax.enable_x64(True):
             traced = Traced(self._parameters, density)
-            flat = run_once(lambda *at: list(traced(*at).values()), np.zeros(density.size), hyper)
+            parameters = traced.only(set(traced.keys))
+            flat = run_once(
+                lambda *at: list(parameters(*at).values()), np.zeros(density.size), hyper
+            )
         values = dict(zip(traced.keys, flat, strict=True))
         scaled, self.chosen = traced.scaled_sites(), {}
         for name, tree in self._trees.items():

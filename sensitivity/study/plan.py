@@ -104,8 +104,12 @@ class Plan:
             )
         for structure in dict.fromkeys(key.structure for s in settings for key in s.fits.values()):
             structure.inspect()
-        firsts = {tuple(setting.fits.values()): setting for setting in reversed(settings)}
-        return [s for s in settings if not distinct or firsts[tuple(s.fits.values())] is s]
+        if not distinct:
+            return settings
+        firsts: dict[tuple[FitKey, ...], Setting] = {}
+        for setting in settings:
+            firsts.setdefault(tuple(setting.fits.values()), setting)
+        return list(firsts.values())
 
     def free(self, scenario: str) -> list[str]:
         """The names that a scenario uses, leaves unpinned, and has more than one value of."""

@@ -16,7 +16,7 @@ from sensitivity.study.codebook import CodedData
 from sensitivity.study.front_ends import FRONT_END
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class FitKey:
     """One posterior. Settings that differ only in names that it does not use share it."""
 
@@ -81,21 +81,19 @@ class Structure:
         if binding.only is None and (sites := self.model.unnormalised_sites):
             alone = replace(binding, only=sites, internal=True, quantities={}, predictions={})
             self.prior = Structure(alone, base, f"{label} prior", data, fixed)
+        self._unused = {name: base[name] for name in self.names if name not in self.model.used}
         self._rows: dict[tuple[float, ...], int] = {}
         self._inspection: Inspection | None = None
 
     def fit_at(self, values: Mapping[str, Any]) -> FitKey:
         """Register a setting, if it is new."""
-        vector = tuple(
-            float(values[name]) if name in self.model.used else float(base)
-            for name, base in zip(self.names, self.base, strict=True)
-        )
-        if vector not in self._rows:
-            self._rows[vector] = len(self.vectors)
+        vector = tuple([float(self._unused.get(name, values[name])) for name in self.names])
+        row = self._rows.setdefault(vector, len(self.vectors))
+        if row == len(self.vectors):
             self.vectors.append(vector)
             if self.prior is not None:
-                self.normalisers[self._rows[vector]] = self.prior.fit_at(values)
-        return FitKey(self, self._rows[vector])
+                self.normalisers[row] = self.prior.fit_at(values)
+        return FitKey(self, row)
 
     @property
     def hyper(self) -> np.ndarray:

@@ -11,7 +11,7 @@ import numpy as np
 from priors.binding import COUNTED, Binding, Prediction
 from priors.conditions import Condition
 from priors.design import Values
-from priors.errors import StudyError, unknown
+from priors.errors import DiscreteLatentError, StudyError, unknown
 from priors.expressions import CONSTANTS
 from priors.prior import Formula, Prior, override
 from priors.signatures import named_parameters, takes_any_keyword
@@ -102,6 +102,8 @@ class Variant:
         return self.structures[key].fit_at(values)
 
     def refuse_too_many_structures(self, design: list[Values]) -> None:
+        if not self.compiled_in:
+            return
         count = len({tuple(values[name] for name in self.compiled_in) for values in design})
         if count > MAX_STRUCTURES:
             raise StudyError(
@@ -202,6 +204,11 @@ class Variant:
     def _sites(self, values: Values) -> Sites:
         try:
             return FRONT_END.list_sites(self.recipe.model, self._constants, values)
+        except DiscreteLatentError as error:
+            # Data that never arrived turns an observed count into a discrete latent site.
+            empty = [name for name, default in self.unfilled.items() if default is None]
+            notes = () if self.recipe.data.is_empty else (f" No data fills '{n}'." for n in empty)
+            raise StudyError(str(error) + "".join(notes)) from None
         except StudyError as error:
             arrays = {
                 k: v
@@ -215,13 +222,7 @@ class Variant:
             if isinstance(error.__cause__, IndexError):
                 # Watched arrays fail in the same place, and name the columns.
                 FRONT_END.list_sites(self.recipe.model, Watch().over(self._constants), values)
-            # Data that never arrived turns an observed count into a discrete latent site.
-            if "discrete latent" not in str(error) or self.recipe.data.is_empty:
-                raise
-            empty = (name for name, default in self.unfilled.items() if default is None)
-            raise StudyError(
-                str(error) + "".join(f" No data fills '{name}'." for name in empty)
-            ) from None
+            raise
 
     def _refuse_unfilled(self, default: Any) -> None:
         """Refuse an argument that was left at this default."""

@@ -46,15 +46,24 @@ def is_improper(fn: Distribution) -> bool:
     return isinstance(inner := getattr(fn, "base_dist", None), Distribution) and is_improper(inner)
 
 
+def broadcasts(shape: tuple[int, ...], onto: tuple[int, ...]) -> bool:
+    pairs = zip(reversed(shape), reversed(onto), strict=False)
+    return len(shape) <= len(onto) and all(size in (1, wanted) for size, wanted in pairs)
+
+
+def sample_if_possible(fn: Distribution, key: Any) -> Any:
+    """A draw, or None if the family says that it has no sampler, or none without another library."""
+    try:
+        return fn.sample(key)
+    except (NotImplementedError, ImportError):
+        return None
+
+
 def spread_over(fn: Distribution, shape: tuple[int, ...], label: str) -> Distribution:
     """Broadcast `fn` until its draws have `shape`."""
     split = len(shape) - fn.event_dim
-    try:
-        if split >= 0 and shape[split:] == fn.event_shape and len(fn.batch_shape) <= split:
-            np.broadcast_to(np.empty(fn.batch_shape, bool), shape[:split])
-            return fn.expand(shape[:split])
-    except ValueError:
-        pass
+    if split >= 0 and shape[split:] == fn.event_shape and broadcasts(fn.batch_shape, shape[:split]):
+        return fn.expand(shape[:split])
     raise StudyError(f"The prior for '{label}' has shape {fn.shape()}, where {shape} is needed.")
 
 
