@@ -50,11 +50,14 @@ class NumPyroModel:
         self.density, self._precision = density, "float64"
         self._made: dict[Hashable, Any] = {"audit": audit}
         """What has been traced in this process, for this model and its twin in another precision."""
+        self._make_twin()
 
     def __reduce__(self) -> tuple[Any, ...]:
+        if self is not (exact := self._twins["float64"]):
+            return NumPyroModel.in_precision, (exact, self._precision)
         # While another thread runs a model, modules and NumPyro's classes are not their usual selves.
         with MODEL_LOCK:
-            return _unpickled, (cloudpickle.dumps(vars(self) | {"_made": {}}),)
+            return _unpickled, (cloudpickle.dumps(vars(self) | {"_made": {}, "_twins": {}}),)
 
     @property
     def log_parts(self) -> Partial:
@@ -123,11 +126,7 @@ class NumPyroModel:
         return self._function(top, top.log_priors, self._position, self._hyper)
 
     def in_precision(self, precision: str) -> "NumPyroModel":
-        if precision == self._precision:
-            return self
-        twin = object.__new__(NumPyroModel)
-        vars(twin).update(vars(self), _precision=precision)
-        return twin
+        return self._twins[precision]
 
     def inspect(self, hyper: np.ndarray) -> Inspection:
         with blaming_the_model(self.binding.model, self.binding.constants):
@@ -147,6 +146,11 @@ class NumPyroModel:
     @property
     def _hyper(self) -> jax.ShapeDtypeStruct:
         return jax.ShapeDtypeStruct((len(self.names),), self._precision)
+
+    def _make_twin(self) -> None:
+        twin = object.__new__(NumPyroModel)
+        self._twins = {"float64": self, "float32": twin}
+        vars(twin).update(vars(self), _precision="float32")
 
     def _top_level(self, hyper: np.ndarray) -> TopLevel:
         return self._once(("top_level", *hyper.tolist()), lambda: TopLevel(self.density, hyper))
@@ -173,4 +177,5 @@ def _key() -> jax.ShapeDtypeStruct:
 def _unpickled(state: bytes) -> NumPyroModel:
     model = object.__new__(NumPyroModel)
     vars(model).update(pickle.loads(state))
+    model._make_twin()
     return model

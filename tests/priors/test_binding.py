@@ -124,6 +124,19 @@ def test_a_swap_reaches_under_reparam(text, value):
     assert evaluate(bind(model, {"x": text}), [1])[1][-1] == pytest.approx(value)
 
 
+@pytest.mark.parametrize(
+    ("text", "exact"),
+    [
+        ("AsymmetricLaplace(1, 2, 3)", stats.laplace_asymmetric(3, 1, 2)),
+        ("StudentT(4, 1, 2)", stats.t(4, 1, 2)),
+    ],
+)
+def test_a_reparam_that_would_lose_a_parameter_is_left_out(text, exact):
+    model = numpyro.handlers.reparam(scalar, {"x": LocScaleReparam(0)})
+    log_density, values = evaluate(bind(model, {"x": text}), [0.7])
+    assert values.tolist() == [0.7] and log_density == pytest.approx(exact.logpdf(0.7))
+
+
 def test_a_swap_reaches_into_scan_and_scope():
     def model():
         def step(level, _):
