@@ -1,5 +1,6 @@
 """The `Model` of a bound NumPyro model."""
 
+import operator
 import pickle
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
 from functools import partial
@@ -11,6 +12,7 @@ import numpy as np
 import numpyro
 from jax.tree_util import Partial
 
+from priors.hoisting import hoisted
 from priors.identity import Identity, identify
 from priors.isolation import MODEL_LOCK, isolated
 from priors.linear import Shapes
@@ -48,11 +50,14 @@ class NumPyroModel:
         self.density, self._precision = density, "float64"
         self._made: dict[Hashable, Any] = {"audit": audit}
         """What has been traced in this process, for this model and its twin in another precision."""
+        self._make_twin()
 
     def __reduce__(self) -> tuple[Any, ...]:
+        if self is not (exact := self._twins["float64"]):
+            return NumPyroModel.in_precision, (exact, self._precision)
         # While another thread runs a model, modules and NumPyro's classes are not their usual selves.
         with MODEL_LOCK:
-            return _unpickled, (cloudpickle.dumps(vars(self) | {"_made": {}}),)
+            return _unpickled, (cloudpickle.dumps(vars(self) | {"_made": {}, "_twins": {}}),)
 
     @property
     def log_parts(self) -> Partial:
@@ -93,21 +98,18 @@ class NumPyroModel:
 
     @property
     def identity(self) -> Identity:
-        exact = self.in_precision("float64")
+        def log_density(position: jax.Array, hyper: jax.Array, log_parts: Partial) -> jax.Array:
+            return sum(log_parts(position, hyper))
 
-        def log_density(position: jax.Array, hyper: jax.Array) -> jax.Array:
-            return sum(exact.log_parts(position, hyper))
-
-        example = exact._position, exact._hyper
+        example = *self._origin, self.in_precision("float64").log_parts
         return self._once(
             "identity", lambda: identify(log_density, example, True, numpyro.__path__)
         )
 
     @property
     def quantities_identity(self) -> Identity:
-        exact = self.in_precision("float64")
-        example = exact._position, exact._hyper
-        return self._once("quantities_identity", lambda: identify(exact.quantities, example))
+        example = self.in_precision("float64").quantities, *self._origin
+        return self._once("quantities_identity", lambda: identify(operator.call, example))
 
     def log_terms(self, groups: Iterable[Collection[str]]) -> Partial:
         sites = tuple(map(frozenset, groups))
@@ -124,11 +126,7 @@ class NumPyroModel:
         return self._function(top, top.log_priors, self._position, self._hyper)
 
     def in_precision(self, precision: str) -> "NumPyroModel":
-        if precision == self._precision:
-            return self
-        twin = object.__new__(NumPyroModel)
-        vars(twin).update(vars(self), _precision=precision)
-        return twin
+        return self._twins[precision]
 
     def inspect(self, hyper: np.ndarray) -> Inspection:
         with blaming_the_model(self.binding.model, self.binding.constants):
@@ -138,6 +136,10 @@ class NumPyroModel:
         return self._top_level(hyper).name_constants(taken, self.helpers)
 
     @property
+    def _origin(self) -> tuple[np.ndarray, np.ndarray]:
+        return np.zeros(self.size), np.zeros(len(self.names))
+
+    @property
     def _position(self) -> jax.ShapeDtypeStruct:
         return jax.ShapeDtypeStruct((self.size,), self._precision)
 
@@ -145,11 +147,20 @@ class NumPyroModel:
     def _hyper(self) -> jax.ShapeDtypeStruct:
         return jax.ShapeDtypeStruct((len(self.names),), self._precision)
 
+    def _make_twin(self) -> None:
+        twin = object.__new__(NumPyroModel)
+        self._twins = {"float64": self, "float32": twin}
+        vars(twin).update(vars(self), _precision="float32")
+
     def _top_level(self, hyper: np.ndarray) -> TopLevel:
         return self._once(("top_level", *hyper.tolist()), lambda: TopLevel(self.density, hyper))
 
     def _function(self, name: Hashable, function: Callable[..., Any], *example: Any) -> Partial:
-        return self._once((name, self._precision), lambda: Partial(jax.jit(function)))
+        def make() -> Partial:
+            with jax.enable_x64(self._precision == "float64"):
+                return hoisted(function, *example)
+
+        return self._once((name, self._precision), make)
 
     def _once(self, name: Hashable, make: Callable[[], T]) -> T:
         if name not in self._made:
@@ -166,4 +177,5 @@ def _key() -> jax.ShapeDtypeStruct:
 def _unpickled(state: bytes) -> NumPyroModel:
     model = object.__new__(NumPyroModel)
     vars(model).update(pickle.loads(state))
+    model._make_twin()
     return model
