@@ -82,7 +82,9 @@ def backend_for(hardware: Hardware, client: Any) -> Iterator[Backend]:
         pool.shutdown(wait=not is_interrupted(), cancel_futures=True)
 
 
-def completed(backend: Backend, tasks: Iterable[Task], task_bytes: int = 1) -> Iterator[tuple[Task, Any]]:
+def completed(
+    backend: Backend, tasks: Iterable[Task], task_bytes: int = 1
+) -> Iterator[tuple[Task, Any]]:
     """Each task with its result, or with the exception that it kept raising.
 
     A task that fails is tried in halves. So one that ran out of memory fits, and an item that
@@ -103,7 +105,9 @@ def completed(backend: Backend, tasks: Iterable[Task], task_bytes: int = 1) -> I
                 if not isinstance(result, Exception) or not task.retries:
                     yield task, result
                 elif half := len(task.items) // 2:
-                    again += (task._replace(items=x) for x in (task.items[:half], task.items[half:]))
+                    again += (
+                        task._replace(items=x) for x in (task.items[:half], task.items[half:])
+                    )
                 else:
                     again.append(task._replace(retries=task.retries - 1))
                 del future, result

@@ -85,7 +85,9 @@ class Program:
             tracing=hardware.tracing,
             optimisation=optimisation,
         )
-        self.executable = self.compiler(jax.vmap(function, (None, *[0] * self._mapped, *[None] * whole)))
+        self.executable = self.compiler(
+            jax.vmap(function, (None, *[0] * self._mapped, *[None] * whole))
+        )
         self._placed: dict[Any, Any] = {}
 
     def placed_model(self, device: Any) -> Any:
@@ -164,7 +166,9 @@ class Pointwise(Program):
     def _in_graph(self, model: Any, points: Any, settings: Any) -> Any:
         lanes, *axes = self._leading(points)
         count = math.prod(axes)
-        step = max(n for n in range(1, count + 1) if count % n == 0 and (n - 1) * lanes < self.width)
+        step = max(
+            n for n in range(1, count + 1) if count % n == 0 and (n - 1) * lanes < self.width
+        )
 
         def of_setting(own: Any, setting: Any) -> Any:
             flat = jax.tree.map(lambda x: x.reshape(count, *x.shape[len(axes) :]), own)

@@ -118,7 +118,9 @@ class Starter:
         example = (position, 0.0), (hyper, 0)
         self.climbing = Pointwise(climb, target.log_parts, example, lanes, hardware)
         example = (position, hyper), hyper
-        self._carrying = target.carry and Pointwise(_carry, target.carry, example, lanes, hardware, 0)
+        self._carrying = target.carry and Pointwise(
+            _carry, target.carry, example, lanes, hardware, 0
+        )
 
     def __call__(self, hyper: Hyper, keys: Keys, offered: Summits | None) -> HMCState:
         """The first states, with axes (setting, chain, ...)."""

@@ -9,8 +9,8 @@ from typing import Any
 
 from runners.cache import programs_on_disk
 from runners.interrupts import Interruptible
-from sensitivity.answers.analysis import Options, analyse
-from sensitivity.engine.journal import Journal
+from sensitivity.analyses.analysis import Options, analyse
+from sensitivity.engine.checkpoint import Checkpoint
 from sensitivity.result import REPORT_FILES, RESULT_FILES, Result
 from sensitivity.results.edition import Edition
 from sensitivity.results.folder import Folder
@@ -85,9 +85,9 @@ def execute(study: Study, options: Options, output: Output | None, cluster: Any 
             wants_report = output.report and not options.summary_only
             folder.claim(["summary.csv"] if options.summary_only else RESULT_FILES)
             folder.claim([*REPORT_FILES, *folder.written_in("plots")] if wants_report else [])
-            journal = Journal(folder, output.fresh)
+            checkpoint = Checkpoint(folder, output.fresh)
             with cluster or nullcontext(options.client) as client:
-                result = analyse(plan, replace(options, journal=journal, client=client))
+                result = analyse(plan, replace(options, checkpoint=checkpoint, client=client))
             edition = Edition(result, folder)
             edition.write_result(["summary"] if options.summary_only else None)
             if wants_report:

@@ -129,7 +129,7 @@ def _run(options: argparse.Namespace) -> int:
     study = read_study(options.study, options.data, options.method, options.line)
 
     from runners import cluster
-    from sensitivity.answers.analysis import Options
+    from sensitivity.analyses.analysis import Options
     from sensitivity.api import Output, execute
     from sensitivity.results.answer import has_bad_rows
 

@@ -17,9 +17,9 @@ from priors.errors import StudyError
 from priors.identity import digest
 from runners.draws import Outcome
 from sensitivity.engine.fit import Fit, Fitted
-from sensitivity.stats.estimate import Estimate
 from sensitivity.results.folder import Folder, read_json
 from sensitivity.results.storage import FORMAT_VERSION, refuse_newer
+from sensitivity.stats.estimate import Estimate
 
 _CHUNK_NAME = re.compile(r"[0-9a-f]{32}\.npz")
 _ARRAYS = ("table", "positions", "values", "ends", "picks")

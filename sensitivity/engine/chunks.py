@@ -70,7 +70,9 @@ class Chunker:
     @property
     def summaries(self) -> str:
         """Names what is computed from the draws."""
-        return digest(self.structure.model.quantities_identity.name, self.programs.job.with_evidence)
+        return digest(
+            self.structure.model.quantities_identity.name, self.programs.job.with_evidence
+        )
 
     def requests(self, rows: list[int], purpose: str = "") -> list[Request]:
         """`purpose` gives chains other random numbers than the setting's own."""

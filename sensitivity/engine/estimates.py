@@ -123,7 +123,9 @@ def _of_weights(programs: Programs, draws: Draws, base: Ascending | None) -> Est
         # A step function is lost between the edges of rank bins.
         cjs = np.array(cjs[0]), np.array(cjs[1])
         for i in range(count):
-            cjs[0][i, steps], cjs[1][i, steps] = distance.cjs_of_draws(resampled(i, steps), base[steps])
+            cjs[0][i, steps], cjs[1][i, steps] = distance.cjs_of_draws(
+                resampled(i, steps), base[steps]
+            )
     kinds = Kinds(*(np.broadcast_to(each, suspects.shape) for each in kinds))
     evidence = np.column_stack([found.log_total + pool.offset, error])
     faults = np.where(is_sound, "", "the weights are unstable").tolist()
@@ -158,7 +160,9 @@ def _weighed(
     if len(draws.values):
         ranks = draws.ranks(shares)
         columns |= draws.intervals(ranks, rule, alike)
-        found = Convergence(worst(local.inherited["r_hat"], 0.01), columns["ess"], columns["tail_ess"])
+        found = Convergence(
+            worst(local.inherited["r_hat"], 0.01), columns["ess"], columns["tail_ess"]
+        )
         columns |= local.kinds.blanked(found)._asdict()
         span = draws.quantiles(ranks, np.array([0.5, length - 0.5]) / length)[0]
         usual = draws.rough_quantiles(ranks, np.array([0.025, 0.975]))

@@ -7,13 +7,13 @@ import numpy as np
 from scipy.special import logsumexp
 
 from priors.binding import COUNTED
-from runners.randomness import EXAMPLE_BITS, as_key, random_bits
 from runners.programs import Pointwise
+from runners.randomness import EXAMPLE_BITS, as_key, random_bits
 from sensitivity.columns import OK, UNRELIABLE, WITHHELD, worst
 from sensitivity.engine.fit import Fit
 from sensitivity.engine.scheduler import Scheduler
-from sensitivity.stats.estimate import Estimate
 from sensitivity.stats.bridge import MAX_ERROR
+from sensitivity.stats.estimate import Estimate
 from sensitivity.study.structures import FitKey, Structure
 
 # A region's prior probability is simulated until its relative error is this small.
@@ -112,7 +112,8 @@ class Marginals:
             )
             for each, trial in zip(keys, logs, strict=True):
                 if np.isnan(trial).any():
-                    self._shares[each] = Estimate.missing(WITHHELD, "the restricted prior is improper"
+                    self._shares[each] = Estimate.missing(
+                        WITHHELD, "the restricted prior is improper"
                     )
                 elif is_integrated and structure.model.has_fixed_region:
                     self._shares[each] = Estimate(float(trial[0]))

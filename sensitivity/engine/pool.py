@@ -47,13 +47,17 @@ class Anchor:
     """The least ESS of the thinned draws, per draw."""
 
 
-def by_anchor(log_weights: Float[Array, "setting anchor draw"]) -> Float[Array, "setting anchor draw"]:
+def by_anchor(
+    log_weights: Float[Array, "setting anchor draw"],
+) -> Float[Array, "setting anchor draw"]:
     """Weights that sum to 1 for each setting."""
     return normalise(log_weights.reshape(len(log_weights), -1))[0].reshape(log_weights.shape)
 
 
 def forecast_ess(
-    weights: Float[Array, "setting anchor draw"], efficiency: Float[Array, " anchor"], stride: int = 1
+    weights: Float[Array, "setting anchor draw"],
+    efficiency: Float[Array, " anchor"],
+    stride: int = 1,
 ) -> Float[Array, " setting"]:
     """The ESS that anchors of this efficiency promise, if their draws are thinned by `stride`.
 
@@ -136,7 +140,9 @@ class Pool:
         order = np.argsort(-shares, axis=1, kind="stable")
         ranked = np.nan_to_num(np.take_along_axis(shares, order, 1))
         members = np.unique(order[ranked.cumsum(1) - ranked < LOCAL_SHARE])
-        fitting = (s for s in STRIDES if (forecast_ess(weights, self.efficiency, s) >= enough).all())
+        fitting = (
+            s for s in STRIDES if (forecast_ess(weights, self.efficiency, s) >= enough).all()
+        )
         return members, next(fitting, 1)
 
     def _remembered(self, programs: Programs, members: np.ndarray, stride: int) -> Neighbourhood:

@@ -69,7 +69,11 @@ def least_pooled(programs: Programs, layout: Layout) -> float:
     """
     if not programs.model.size or capacity(programs) <= 2:
         return math.inf
-    busy = LAUNCH_BYTES / (CHAINS * programs.kernels.gradient_bytes) if layout.is_card else layout.width
+    busy = (
+        LAUNCH_BYTES / (CHAINS * programs.kernels.gradient_bytes)
+        if layout.is_card
+        else layout.width
+    )
     return float(np.clip(POOLING_ROUNDS * busy, LEAST_POOLED, MOST_UNPOOLED))
 
 
@@ -107,7 +111,9 @@ class Pooler:
             # Thinning by a factor t takes t - 1 from the autocorrelation time, at most.
             ess = np.fmin.reduce(fit["ess"], initial=len(positions))
             efficiency = 1 / (self._length / ess + 1 - self._length / len(positions))
-            self._anchors[row] = Anchor(fit, self._hyper[row], positions[kept], values[:, kept], efficiency)
+            self._anchors[row] = Anchor(
+                fit, self._hyper[row], positions[kept], values[:, kept], efficiency
+            )
 
     def rounds(self, rows: list[int], required: list[int]) -> Iterator[Round]:
         """Plan rounds until each of `rows` is sampled or reweighted.
@@ -119,7 +125,9 @@ class Pooler:
         own = geometry.scaled(self._hyper[self._rows])
         self._points = np.zeros((len(self._hyper), own.shape[1]))
         self._points[self._rows] = own
-        self._rows_in_order = np.array(self._rows)[geometry.in_neighbourhoods(own, NEIGHBOURS)].tolist()
+        self._rows_in_order = np.array(self._rows)[
+            geometry.in_neighbourhoods(own, NEIGHBOURS)
+        ].tolist()
         first = [self._rows[0], *required]
         taken = np.flatnonzero(np.isin(self._rows, [*first, *self._sampled])).tolist()
         yield self._anchor([self._rows[i] for i in geometry.extremes(own, taken)] + first)
@@ -152,7 +160,9 @@ class Pooler:
                 yield from self._spot_check(pools)
                 if not self._is_checked:
                     continue
-                pools = [(pool, [r for r in rows if r not in self._sampled]) for pool, rows in pools]
+                pools = [
+                    (pool, [r for r in rows if r not in self._sampled]) for pool, rows in pools
+                ]
             yield Round(reweigh=[(pool, self._in_runs(rows)) for pool, rows in pools if rows])
             if not (
                 failed := [row for row in self._pending() if row in covered]
@@ -168,7 +178,9 @@ class Pooler:
             # A card's idle lanes may as well sample more anchors, and save a round.
             spare = min(sum(widths(max(len(rows), LEAST_CARD_ANCHORS))), room) - len(rows)
             others = np.setdiff1d(self._rows, taken := [*rows, *self._sampled])
-            rows += others[geometry.spread_out(self._points[others], self._points[taken], spare)].tolist()
+            rows += others[
+                geometry.spread_out(self._points[others], self._points[taken], spare)
+            ].tolist()
         self._joining.update(rows[:room])
         return Round(sample=rows)
 
@@ -179,7 +191,9 @@ class Pooler:
             if is_exposed or row in self._sampled:
                 del self.reweighted[row]
         return [
-            row for row in self._rows_in_order if row not in self._sampled and row not in self.reweighted
+            row
+            for row in self._rows_in_order
+            if row not in self._sampled and row not in self.reweighted
         ]
 
     def _exposed(self, rows: list[int], foreign: list[int]) -> np.ndarray:
@@ -196,11 +210,18 @@ class Pooler:
 
     def _groups(self, stride: int) -> list[tuple[Mixture, list[int]]]:
         """Each mixture, with the pending rows that lie among its anchors and next to no other."""
-        anchors, pending, groups = np.array(self._trusted(), int), np.array(self._pending(), int), []
+        anchors, pending, groups = (
+            np.array(self._trusted(), int),
+            np.array(self._pending(), int),
+            [],
+        )
         if not (anchors.size and pending.size):
             return []
         if self._mixtures.get(stride, (None,))[0] != anchors.tolist():
-            self._mixtures[stride] = anchors.tolist(), mixtures(self._log_priors(anchors, anchors, stride))
+            self._mixtures[stride] = (
+                anchors.tolist(),
+                mixtures(self._log_priors(anchors, anchors, stride)),
+            )
         nearest = geometry.squared_distances(self._points[pending], self._points[anchors]).argmin(1)
         for mixture in self._mixtures[stride][1]:
             members, rows = anchors[mixture.members], pending[np.isin(nearest, mixture.members)]

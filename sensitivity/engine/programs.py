@@ -137,18 +137,24 @@ class Programs:
         return VariedPrior(self.model, self.draws, self.exact)
 
     def pointwise(
-        self, model: Partial | tuple[Partial, ...], function: Any = apply, point: Any = None, outputs: int = 1
+        self,
+        model: Partial | tuple[Partial, ...],
+        function: Any = apply,
+        point: Any = None,
+        outputs: int = 1,
+        most: int = 2**31,
     ) -> Pointwise:
         """Prepare `function(model, point, hyper)` for many points, in float64.
 
-        A point is a position unless an example is given, and gives about so many `outputs`.
+        A point is a position unless an example is given, and gives about so many `outputs`. A
+        CPU takes at `most` so many in a call.
         """
         lane_bytes = self._evaluation_bytes + 8 * outputs
         if self.exact.is_card:
             width = self.exact.width(lane_bytes, self.draws * self.kernels.width, 0)
         else:
             # Forward evaluation fuses well, and needs far less than the sum of its intermediates.
-            width = self.exact.width(lane_bytes / 128, CPU_POINTS_PER_CALL, CPU_POINTS_PER_CALL)
+            width = self.exact.width(lane_bytes / 128, most, CPU_POINTS_PER_CALL)
             width = max(width, min(LEAST_POINTS_PER_CALL, HOST_BYTES_PER_CALL // lane_bytes))
         example = self.example[0] if point is None else point, self.example[1]
         return Pointwise(function, model, example, width, self.exact)

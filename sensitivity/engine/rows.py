@@ -43,7 +43,9 @@ def rows_of(programs: Programs, hyper: Hyper, draws: Draws, base: Reference | No
     if shape[1]:
         for i in range(count) if rule.interval == "hdi" else ():
             [values] = found.sample(np.array([i]))[1]
-            for name, [each] in in_tiles(partial(summaries.densest, mass=rule.mass), values[None]).items():
+            for name, [each] in in_tiles(
+                partial(summaries.densest, mass=rule.mass), values[None]
+            ).items():
                 columns[name][i] = each
         missed = account_for_tails(programs, hyper, found.sample, found.suspects, columns)
     least_ess = np.fmin(np.fmin.reduce(columns["ess"], axis=1, initial=np.inf), found.most_ess)
@@ -55,11 +57,19 @@ def rows_of(programs: Programs, hyper: Hyper, draws: Draws, base: Reference | No
     for i in np.flatnonzero(misses_mass):
         faults[i] = f"about {missed[i]:.0%} of the posterior lies beyond the draws"
     convergence = Convergence(*(columns[name] for name in Convergence._fields))
-    is_remarkable = (rule.shortfall(convergence) > 1) | kinds.undefined | ~np.isnan(columns["tail_k"])
+    is_remarkable = (
+        (rule.shortfall(convergence) > 1) | kinds.undefined | ~np.isnan(columns["tail_k"])
+    )
     method = VARIATIONAL if rule.sampler == "vi" else SAMPLED
     method = method if draws.log_weights is None else REWEIGHTED
     tables, fits = np.stack([columns[name] for name in COLUMNS], 1), []
-    each = tables, found.log_evidence.tolist(), draws.outcomes, faults, is_remarkable.any(1).tolist()
+    each = (
+        tables,
+        found.log_evidence.tolist(),
+        draws.outcomes,
+        faults,
+        is_remarkable.any(1).tolist(),
+    )
     for i, (table, (log, error), outcome, fault, has_remarks) in enumerate(zip(*each, strict=True)):
         fit = Fit(table, {}, Estimate(log, error), outcome, method)
         if fault:
@@ -83,7 +93,9 @@ def compared(
     found, done = [], 0
     with np.errstate(all="ignore"):
         for values in pieces:
-            found.append(distance.cjs_of_draws(np.sort(values), base.ascending[done:][: len(values)]))
+            found.append(
+                distance.cjs_of_draws(np.sort(values), base.ascending[done:][: len(values)])
+            )
             done += len(values)
         cjs, noise = np.concatenate(found, 1)
         return fit.table_with(distance.compare(fit.columns, base.columns, (cjs, noise)))

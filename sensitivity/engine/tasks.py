@@ -95,7 +95,10 @@ def _kept(fits: list[Fit], draws: Draws, is_thinned: bool, base: Reference | Non
     if draws.positions is None:
         return [Fitted(fit) for fit in fits]
     if is_thinned:
-        positions, (values, ends) = [None] * len(fits), fetch(_thinned(draws.notes.values, draws.positions))
+        positions, (values, ends) = (
+            [None] * len(fits),
+            fetch(_thinned(draws.notes.values, draws.positions)),
+        )
     else:
         positions, values = fetch((draws.positions, draws.notes.values))
         ends = positions[:, :, -1].copy()

@@ -66,7 +66,9 @@ def _terms(terms: Partial, hyper: Array, positions: Array) -> Float[Array, "grou
 
 def _sums(terms: Partial, hyper: Array, positions: Array) -> Array:
     flat = positions.reshape(-1, positions.shape[-1])
-    logs = jax.lax.map(lambda own: _terms(terms, own, flat).sum(0), hyper, batch_size=SETTINGS_PER_CALL)
+    logs = jax.lax.map(
+        lambda own: _terms(terms, own, flat).sum(0), hyper, batch_size=SETTINGS_PER_CALL
+    )
     return jnp.fmax(logs, -np.inf).reshape(len(hyper), *positions.shape[:-1])
 
 

@@ -52,7 +52,9 @@ def _proposed(positions: Positions, keys: Keys) -> tuple[Points, Logs]:
     return points.reshape(*shape, size), log_proposal.reshape(shape)
 
 
-def _shrunk_covariance(centred: Float[Array, "setting draw size"]) -> Float[Array, "setting size size"]:
+def _shrunk_covariance(
+    centred: Float[Array, "setting draw size"],
+) -> Float[Array, "setting size size"]:
     """Eigenvectors from most of the draws and eigenvalues from the rest (Lam 2016), averaged.
 
     This removes the sample covariance's noise in many dimensions, and keeps real collinearity.
@@ -68,7 +70,11 @@ def _shrunk_covariance(centred: Float[Array, "setting draw size"]) -> Float[Arra
 @portable
 def _solved(log_density: Logs, log_proposal: Logs) -> tuple[PerSetting, PerSetting]:
     """Iterate the optimal bridge on log(density / proposal), weighing the draws by their ESS."""
-    xp, expit, ratio = namespace(log_density), special(log_density).expit, log_density - log_proposal
+    xp, expit, ratio = (
+        namespace(log_density),
+        special(log_density).expit,
+        log_density - log_proposal,
+    )
     # As in the sampler, a point where the density is undefined has none.
     ratio = xp.where(ratio < np.inf, ratio, -np.inf)
     at_draws, at_proposals, count = ratio[:, 0], ratio[:, 1], ratio[0, 0].size

@@ -28,7 +28,9 @@ class Reference(NamedTuple):
     columns: Columns
 
     @classmethod
-    def of(cls, pieces: Iterable[Float[np.ndarray, "quantity draw"]], columns: Columns) -> "Reference":
+    def of(
+        cls, pieces: Iterable[Float[np.ndarray, "quantity draw"]], columns: Columns
+    ) -> "Reference":
         most = max(LEAST_REFERENCE_DRAWS, MOST_REFERENCE_VALUES // len(columns["median"]))
 
         def kept(draws: np.ndarray) -> np.ndarray:
@@ -52,7 +54,9 @@ def knots(ascending: Float[Array, "*rows draw"]) -> Float[Array, "*rows knot"]:
     return ascending[..., np.round(KNOTS * (ascending.shape[-1] - 1)).astype(int)]
 
 
-def cdf(ascending: Float[Array, "... draw"], points: Float[Array, "*rows m"]) -> Float[Array, "*rows m"]:
+def cdf(
+    ascending: Float[Array, "... draw"], points: Float[Array, "*rows m"]
+) -> Float[Array, "*rows m"]:
     """The empirical CDF of each row at that row's points. The rows broadcast."""
     return search(ascending, points, "right").astype(float) / ascending.shape[-1]
 

@@ -29,4 +29,6 @@ class Estimate(NamedTuple):
 
     def _with(self, other: "Estimate", value: float, error: float) -> "Estimate":
         status = worst(self.status, other.status)
-        return Estimate(value, error, status, self.reason if self.status == status else other.reason)
+        return Estimate(
+            value, error, status, self.reason if self.status == status else other.reason
+        )

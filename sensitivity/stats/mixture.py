@@ -57,7 +57,9 @@ def mixtures(log_priors: LogPriors) -> list[Mixture]:
 
 
 @portable
-def _pairwise(log_priors: LogPriors) -> tuple[Float[Array, "anchor anchor"], Float[Array, "anchor anchor"]]:
+def _pairwise(
+    log_priors: LogPriors,
+) -> tuple[Float[Array, "anchor anchor"], Float[Array, "anchor anchor"]]:
     """For each pair of anchors, a rough log ratio of constants and an overlap between 0 and 1."""
     xp = namespace(log_priors)
     log_priors = log_priors[..., :: max(1, log_priors.shape[-1] // _DRAWS_FOR_OVERLAP)]

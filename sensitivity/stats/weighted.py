@@ -68,7 +68,9 @@ class Ranks(NamedTuple):
             return self.squares[quantity, edges, np.arange(len(edges))[:, None, None]]
         return np.vecdot(self.squares[quantity, edges], self.mixing[:, None, None])
 
-    def locate(self, levels: Array) -> tuple[Int[Array, "setting quantity level"], AtLevels, AtLevels]:
+    def locate(
+        self, levels: Array
+    ) -> tuple[Int[Array, "setting quantity level"], AtLevels, AtLevels]:
         """The bin in which each level is reached, the weight still to go, and the bin's weight."""
         xp, (count, quantities, edges) = namespace(self.weights), self.cumulative.shape
         levels, flat = xp.clip(xp.nan_to_num(levels), 1e-7, 1 - 1e-7), self.cumulative.ravel()
@@ -173,8 +175,10 @@ class PooledDraws(NamedTuple):
     def rough_quantiles(self, ranks: Ranks, levels: Array) -> AtLevels:
         """As if the weights were equal within each bin, which is enough for a spread."""
         xp, (bins, remainder, weight) = namespace(ranks.weights), ranks.locate(levels)
-        within = xp.fmax(xp.fmin(BIN * remainder / weight, BIN - 1), 0).astype(int)
-        return self.ascending[np.arange(bins.shape[1])[:, None], BIN * bins + within]
+        place = BIN * (bins + xp.fmax(xp.fmin(remainder / weight, 1), 0)) - 0.5
+        below = xp.clip(place.astype(int), 0, self.ascending.shape[1] - 2)
+        low, high = (self.ascending[np.arange(bins.shape[1])[:, None], below + i] for i in (0, 1))
+        return low + xp.clip(place - below, 0, 1) * (high - low)
 
     def intervals(self, ranks: Ranks, rule: Rule, alike: int) -> Columns:
         """The median and the equal-tailed interval, with errors and the tails' ESS.
@@ -191,7 +195,9 @@ class PooledDraws(NamedTuple):
         probes = (starts + np.minimum(starts + alike, count)) // 2
         actual = row_by_row(self._cdf_variance, ranks.weights[probes], points[probes])
         variance *= (actual / variance[probes])[np.arange(count) // alike]
-        columns = summaries.of_quantiles(points, variance, partial(self.rough_quantiles, ranks), rule)
+        columns = summaries.of_quantiles(
+            points, variance, partial(self.rough_quantiles, ranks), rule
+        )
         return columns | {"tail_ess": (levels * (1 - levels) / variance)[..., 1:].min(-1)}
 
     def cjs(

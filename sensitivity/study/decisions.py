@@ -9,8 +9,8 @@ from typing import NamedTuple, Protocol
 from priors.errors import StudyError, unknown
 from priors.expressions import MAX_LENGTH, Expression
 from priors.prior import Formula
+from sensitivity.columns import FAILS, HOLDS, OK, STATUSES, UNDETERMINED
 from sensitivity.stats.estimate import Estimate
-from sensitivity.columns import FAILS, HOLDS, OK, STATUSES, UNDETERMINED, worst
 
 # A verdict needs this many Monte Carlo errors between the estimate and the threshold.
 CERTAINTY = 3.0

@@ -1,7 +1,7 @@
 """Refuse a study that would not fit in memory, and say how much disk one may need."""
 
 from priors.errors import StudyError
-from runners.chains import first_draws
+from runners.draws import first_draws
 from runners.target import CHAINS
 from sensitivity.study.structures import Structure
 

@@ -9,7 +9,7 @@ import pytest
 from jax.scipy.special import log_ndtr
 from scipy import special, stats
 
-from sensitivity.answers.evidence import probabilities
+from sensitivity.analyses.evidence import probabilities
 from sensitivity.study.plan import Plan
 from sensitivity.study.spec import make_study
 from tests import support

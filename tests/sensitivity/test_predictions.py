@@ -8,7 +8,7 @@ import pytest
 from scipy import stats
 
 import sensitivity
-from sensitivity.answers import loo
+from sensitivity.analyses import loo
 from sensitivity.study.plan import Plan
 from sensitivity.study.spec import make_study
 from tests import support

@@ -103,9 +103,7 @@ def _bounded(batch: Batch, wanted: np.ndarray) -> np.ndarray:
     moves = rng.random((WILD_POINTS, size)) < np.geomspace(1 / size, 1, WILD_POINTS)[:, None]
     jumps = moves * rng.choice([-1, 1], moves.shape) * 10 ** rng.uniform(3, 30, moves.shape)
     points = np.stack([batch.positions[i][0] + jumps for i in settings])
-    for i, wild in zip(
-        settings, batch.values_at(points, batch.hyper[settings]), strict=True
-    ):
+    for i, wild in zip(settings, batch.values_at(points, batch.hyper[settings]), strict=True):
         low, high, values = np.fmin.reduce(wild), np.fmax.reduce(wild), batch.values[i]
         # One share among many is seldom driven all the way to 1.
         is_share = (low >= 0) & (high <= 1)

@@ -47,7 +47,9 @@ class Batch:
         hyper = hyper.repeat(len(flat) // len(hyper), 0)
         step = max(1, VALUES_AT_ONCE // self.programs.quantity_count)
         parts = (slice(start, start + step) for start in range(0, len(flat), step))
-        values = [self.programs.quantities(flat[i], hyper[i])[:, self.quantities].copy() for i in parts]
+        values = [
+            self.programs.quantities(flat[i], hyper[i])[:, self.quantities].copy() for i in parts
+        ]
         return np.concatenate(values).reshape(*points.shape[:-1], -1)
 
     def far(self, setting: int, values: np.ndarray, beyond: float) -> tuple[np.ndarray, np.ndarray]:

@@ -10,12 +10,16 @@ import numpy as np
 
 from priors.design import Values
 from priors.errors import StudyError
-from sensitivity.answers.reading import Reading, fits_for
-from sensitivity.engine.fit import Fit
+from runners.weights import normalise
+from sensitivity.analyses.reading import Reading, fits_for
+from sensitivity.engine.fit import PLACE, Fit, Fitted
 from sensitivity.engine.marginals import Marginals
-from sensitivity.engine.sampling import Sampled
-from sensitivity.engine.solver import Solver
-from sensitivity.stats import weighted
+from sensitivity.engine.scheduler import Scheduler
+from sensitivity.stats.estimate import Estimate
+from sensitivity.stats.mixture import BATCHES
+from sensitivity.stats.quality import Rule
+from sensitivity.stats.summaries import Columns
+from sensitivity.stats.weighted import PooledDraws
 from sensitivity.study.decisions import Assessment, Decision
 from sensitivity.study.plan import Setting
 from sensitivity.study.structures import FitKey, is_hidden
@@ -43,8 +47,8 @@ Search = Generator[Probe, list[Assessment], T]
 
 
 class Prober:
-    def __init__(self, solver: Solver, marginals: Marginals) -> None:
-        self.solver, self.plan, self.marginals = solver, solver.plan, marginals
+    def __init__(self, scheduler: Scheduler, marginals: Marginals) -> None:
+        self.scheduler, self.plan, self.marginals = scheduler, scheduler.plan, marginals
 
     def run(self, searches: list[Search[T]]) -> list[T]:
         """Advance all the searches in step, so that their fits share chunks and pools."""
@@ -77,12 +81,14 @@ class Prober:
                 key for s in settings[: len(probe.points)] for key in fits_for(probe.decision, s)
             )
             keys.setdefault(probe.purpose, []).extend(own)
-        self.solver.solve(keys.pop("", []))
-        fresh = {purpose: self.solver.afresh(each, purpose) for purpose, each in keys.items()}
+        self.scheduler.solve(keys.pop("", []))
+        fresh = {purpose: self.scheduler.afresh(each, purpose) for purpose, each in keys.items()}
         answers = []
         for probe, settings in asked:
             samples = fresh.get(probe.purpose, {})
-            fits = ChainMap({key: sample.fit for key, sample in samples.items()}, self.solver.fits)
+            fits = ChainMap(
+                {key: sample.fit for key, sample in samples.items()}, self.scheduler.store.fits
+            )
             for setting in settings[len(probe.points) :]:
                 keys_at = (fits_for(probe.decision, each) for each in (settings[0], setting))
                 for key, moved in zip(*keys_at, strict=True):
@@ -92,37 +98,44 @@ class Prober:
             answers.append([probe.decision.assess(reading) for reading in readings])
         return answers
 
-    def _moved(self, sample: Sampled, key: FitKey, moved: FitKey) -> Fit:
+    def _moved(self, sample: Fitted, key: FitKey, moved: FitKey) -> Fit:
         """A fit's evidence and hidden quantities under slightly different hyperparameters."""
-        workshop, fit = self.solver.dispatcher(key.structure).workshop, sample.fit
-        evaluator, tail = workshop.evaluator, workshop.sampler.rule.tail
+        programs, fit, size = (
+            self.scheduler.programs(key.structure),
+            sample.fit,
+            key.structure.model.size,
+        )
         positions = (
             np.zeros((1, 1, 0))
             if sample.positions is None
-            else sample.positions.reshape(1, -1, evaluator.size)
+            else sample.positions.reshape(1, -1, size)
         )
-        if positions.shape[-1] != evaluator.size:
+        if positions.shape[-1] != size:
             return fit
         structure, hyper = key.structure, np.stack([key.hyper, moved.hyper])
         changed = set(itertools.compress(structure.names, key.hyper != moved.hyper))
         with np.errstate(all="ignore"):
-            if evaluator.size and changed <= structure.model.prior_only:
-                before, after = evaluator.varied_prior(hyper, positions)
+            if size and changed <= structure.model.prior_only:
+                before, after = programs.varied_prior(hyper, positions)
             else:
-                before, after = evaluator.log_density(positions.repeat(2, 0), hyper)[:, None]
-            [weights], [log_total] = weighted.normalise(np.nan_to_num(after - before, nan=-np.inf))
-        columns = {name: values.copy() for name, values in fit.columns.items()}
-        hidden = [place for name, place in structure.quantities.items() if is_hidden(name)]
-        draws = evaluator.quantities(positions, moved.hyper[None])[0].T[hidden] if hidden else ()
-        for place, values in zip(hidden, draws, strict=True):
-            order, mean = values.argsort(), weights @ values
-            columns["mean"][place] = mean
-            columns["sd"][place] = np.sqrt(weights @ (values - mean) ** 2)
-            levels = weights[order].cumsum() - weights[order] / 2
-            for name, level in {"median": 0.5, "lower": tail, "upper": 1 - tail}.items():
-                # An average over neighbouring levels moves smoothly with the weights.
-                columns[name][place] = np.interp(
-                    level + tail * np.linspace(-0.5, 0.5, 21), levels, values[order]
-                ).mean()
-        evidence = replace(fit.evidence, log=fit.evidence.log + log_total - np.log(len(weights)))
-        return replace(fit, columns=columns, evidence=evidence)
+                before, after = programs.log_density(positions.repeat(2, 0), hyper)[:, None]
+            weights, [log_total] = normalise(np.nan_to_num(after - before, nan=-np.inf))
+            table = fit.table.copy()
+            hidden = [place for name, place in structure.quantities.items() if is_hidden(name)]
+            if hidden and size:
+                values = programs.quantities(positions, moved.hyper[None])[0].T[hidden]
+                for name, each in _smooth_estimates(values, weights, programs.rule).items():
+                    table[PLACE[name], hidden] = each
+        gain = float(log_total - np.log(weights.size))
+        return replace(fit, table=table, evidence=fit.evidence.plus(Estimate(gain)))
+
+
+def _smooth_estimates(values: np.ndarray, weights: np.ndarray, rule: Rule) -> Columns:
+    """Estimates that move smoothly with the weights: a quantile is the mean of its neighbours."""
+    draws = PooledDraws.of(values, np.zeros((1, BATCHES)))
+    moments, ranks = draws.moments(weights)[0], draws.ranks(weights)
+    around = rule.tail * np.linspace(-0.5, 0.5, 21)
+    return {name: moments[name][0] for name in ("mean", "sd")} | {
+        name: draws.rough_quantiles(ranks, level + around)[0].mean(1)
+        for name, level in zip(("median", "lower", "upper"), rule.levels, strict=True)
+    }

@@ -9,7 +9,7 @@ import numpy as np
 
 from priors.signatures import written_function
 from runners.cluster import versions
-from sensitivity.engine.solver import Solver
+from sensitivity.engine.scheduler import Scheduler
 from sensitivity.study.plan import Plan
 from sensitivity.study.spec import BASE, FULL
 
@@ -41,15 +41,15 @@ def _fingerprint(value: Any) -> str:
     return _sha256(f"{array.dtype} {array.shape}".encode() + content)
 
 
-def inputs(solver: Solver) -> dict[str, str]:
+def inputs(scheduler: Scheduler) -> dict[str, str]:
     """A fingerprint of each thing whose change makes old draws useless, by a name for the user."""
-    plan = solver.plan
+    plan = scheduler.plan
     found = {
         f"the run option {name}": repr(getattr(plan.study.run, name)) for name in _BINDING_OPTIONS
     }
     found |= {f"the version of {name}": version for name, version in versions().items()}
     found |= {f"the file {name}": _sha256(content) for name, content in plan.load.sources().items()}
-    found["the precision"] = solver.dispatcher(plan.structures[0]).precision
+    found["the precision"] = scheduler.chunker(plan.structures[0]).layout.precision
     for scenario, variants in plan.variants.items():
         place = "" if scenario == BASE else f" of the scenario {scenario}"
         found |= {
@@ -65,21 +65,21 @@ def inputs(solver: Solver) -> dict[str, str]:
             structure.label,
             dict(binding.factors),
         )
-        if structure.reported or solver.with_evidence:
+        if structure.reported or scheduler.with_evidence:
             # Code that the model calls can hide anywhere, but all of it ends up compiled.
             found[
                 f"the compiled model {structure.label} ({_sha256(repr(stated).encode())[:8]})"
-            ] = solver.dispatcher(structure).identity
+            ] = structure.model.identity.name
     return found
 
 
-def about(solver: Solver) -> dict[str, Any]:
+def about(scheduler: Scheduler) -> dict[str, Any]:
     """The study as plain JSON values, so that a saved result can stand alone."""
-    plan: Plan = solver.plan
+    plan: Plan = scheduler.plan
     study, main = plan.study, plan.variants[BASE][FULL]
     firsts = {s.scenario: s.fits[FULL].structure for s in reversed(plan.settings)}
     layouts = {structure: i for i, structure in enumerate(s for s in plan.structures if s.reported)}
-    dispatcher = solver.dispatcher(firsts[BASE])
+    layout = scheduler.chunker(firsts[BASE]).layout
     models = dict.fromkeys(v.recipe.model for each in plan.variants.values() for v in each.values())
     data = {name: _fingerprint(value) for name, value in main.data.items()}
     return {
@@ -110,13 +110,13 @@ def about(solver: Solver) -> dict[str, Any]:
         "sources": list(dict.fromkeys(filter(None, map(_source, models)))),
         "hashes": {
             "data": _sha256(repr(sorted(data.items())).encode()),
-            "model": dispatcher.identity,
+            "model": firsts[BASE].model.identity.name,
         }
         | {name: _sha256(content) for name, content in plan.load.sources().items()},
         "text": study.report.model_dump(),
         "notes": plan.notes(),
-        "run": study.run.model_dump() | {"precision": dispatcher.precision},
-        "device": dispatcher.devices,
+        "run": study.run.model_dump() | {"precision": layout.precision},
+        "device": layout.devices,
         "versions": versions(),
         "command": study.command,
         "groups": {},

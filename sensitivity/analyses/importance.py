@@ -7,11 +7,11 @@ import pandas as pd
 
 from priors.design import Axis, lay_out
 from priors.errors import StudyError
-from sensitivity.answers.evidence import comparisons
-from sensitivity.answers.reading import Reading
+from sensitivity.analyses.evidence import comparisons
+from sensitivity.analyses.reading import Reading
 from sensitivity.columns import NO_MOVEMENT, OK, UNRELIABLE, WITHHELD
 from sensitivity.engine.marginals import Marginals
-from sensitivity.engine.solver import Solver
+from sensitivity.engine.scheduler import Scheduler
 from sensitivity.stats import sobol
 from sensitivity.study.automatic import design_size
 from sensitivity.study.plan import Plan, Setting
@@ -28,8 +28,8 @@ _NUMBERS = ["first_order", "total", "first_order_mcse", "total_mcse", "spread"]
 COLUMNS = ["scenario", "quantity", "name", *_NUMBERS, "status", "reason"]
 
 
-def importance_table(solver: Solver, marginals: Marginals) -> pd.DataFrame:
-    plan, rows = solver.plan, []
+def importance_table(scheduler: Scheduler, marginals: Marginals) -> pd.DataFrame:
+    plan, rows = scheduler.plan, []
     for scenario in plan.scenarios if isinstance(plan.study.design, str) else ():
         axes = {
             name: plan.axes[name] for name in plan.free(scenario) if len(plan.axes[name].points) > 1
@@ -48,9 +48,10 @@ def importance_table(solver: Solver, marginals: Marginals) -> pd.DataFrame:
                 for name in axes
             ]
             continue
-        solver.solve(key for setting in settings for key in setting.needs())
+        scheduler.solve(key for setting in settings for key in setting.needs())
         readings = [
-            Reading(setting, plan.settings[0], solver.fits, marginals) for setting in settings
+            Reading(setting, plan.settings[0], scheduler.store.fits, marginals)
+            for setting in settings
         ]
         rows += (
             [row | {"scenario": scenario} for row in _rank(plan, axes, readings)]
@@ -107,9 +108,7 @@ def _outputs(
     for i, reading in enumerate(readings):
         key = reading.setting.fits[FULL]
         fit, own = reading.fits[key], places[key.structure]
-        found[:, i, : len(names)] = (
-            [fit.columns[column][own] for column in columns] if fit.columns else np.nan
-        )
+        found[:, i, : len(names)] = [fit[column][own] for column in columns]
         is_ok[i, : len(names)] = ~np.isin(
             own, [p for p, (status, _) in fit.flags.items() if status != OK]
         )

@@ -14,9 +14,9 @@ import pandas as pd
 
 from priors.design import Values
 from priors.errors import StudyError
-from sensitivity.answers.crossing import Path, brackets, locate, untrusted
-from sensitivity.answers.probing import Probe, Prober, Search
-from sensitivity.answers.tipping import continuous
+from sensitivity.analyses.crossing import Path, brackets, locate, untrusted
+from sensitivity.analyses.probing import Probe, Prober, Search
+from sensitivity.analyses.tipping import continuous
 from sensitivity.columns import HOLDS, OK, STATUSES, UNDETERMINED, UNRELIABLE, WITHHELD
 from sensitivity.study.plan import Plan
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from priors.design import Values
-from sensitivity.answers.probing import Probe, Search
+from sensitivity.analyses.probing import Probe, Search
 from sensitivity.columns import OK, UNDETERMINED, UNRELIABLE
 from sensitivity.study.decisions import Assessment, Decision
 

@@ -1,6 +1,5 @@
 """Compare scenarios' predictions of the data by PSIS-LOO (Vehtari, Gelman and Gabry 2017)."""
 
-import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -9,9 +8,9 @@ import pandas as pd
 from scipy.special import logsumexp, softmax
 
 from runners import diagnostics
+from runners.weights import most_k, smoothed
 from sensitivity.columns import OK, UNRELIABLE, WITHHELD
-from sensitivity.engine.solver import Solver
-from sensitivity.stats.weighted import most_k
+from sensitivity.engine.scheduler import Scheduler
 from sensitivity.study.spec import FULL
 from sensitivity.study.structures import FitKey
 
@@ -22,29 +21,25 @@ MATCHING_STEPS = 6
 GOOD_K = 0.25
 # A low k is not believed if the weights rest on fewer draws than this.
 LEAST_WEIGHTED_DRAWS = 100
-# Log ratios this close differ only by rounding.
-TIED = 1e-12
-# The fewest values that a Pareto is fitted to.
-LEAST_TAIL = 5
 NOT_POINTWISE = f"LOO needs observed sites alone, with {MOST_OBSERVATIONS:,} values at most"
 _NUMBERS = ["elpd", "se", "mcse", "p_loo", "difference", "difference_se", "pareto_k"]
 
 
 def pointwise(
-    solver: Solver, key: FitKey, most: int = MOST_OBSERVATIONS
+    scheduler: Scheduler, key: FitKey, most: int = MOST_OBSERVATIONS
 ) -> dict[str, np.ndarray] | None:
     """Each observation's log likelihood with axes (chain, draw, ...), if there are not too many."""
     return (
-        _Observations(solver, key).by_site(solver.positions[key])
-        if _is_pointwise(solver, key, most)
+        _Observations(scheduler, key).by_site(scheduler.store.positions[key])
+        if _is_pointwise(scheduler, key, most)
         else None
     )
 
 
-def _is_pointwise(solver: Solver, key: FitKey, most: int = MOST_OBSERVATIONS) -> bool:
+def _is_pointwise(scheduler: Scheduler, key: FitKey, most: int = MOST_OBSERVATIONS) -> bool:
     model, count = key.structure.model, key.structure.inspect().observed[key.row][0]
     has_factors = set(model.factors) - model.prior_factors
-    return key in solver.positions and not has_factors and 0 < count <= most
+    return key in scheduler.store.positions and not has_factors and 0 < count <= most
 
 
 class _LeftOut(NamedTuple):
@@ -72,14 +67,14 @@ class _LeftOut(NamedTuple):
 class _Observations:
     """The likelihood of each observation under one fit."""
 
-    def __init__(self, solver: Solver, key: FitKey) -> None:
-        self._positions, self._hyper = solver.positions[key], key.hyper[None]
-        evaluator = solver.dispatcher(key.structure).workshop.evaluator
-        self._terms = evaluator.pointwise(key.structure.model.pointwise_likelihood)
-        self._log_density = evaluator.log_density
+    def __init__(self, scheduler: Scheduler, key: FitKey) -> None:
+        self._positions, self._hyper = scheduler.store.positions[key], key.hyper[None]
+        programs = scheduler.programs(key.structure)
+        self._terms = programs.pointwise(key.structure.model.pointwise_likelihood)
+        self._log_density = programs.log_density
 
     def by_site(self, positions: np.ndarray) -> dict[str, np.ndarray]:
-        return dict(self._terms(positions, self._hyper))
+        return dict(self._terms.at(positions, self._hyper))
 
     def leave_each_out(self) -> tuple[np.ndarray, _LeftOut]:
         """The fitted and the left-out log density of each observation that no mask hides."""
@@ -128,18 +123,18 @@ class _Observations:
         return np.nan_to_num(self._log_density(positions, self._hyper), nan=-np.inf)
 
 
-def loo_table(solver: Solver, settings: list[int]) -> pd.DataFrame:
+def loo_table(scheduler: Scheduler, settings: list[int]) -> pd.DataFrame:
     """One row for each of `settings`, compared with the first."""
-    keys = [solver.plan.settings[number].fits[FULL] for number in settings]
+    keys = [scheduler.plan.settings[number].fits[FULL] for number in settings]
     rows, base = [], None
     for number, key in zip(settings, keys, strict=True):
-        status, reason = solver.fits[key].trust
+        status, reason = scheduler.store.fits[key].trust
         row: dict[str, Any] = {"setting": number}
-        if not _is_pointwise(solver, key):
+        if not _is_pointwise(scheduler, key):
             reason = reason or NOT_POINTWISE
             rows.append(row | {"status": WITHHELD if status == OK else status, "reason": reason})
             continue
-        fitted, found = _Observations(solver, key).leave_each_out()
+        fitted, found = _Observations(scheduler, key).leave_each_out()
         elpd, influence, ks, effective = found
         base = elpd if key == keys[0] else base
         row |= {"elpd": elpd.sum(), "se": _error(elpd), "mcse": found.mcse}
@@ -161,37 +156,13 @@ def _estimate(terms: np.ndarray, log_ratios: np.ndarray) -> _LeftOut:
     """The axes are (observation, copy of the draws, chain, draw)."""
     flat, ratios = (each.reshape(len(terms), -1) for each in (terms, log_ratios))
     log_weights, ks = np.zeros_like(flat), np.full(len(flat), np.inf)
-    for i in np.flatnonzero(np.isfinite(ratios).all(1)):
-        log_weights[i], ks[i] = _smoothed(ratios[i])
+    if (is_finite := np.isfinite(ratios).all(1)).any():
+        log_weights[is_finite], ks[is_finite] = smoothed(ratios[is_finite])
     log_weights -= logsumexp(log_weights, axis=1, keepdims=True)
     elpd = logsumexp(log_weights + flat, axis=1)
     influence = np.exp(log_weights + flat - elpd[:, None]) - np.exp(log_weights)
     effective = np.exp(-logsumexp(2 * log_weights, axis=1))
     return _LeftOut(elpd, influence.reshape(terms.shape).sum(1), ks, effective)
-
-
-def _smoothed(log_ratios: np.ndarray) -> tuple[np.ndarray, float]:
-    """Log weights and their Pareto k.
-
-    Where the likelihood is flat, as under a hinge, ratios tie, and no Pareto fits a tail that starts
-    with a tie. Such weights stay as they are, and k describes those above the tie.
-    """
-    from arviz_stats.base import array_stats
-
-    size = math.ceil(min(len(log_ratios) / 5, 3 * np.sqrt(len(log_ratios))))
-    tail = np.sort(np.partition(log_ratios, -size)[-size:])
-    above = tail[tail > tail[0] + TIED]
-    # The fit divides by the tail's first quartile.
-    if len(above) > 0.75 * size + 2:
-        # ArviZ takes the ratios with their sign turned.
-        log_weights, k = array_stats.psislw(-log_ratios, axis=-1)
-        return log_weights, float(k)
-    if tail[-1] - tail[0] <= np.log(2):
-        return log_ratios, 0.0
-    if len(above) < LEAST_TAIL:
-        return log_ratios, np.inf
-    excess = np.exp(above - tail[-1]) - np.exp(tail[0] - tail[-1])
-    return log_ratios, float(np.nan_to_num(diagnostics.pareto_k(excess[None])[0], nan=np.inf))
 
 
 def _error(values: np.ndarray) -> float:

@@ -7,8 +7,8 @@ import pandas as pd
 
 from priors.design import Axis
 from priors.errors import StudyError
-from sensitivity.answers.crossing import Flip, Path, brackets, locate, untrusted
-from sensitivity.answers.probing import Prober, Search
+from sensitivity.analyses.crossing import Flip, Path, brackets, locate, untrusted
+from sensitivity.analyses.probing import Prober, Search
 from sensitivity.columns import FAILED, OK, UNDETERMINED, UNRELIABLE, WITHHELD, worst
 from sensitivity.results.record import number
 from sensitivity.study.plan import Plan

@@ -2,8 +2,6 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import jax
@@ -11,12 +9,10 @@ import numpy as np
 import pandas as pd
 
 from priors.checking import for_checks
-from runners.devices import Program
 from runners.randomness import EXAMPLE_BITS, as_key, random_bits
 from runners.starts import draw_from_prior
 from sensitivity.columns import OK, WITHHELD, worst
-from sensitivity.engine.evaluator import Evaluator
-from sensitivity.engine.solver import Solver
+from sensitivity.engine.scheduler import Scheduler
 from sensitivity.results.draws import STORED_CHAINS, by_site
 from sensitivity.study.spec import FULL
 from sensitivity.study.structures import FitKey
@@ -40,8 +36,8 @@ Groups = dict[str, dict[str, np.ndarray]]
 class Checker:
     """Checks one setting at a time. Each program compiles once for all of them."""
 
-    def __init__(self, solver: Solver) -> None:
-        self.solver, self.plan = solver, solver.plan
+    def __init__(self, scheduler: Scheduler) -> None:
+        self.scheduler, self.plan = scheduler, scheduler.plan
         self._programs: dict[tuple[str, Any], Any] = {}
 
     def __call__(self, setting: int) -> tuple[list[dict[str, Any]], Groups]:
@@ -50,7 +46,7 @@ class Checker:
         seed = key.structure.seed(self.plan.study.run.seed, key.hyper, "checks")
         rng, rows = np.random.default_rng([seed, 1]), []
         prior = self._prior_positions(key, seed)
-        values = self._evaluator(key).quantities(prior[None], key.hyper[None])[0]
+        values = self.scheduler.programs(key.structure).quantities(prior[None], key.hyper[None])[0]
         groups: Groups = {"prior": by_site(values.T, key.structure.layout)}
         data = self._data(key)
         if not (size := sum(observed.size for observed, _ in data.values())):
@@ -58,9 +54,9 @@ class Checker:
 
         is_drawn = not np.isnan(prior).all(0).any()
         kinds = {"prior": (prior, (OK, "") if is_drawn else (WITHHELD, NO_PRIOR_DRAWS))}
-        if key in self.solver.positions:
-            chains = np.concatenate(self.solver.positions[key])
-            kinds["posterior"] = chains, self.solver.fits[key].trust
+        if key in self.scheduler.store.positions:
+            chains = np.concatenate(self.scheduler.store.positions[key])
+            kinds["posterior"] = chains, self.scheduler.store.fits[key].trust
         for kind, (positions, verdict) in kinds.items():
             replicated = self._replicate(key, positions, size, rng)
             for site, (observed, shown) in data.items():
@@ -77,9 +73,6 @@ class Checker:
                     )
         return rows, groups
 
-    def _evaluator(self, key: FitKey) -> Evaluator:
-        return self.solver.dispatcher(key.structure).workshop.evaluator
-
     def _call(self, name: tuple[str, Any], function: Callable[..., Any], *arguments: Any) -> Any:
         """Call a function that hardly runs, compiling it the first time that `name` is seen."""
         if name not in self._programs:
@@ -94,22 +87,24 @@ class Checker:
     def _prior_positions(self, key: FitKey, seed: int) -> np.ndarray:
         """Draws from the prior; NaN where it is improper. Sites under the prior's factors come
         from the chains that normalised it."""
-        model, normaliser, evaluator = key.structure.model, key.normaliser, self._evaluator(key)
-        bits, hyper = random_bits(seed, PRIOR_DRAWS), np.tile(key.hyper, (PRIOR_DRAWS, 1))
+        model, normaliser = key.structure.model, key.normaliser
+        programs = self.scheduler.programs(key.structure)
+        bits, hyper = random_bits(seed, PRIOR_DRAWS)[None], key.hyper[None]
         known = np.full((PRIOR_DRAWS, model.size), np.nan)
         if normaliser is None:
-            return np.asarray(evaluator.sampler.starter.drawing(bits, known, hyper))
+            return programs.kernels.starter.drawing.at((bits, known[None]), hyper)[0]
         given = normaliser.structure.model.latent_shapes
-        if given and self.solver.fits[normaliser].trust[0] == OK:
+        if given and self.scheduler.store.fits[normaliser].trust[0] == OK:
             columns = np.repeat(
                 [site in given for site in model.latent_shapes],
                 [math.prod(shape) for shape in model.latent_shapes.values()],
             )
-            chains = np.concatenate(self.solver.positions[normaliser])
+            chains = np.concatenate(self.scheduler.store.positions[normaliser])
             known[:, columns] = _thinned(chains, PRIOR_DRAWS)
-        target = replace(evaluator.target, draw_prior=model.draw_prior_given(given))
-        draw = jax.vmap(partial(draw_from_prior, target))
-        return np.asarray(self._call(("prior", model), draw, bits, known, hyper))
+        if ("prior", model) not in self._programs:
+            drawing = model.draw_prior_given(given), draw_from_prior, (EXAMPLE_BITS, known[0])
+            self._programs["prior", model] = programs.pointwise(*drawing)
+        return self._programs["prior", model].at((bits, known[None]), hyper)[0]
 
     def _replicate(
         self, key: FitKey, positions: np.ndarray, size: int, rng: np.random.Generator
@@ -119,16 +114,15 @@ class Checker:
         count = int(np.clip(REPLICATED_VALUES // size, *REPLICATES))
         count -= count % STORED_CHAINS
         if ("replicate", model) not in self._programs:
-            like = self._evaluator(key).log_density
-            hardware, example = like.program.hardware, (*like.example, EXAMPLE_BITS)
-            width = min(like.program.width, REPLICATES[0] * len(hardware.devices))
-
-            def replicate(position: jax.Array, hyper: jax.Array, bits: jax.Array) -> Any:
-                return model.replicate(as_key(bits), position, hyper)
-
-            self._programs["replicate", model] = Program(replicate, example, width, hardware)
-        hyper, bits = np.tile(key.hyper, (count, 1)), random_bits(rng, count)
-        return self._programs["replicate", model](_thinned(positions, count), hyper, bits)
+            self._programs["replicate", model] = self.scheduler.programs(key.structure).pointwise(
+                model.replicate,
+                lambda replicate, point, hyper: replicate(as_key(point[0]), point[1], hyper),
+                (EXAMPLE_BITS, positions[0]),
+                most=REPLICATES[0],
+            )
+        points = random_bits(rng, count)[None], _thinned(positions, count)[None]
+        found = self._programs["replicate", model].at(points, key.hyper[None])
+        return {site: values[0] for site, values in found.items()}
 
     def _statistics(self, values: np.ndarray) -> dict[str, np.ndarray]:
         # One value has no spread.

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from sensitivity.columns import ERROR_OF, METHODS, OK, WITHHELD
 from sensitivity.engine.marginals import Fits, Marginal, Marginals
-from sensitivity.study.decisions import Decision, Estimate
+from sensitivity.stats.estimate import Estimate
+from sensitivity.study.decisions import Decision
 from sensitivity.study.plan import Setting
 from sensitivity.study.spec import BASE, FULL
 from sensitivity.study.structures import FitKey
@@ -27,21 +28,15 @@ class Reading:
         )
 
     def log_bayes_factor(self, numerator: str, denominator: str) -> Estimate:
-        ratio = self.marginal(numerator).over(self.marginal(denominator))
-        return Estimate(ratio.log, ratio.mcse, ratio.status, ratio.reason)
+        return self.marginal(numerator).over(self.marginal(denominator))
 
     def statistic(self, column: str, quantity: str) -> Estimate:
         key = self.setting.fits[FULL]
         place, fit = key.structure.quantities.get(quantity), self.fits[key]
         if place is None:
-            return Estimate(
-                math.nan, math.nan, WITHHELD, f"this scenario's model has no {quantity}"
-            )
+            return Estimate.missing(WITHHELD, f"this scenario's model has no {quantity}")
         status, reason = fit.flags.get(place, (OK, ""))
-        value, error = (
-            float(fit.columns[c][place]) if fit.columns else math.nan
-            for c in (column, ERROR_OF[column])
-        )
+        value, error = float(fit[column][place]), float(fit[ERROR_OF[column]][place])
         if status == OK:
             status, reason = (WITHHELD, reason) if math.isnan(value) else (OK, "")
         return Estimate(value, error, status, reason)

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit, logit
 
-from sensitivity.answers.reading import Reading, fits_for
+from sensitivity.analyses.reading import Reading, fits_for
 from sensitivity.columns import PRIOR_PROBABILITIES, posterior_column
 from sensitivity.study.plan import Plan
 from sensitivity.study.spec import BASE, FULL
@@ -18,7 +18,9 @@ def evidence_table(readings: list[Reading]) -> pd.DataFrame:
         for name in reading.setting.fits:
             found = reading.marginal(name).alone()
             method = reading.method(reading.setting.needs([name]))
-            rows.append((number, name, found.log, found.mcse, method, found.status, found.reason))
+            rows.append(
+                (number, name, found.value, found.error, method, found.status, found.reason)
+            )
     return pd.DataFrame(rows, columns=["setting", "hypothesis", "log_evidence", "mcse", *_TRAILING])
 
 
@@ -69,7 +71,9 @@ def decision_table(plan: Plan, readings: list[Reading]) -> pd.DataFrame:
         for name, decision in plan.decisions.items():
             found = decision.assess(reading)
             method = reading.method(fits_for(decision, reading.setting))
-            rows.append((number, name, *found.shown[:2], found.verdict, method, *found.margin[2:]))
+            shown, margin = found.shown, found.margin
+            outcome = found.verdict, method, margin.status, margin.reason
+            rows.append((number, name, shown.value, shown.error, *outcome))
     return pd.DataFrame(
         rows, columns=["setting", "decision", "value", "mcse", "verdict", *_TRAILING]
     )

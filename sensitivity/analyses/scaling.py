@@ -4,17 +4,17 @@ import numpy as np
 import pandas as pd
 
 from sensitivity.columns import FAILED, OK, UNRELIABLE
-from sensitivity.engine.solver import Solver
+from sensitivity.engine.scheduler import Scheduler
 from sensitivity.stats import power_scaling
 from sensitivity.study.spec import FULL
 
 _NUMBERS = ["prior", "likelihood", "prior_mcse", "likelihood_mcse", "pareto_k"]
 
 
-def scaling_table(solver: Solver) -> tuple[pd.DataFrame, dict[str, dict[str, np.ndarray]]]:
+def scaling_table(scheduler: Scheduler) -> tuple[pd.DataFrame, dict[str, dict[str, np.ndarray]]]:
     """The table, and the terms that were scaled, by ArviZ group and site."""
-    key = solver.plan.settings[0].fits[FULL]
-    fit, structure = solver.fits[key], key.structure
+    key = scheduler.plan.settings[0].fits[FULL]
+    fit, structure = scheduler.store.fits[key], key.structure
     table = pd.DataFrame(
         {"quantity": structure.shown, **dict.fromkeys(_NUMBERS, np.nan), "diagnosis": ""}
     )
@@ -22,19 +22,13 @@ def scaling_table(solver: Solver) -> tuple[pd.DataFrame, dict[str, dict[str, np.
     table[["status", "reason"]] = [flag if flag[0] != OK else (OK, "") for flag in flags]
     if fit.slot is None:
         return table, {}
-    log_priors, log_parts = (
-        structure.model.top_level_log_priors(key.hyper),
-        structure.model.log_parts,
+    evaluate = scheduler.programs(structure).pointwise(
+        (structure.model.top_level_log_priors(key.hyper), structure.model.log_parts),
+        lambda both, position, hyper: (both[0](position, hyper), both[1](position, hyper)[1]),
     )
-    evaluate = solver.dispatcher(structure).workshop.evaluator.pointwise(
-        lambda position, hyper: (
-            log_priors(position, hyper),
-            log_parts(position, hyper)[1],
-        )
-    )
-    priors, likelihood = evaluate(solver.positions[key][None], key.hyper[None])
+    priors, likelihood = evaluate.at(scheduler.store.positions[key][None], key.hyper[None])
     priors, likelihood = {site: terms[0] for site, terms in priors.items()}, likelihood[0]
-    draws, tails = solver.draws.read(fit.slot)[: len(table)], []
+    draws, tails = scheduler.store.draws.read(fit.slot)[: len(table)], []
     with np.errstate(all="ignore"):
         prior = sum(priors.values(), 0 * likelihood)
         for name, terms in (("prior", prior), ("likelihood", likelihood)):

@@ -1,6 +1,6 @@
 """Run a plan from its first fit to the finished result."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -13,20 +13,22 @@ from runners.cache import programs_on_disk
 from runners.devices import Hardware
 from runners.interrupts import Interruptible
 from runners.mapping import backend_for
-from sensitivity.answers import evidence, loo, provenance, summary
-from sensitivity.answers.checks import Checker, checks_table
-from sensitivity.answers.importance import importance_table
-from sensitivity.answers.nearest import nearest_table
-from sensitivity.answers.probing import Prober
-from sensitivity.answers.reading import Reading
-from sensitivity.answers.scaling import scaling_table
-from sensitivity.answers.tipping import tipping_table
-from sensitivity.engine.journal import Journal
+from sensitivity.analyses import evidence, loo, provenance, summary
+from sensitivity.analyses.checks import Checker, checks_table
+from sensitivity.analyses.importance import importance_table
+from sensitivity.analyses.nearest import nearest_table
+from sensitivity.analyses.probing import Prober
+from sensitivity.analyses.reading import Reading
+from sensitivity.analyses.scaling import scaling_table
+from sensitivity.analyses.tipping import tipping_table
+from sensitivity.engine.checkpoint import Checkpoint
 from sensitivity.engine.marginals import Marginals
-from sensitivity.engine.solver import Solver
+from sensitivity.engine.scheduler import Scheduler
+from sensitivity.engine.store import Store
 from sensitivity.result import Result
 from sensitivity.study.plan import Plan
 from sensitivity.study.spec import FULL
+from sensitivity.study.structures import FitKey
 
 CHECKED_SETTINGS = 12
 # The base keeps its pointwise likelihood, for ArviZ, up to this many observations.
@@ -40,32 +42,38 @@ class Options:
     summary_only: bool = False
     progress: bool | None = None
     client: Any = None
-    journal: Journal | None = None
+    checkpoint: Checkpoint | None = None
 
 
 @contextmanager
-def solving(plan: Plan, options: Options) -> Iterator[Solver]:
+def solving(plan: Plan, options: Options, featured: Iterable[FitKey]) -> Iterator[Scheduler]:
     # With a cluster, this process only plans and checks, and leaves accelerators to the workers.
     hardware = (
         Hardware.local(plan.study.run.precision) if options.client is None else Hardware.host()
     )
     with backend_for(hardware, options.client) as backend:
-        yield Solver(
-            plan, backend, hardware, options.journal, not options.summary_only, options.progress
+        yield Scheduler(
+            plan,
+            Store(plan, featured),
+            backend,
+            hardware,
+            options.checkpoint,
+            not options.summary_only,
+            options.progress,
         )
 
 
 def analyse(plan: Plan, options: Options) -> Result:
-    with solving(plan, options) as solver:
-        if options.journal is not None:
-            options.journal.insist_on(provenance.inputs(solver))
-        checked = sorted({*plan.landmarks(CHECKED_SETTINGS), *plan.study.checks.settings})
-        solver.featured = {key for number in checked for key in plan.settings[number].needs([FULL])}
+    checked = sorted({*plan.landmarks(CHECKED_SETTINGS), *plan.study.checks.settings})
+    featured = (key for number in checked for key in plan.settings[number].needs([FULL]))
+    with solving(plan, options, featured) as scheduler:
+        if options.checkpoint is not None:
+            options.checkpoint.insist_on(provenance.inputs(scheduler))
         wanted = ([s.fits[FULL]] if options.summary_only else s.needs() for s in plan.settings)
-        solver.solve(key for keys in wanted for key in keys)
-        answers = {} if options.summary_only else _answers(solver)
+        scheduler.solve(key for keys in wanted for key in keys)
+        answers = {} if options.summary_only else _answers(scheduler)
 
-        fits = solver.fits
+        fits = scheduler.store.fits
         tables = {
             "summary": summary.summary_table(plan, fits),
             **answers,
@@ -73,44 +81,51 @@ def analyse(plan: Plan, options: Options) -> Result:
         }
         slots = {i: slot for i, s in enumerate(plan.settings) if (slot := fits[s.fits[FULL]].slot)}
         result = Result(
-            plan.table(), tables, provenance.about(solver), solver.draws, {"posterior": slots}
+            plan.table(),
+            tables,
+            provenance.about(scheduler),
+            scheduler.store.draws,
+            {"posterior": slots},
         )
         if plan.study.run.power_scaling and not options.summary_only:
-            _add_power_scaling(solver, result)
+            _add_power_scaling(scheduler, result)
         if plan.study.run.predictive_checks and not options.summary_only:
-            _add_checks(solver, result, checked)
+            _add_checks(scheduler, result, checked)
             result.check_more = partial(_check_later, plan, result)
     return result
 
 
-def _answers(solver: Solver) -> dict[str, pd.DataFrame]:
-    plan, marginals, tables = solver.plan, Marginals(solver), {}
+def _answers(scheduler: Scheduler) -> dict[str, pd.DataFrame]:
+    plan, marginals, tables = scheduler.plan, Marginals(scheduler), {}
     run = plan.study.run
     # Ranking comes first: its further settings can send some of the design's to their own chains.
-    ranked = {"importance": importance_table(solver, marginals)} if run.importance else {}
+    ranked = {"importance": importance_table(scheduler, marginals)} if run.importance else {}
     readings = [
-        Reading(setting, plan.settings[0], solver.fits, marginals) for setting in plan.settings
+        Reading(setting, plan.settings[0], scheduler.store.fits, marginals)
+        for setting in plan.settings
     ]
     tables["evidence"] = evidence.evidence_table(readings)
     tables["bayes_factors"] = evidence.bayes_factor_table(plan, readings)
     tables["decisions"] = evidence.decision_table(plan, readings)
     if run.tipping_points:
-        prober = Prober(solver, marginals)
+        prober = Prober(scheduler, marginals)
         tables["tipping_points"] = tipping_table(prober)
         tables["nearest_prior"] = nearest_table(
             prober, tables["decisions"], tables["tipping_points"]
         )
     if any(scenario.model is not None for scenario in plan.scenarios.values()):
         firsts = plan.table().drop_duplicates("scenario")["setting"][:CHECKED_SETTINGS]
-        tables["loo"] = loo.loo_table(solver, firsts.tolist())
+        tables["loo"] = loo.loo_table(scheduler, firsts.tolist())
     return tables | ranked
 
 
-def _add_power_scaling(solver: Solver, result: Result) -> None:
-    result.tables["power_scaling"], groups = scaling_table(solver)
+def _add_power_scaling(scheduler: Scheduler, result: Result) -> None:
+    result.tables["power_scaling"], groups = scaling_table(scheduler)
     for group, arrays in groups.items():
         result.add_group(group, 0, _chains_joined(arrays))
-    if terms := loo.pointwise(solver, solver.plan.settings[0].fits[FULL], MOST_KEPT_OBSERVATIONS):
+    if terms := loo.pointwise(
+        scheduler, scheduler.plan.settings[0].fits[FULL], MOST_KEPT_OBSERVATIONS
+    ):
         # With the draws, each term can be solved for its observation.
         result.unsaved["log_likelihood", 0] = _chains_joined(terms)
 
@@ -119,8 +134,8 @@ def _chains_joined(arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
     return {name: array.reshape(-1, *array.shape[2:]) for name, array in arrays.items()}
 
 
-def _add_checks(solver: Solver, result: Result, settings: list[int]) -> None:
-    checker = Checker(solver)
+def _add_checks(scheduler: Scheduler, result: Result, settings: list[int]) -> None:
+    checker = Checker(scheduler)
     rows = result.tables["checks"].to_dict("records") if "checks" in result.tables else []
     for setting in settings:
         found, groups = checker(setting)
@@ -132,7 +147,7 @@ def _add_checks(solver: Solver, result: Result, settings: list[int]) -> None:
 
 def _check_later(plan: Plan, result: Result, setting: int) -> None:
     """Check a setting that the run did not, on chains of its own."""
-    with Interruptible(), programs_on_disk(), solving(plan, Options(summary_only=True)) as solver:
-        solver.featured = set(plan.settings[setting].needs([FULL]))
-        solver.solve(solver.featured)
-        _add_checks(solver, result, [setting])
+    keys, options = plan.settings[setting].needs([FULL]), Options(summary_only=True)
+    with Interruptible(), programs_on_disk(), solving(plan, options, keys) as scheduler:
+        scheduler.solve(keys)
+        _add_checks(scheduler, result, [setting])

@@ -13,6 +13,7 @@ from sensitivity.columns import (
     METHODS,
     STATUSES,
 )
+from sensitivity.engine.fit import PLACE
 from sensitivity.engine.marginals import Fits
 from sensitivity.study.plan import Plan
 from sensitivity.study.spec import FULL
@@ -34,11 +35,10 @@ def summary_table(plan: Plan, fits: Fits) -> pd.DataFrame:
             np.concatenate([codes[key.structure] for key in keys]), list(labels)
         ),
     }
-    blank = np.full(counts.max(), np.nan)
+    numbers = np.concatenate([fit.table[:, :n] for fit, n in zip(own, counts, strict=True)], 1)
     for column in (*ESTIMATES, *ERRORS, *DIAGNOSTICS, *DISTANCES):
         if plan.study.run.interval == "hdi" or not column.startswith("mode"):
-            parts = [fit.columns.get(column, blank)[:n] for fit, n in zip(own, counts, strict=True)]
-            table[column] = np.concatenate(parts)
+            table[column] = numbers[PLACE[column]]
 
     status, reason = np.zeros((2, counts.sum()), np.int32)
     reasons = {"": 0, NO_BASE: 1}
@@ -60,15 +60,12 @@ def summary_table(plan: Plan, fits: Fits) -> pd.DataFrame:
 
 def sampler_table(plan: Plan, fits: Fits) -> pd.DataFrame:
     """One row for each setting: how it was computed."""
-    rows = []
-    for number, setting in enumerate(plan.settings):
-        fit = fits[setting.fits[FULL]]
-        status, reason = fit.trust
-        outcome = {name: value for name, value in vars(fit.outcome).items() if name != "fault"}
-        rows.append(
-            {"setting": number, "method": fit.method, **outcome, "status": status, "reason": reason}
-        )
-    return pd.DataFrame(rows)
+    own = [fits[setting.fits[FULL]] for setting in plan.settings]
+    table = pd.DataFrame([fit.outcome for fit in own]).drop(columns="fault")
+    table.insert(0, "setting", np.arange(len(own)))
+    table.insert(1, "method", [fit.method for fit in own])
+    table["status"], table["reason"] = map(list, zip(*(fit.trust for fit in own), strict=True))
+    return table
 
 
 def _categorical(codes: np.ndarray, labels: Sequence[str]) -> pd.Categorical:
