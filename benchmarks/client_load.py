@@ -10,11 +10,11 @@ import time
 
 import numpy as np
 from distributed import Client, LocalCluster
+from sensitivity.engine.journal import Entry, Journal
 
 from runners.cluster import LOOPBACK, Cluster
 from runners.mapping import Task, run_all
 from sensitivity.engine.fit import Fit
-from sensitivity.engine.journal import Entry, Journal
 from sensitivity.results.draws import DrawWriter
 from sensitivity.results.folder import Folder
 

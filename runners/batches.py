@@ -12,9 +12,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from runners.devices import NARROWEST, Hardware, at_least
+from runners.devices import Hardware, at_least
 from runners.executables import executable, upload
 
+NARROWEST_HELD = 16
 # A smaller batch goes to the host, where NumPy is done before a card would have compiled.
 LEAST_HELD = 4
 LEAST_FILL = 0.75
@@ -46,12 +47,12 @@ class Held:
 
 
 @lru_cache(maxsize=4096)
-def widths(count: int, most: int | None = None) -> tuple[int, ...]:
+def widths(count: int, least: int = NARROWEST_HELD, most: int = 4**15) -> tuple[int, ...]:
     """The fewest of a card's widths that hold so many rows, with little padding."""
     chosen, left = [], count
     while left > 0:
-        width = min(at_least(left), most or at_least(left))
-        if width > max(left, NARROWEST) and count < LEAST_FILL * (count - left + width):
+        width = min(max(at_least(left), least), most)
+        if width > max(left, least) and count < LEAST_FILL * (count - left + width):
             width //= 4
         chosen.append(width)
         left -= width
@@ -81,7 +82,7 @@ def count_of(batch: Any) -> int:
 
 def hold(batch: T, hardware: Hardware) -> T:
     """Put a batch where its statistics are best computed."""
-    if hardware.computes_statistics and count_of(batch) >= LEAST_HELD:
+    if hardware.holds_draws and count_of(batch) >= LEAST_FILL * NARROWEST_HELD:
         return jax.tree.map(lambda x: held(x, hardware.device), batch)
     return batch
 

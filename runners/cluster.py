@@ -19,15 +19,13 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from runners.errors import ClusterError
+
 LOOPBACK = "127.0.0.1"
 WAIT_FOR_WORKERS_SECONDS = 3600
 _PACKAGES = ("prior-sensitivity", "jax", "jaxlib", "numpyro", "blackjax", "optax", "numpy", "scipy")
 _OURS = ("priors", "runners", "sensitivity", "__main__")
 _KEPT_PARCELS = 6
-
-
-class ClusterError(RuntimeError):
-    """The cluster cannot do the work, whatever the task."""
 
 
 @dataclass(frozen=True)

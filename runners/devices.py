@@ -12,6 +12,8 @@ from typing import Any
 import jax
 from jax.extend.core import Jaxpr, jaxprs_in_params
 
+from runners.errors import DeviceError
+
 SIMULATION = "SENSITIVITY_SIMULATED_CARD_GB"
 # A CPU gains from width only until a call's arrays leave its cache.
 CPU_CACHE_BYTES = 200_000
@@ -19,13 +21,8 @@ CPU_CACHE_BYTES = 200_000
 THREADS_PER_CARD = 2
 SHARE_PER_THREAD = 0.35
 ASSUMED_CARD_BYTES = 8 * 10**9
-NARROWEST = 4
 
 _THREAD, _THREAD_NUMBERS = threading.local(), itertools.count()
-
-
-class DeviceError(RuntimeError):
-    """JAX cannot start on the devices that it was told to use."""
 
 
 @dataclass(frozen=True)
@@ -34,6 +31,8 @@ class Hardware:
     precision: str = "float64"
     card_bytes: int | None = None
     """The memory of each card; None on a CPU."""
+    holds_draws: bool = False
+    """Whether draws stay on the card, and their statistics are computed there."""
     tracing: Callable[[], AbstractContextManager[Any]] = nullcontext
     """The context in which programs are traced and lowered."""
 
@@ -42,10 +41,11 @@ class Hardware:
         """All local devices, in float64 unless they are TPUs or float32 is asked for."""
         devices = local_devices()
         precision = precision or ("float32" if devices[0].platform == "tpu" else "float64")
-        if devices[0].platform != "cpu":
-            return cls(devices, precision, min(map(_memory_of, devices)))
+        if (platform := devices[0].platform) != "cpu":
+            # Statistics need float64, which a TPU lacks in part.
+            return cls(devices, precision, min(map(_memory_of, devices)), platform != "tpu")
         if gigabytes := os.environ.get(SIMULATION):
-            return cls(devices, precision, int(float(gigabytes) * 1e9))
+            return cls(devices, precision, int(float(gigabytes) * 1e9), True)
         return cls(devices[:1], precision)
 
     @classmethod
@@ -58,11 +58,6 @@ class Hardware:
     @property
     def is_card(self) -> bool:
         return self.card_bytes is not None
-
-    @property
-    def computes_statistics(self) -> bool:
-        """Whether draws stay on the card. Statistics need float64, which a TPU lacks in part."""
-        return self.is_card and self.devices[0].platform != "tpu"
 
     @property
     def device(self) -> Any:
@@ -95,7 +90,7 @@ class Hardware:
 
 def at_least(lanes: int) -> int:
     """The narrowest of a card's widths that holds so many lanes."""
-    return int(max(NARROWEST, 4 ** math.ceil(math.log2(max(lanes, 1)) / 2)))
+    return int(4 ** math.ceil(math.log2(max(lanes, 4)) / 2))
 
 
 def local_devices() -> tuple[Any, ...]:

@@ -4,13 +4,12 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from blackjax.mcmc.hmc import HMCState
 from jaxtyping import Float, Int
 
 from runners import kernels, metric, randomness
 from runners.arrays import Array, namespace
 from runners.devices import Hardware
-from runners.kernels import BLOCK, Block, Control, Noise
+from runners.kernels import BLOCK, Block, Control, HMCState, Noise
 from runners.metric import Metric
 from runners.modes import Visits
 from runners.programs import Program, portable

@@ -1,8 +1,8 @@
 """Compile a function for each shape and device that it meets, and make every transfer explicit."""
 
 import threading
-from collections.abc import Callable, Hashable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Callable, Hashable
+from contextlib import AbstractContextManager, nullcontext
 from functools import lru_cache, partial, update_wrapper
 from typing import Any, TypeVar
 
@@ -32,29 +32,26 @@ class Executable:
         self._compiled: dict[Hashable, Any] = {}
         self._lock = threading.Lock()
 
-    @contextmanager
-    def in_precision(self) -> Iterator[None]:
-        with jax.enable_x64(self._is_double), jax.default_matmul_precision("highest"):
-            yield
-
     def compile(self, device: Any, arguments: tuple[Any, ...]) -> Any:
         """Threads that ask for the same program meanwhile wait for that one compilation."""
         leaves, tree = jax.tree.flatten(arguments)
         key = device, tree, tuple((leaf.shape, leaf.dtype) for leaf in leaves)
         if key not in self._compiled:
-            with self._lock, self.in_precision():
-                if key not in self._compiled:
-                    sharding = SingleDeviceSharding(device)
-                    specs = [jax.ShapeDtypeStruct(*spec, sharding=sharding) for spec in key[2]]
-                    with self._tracing():
-                        lowered = self.jitted.lower(*tree.unflatten(specs))
-                    self._compiled[key] = lowered.compile(self._options(device))
+            with self._lock:
+                self._compiled[key] = self._compiled.get(key) or self._build(*key)
         return self._compiled[key]
 
     def __call__(self, device: Any, *arguments: Any) -> Any:
         compiled = self.compile(device, arguments)
         with jax.enable_x64(self._is_double):
             return compiled(*arguments)
+
+    def _build(self, device: Any, tree: Any, shapes: tuple[Any, ...]) -> Any:
+        specs = [jax.ShapeDtypeStruct(*x, sharding=SingleDeviceSharding(device)) for x in shapes]
+        with jax.enable_x64(self._is_double), jax.default_matmul_precision("highest"):
+            with self._tracing():
+                lowered = self.jitted.lower(*tree.unflatten(specs))
+            return lowered.compile(self._options(device))
 
     def _options(self, device: Any) -> dict[str, Any]:
         if device.platform != "cpu":

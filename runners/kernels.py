@@ -11,12 +11,18 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from blackjax.mcmc import hmc, integrators, metrics, nuts
 from jaxtyping import Bool, Float, Int, UInt32
 
 from runners.arrays import Array
+from runners.devices import local_devices
 from runners.metric import Metric
 from runners.randomness import as_key
+
+# Importing BlackJAX starts JAX, and would fail without saying why.
+local_devices()
+from blackjax.mcmc import hmc, integrators, metrics, nuts  # noqa: E402
+
+HMCState = hmc.HMCState
 
 BLOCK = 25
 MAX_TREE_DEPTH = 9
@@ -129,7 +135,7 @@ def run_block(
     transition: Callable[..., tuple[Any, Any]],
     log_parts: Callable[[Array, Array], tuple[Array, Array]],
     hyper: Float[Array, " name"],
-    states: hmc.HMCState,
+    states: HMCState,
     step_sizes: Float[Array, " chain"],
     metric: Metric,
     control: Control,

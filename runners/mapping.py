@@ -10,8 +10,9 @@ from typing import Any, NamedTuple, Protocol
 from threadpoolctl import threadpool_limits
 from tqdm.auto import tqdm
 
-from runners.cluster import Cluster, ClusterError
+from runners.cluster import Cluster
 from runners.devices import Hardware
+from runners.errors import ClusterError
 from runners.interrupts import is_interrupted
 
 PROGRESS_DELAY_SECONDS = 2

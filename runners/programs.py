@@ -51,8 +51,8 @@ def _piece_by_piece(run: Executable, device: Any, arguments: Any, precision: str
 
 
 def _dtype(array: Any, precision: str) -> Any:
-    """Floats follow the precision, and so do signed integers."""
-    names = {"f": precision, "i": precision.replace("float", "int")}
+    """Floats follow the precision. In float32, JAX has no wider integers either."""
+    names = {"f": precision} | ({"i": "int32"} if precision == "float32" else {})
     return np.dtype(names.get(array.dtype.kind, array.dtype))
 
 
@@ -111,6 +111,12 @@ class Program:
         mapped, whole = self.example[: self._mapped], self.example[self._mapped :]
         return self.model, *jax.tree.map(lanes, mapped), *whole
 
+    def widths(self, count: int) -> tuple[int, ...]:
+        """The widths of the calls for so many rows from the host."""
+        if self.hardware.is_card:
+            return widths(count, 4, self.width)
+        return (self.width,) * math.ceil(count / self.width)
+
     def compile(self) -> None:
         self.executable.compile(self.hardware.device, self.arguments)
 
@@ -121,8 +127,7 @@ class Program:
             return _piece_by_piece(self.executable, device, arguments, self.hardware.precision)
         hardware, count, outputs, start = self.hardware, count_of(batch), None, 0
         device, (leaves, tree) = hardware.device, jax.tree.flatten(batch[: self._mapped])
-        sizes = (self.width,) * math.ceil(count / self.width)
-        sizes = widths(count, self.width) if hardware.is_card else sizes
+        sizes = self.widths(count)
         dtypes = [_dtype(x, hardware.precision) for x in leaves]
         for size, *pieces in zip(sizes, *(padded(x, sizes) for x in leaves), strict=True):
             lanes = *tree.unflatten(map(np.asarray, pieces, dtypes)), *batch[self._mapped :]
@@ -141,12 +146,20 @@ class Program:
 
 
 class Pointwise(Program):
-    """`function(model, point, setting)`, for points with axes (setting, ...). Both are trees."""
+    """`function(model, point, setting)`, for points with axes (setting, ...). Both are trees.
 
-    def __init__(self, function: Callable[..., Any], *arguments: Any, **options: Any) -> None:
+    Points that a card holds are evaluated about so many `at_once`.
+    """
+
+    def __init__(
+        self, function: Callable[..., Any], *arguments: Any, at_once: int = 2**31, **options: Any
+    ) -> None:
         super().__init__(function, *arguments, **options)
-        self._function = function
+        self._function, self._at_once = function, at_once
         self._whole = self.compiler(update_wrapper(partial(self._in_graph), function))
+
+    def widths(self, count: int) -> tuple[int, ...]:
+        return (self.width,) * math.ceil(count / self.width)
 
     def at(self, points: Any, settings: Any, order: Any = "C") -> Any:
         if (device := device_of((points, settings))) is not None:
@@ -167,7 +180,7 @@ class Pointwise(Program):
         lanes, *axes = self._leading(points)
         count = math.prod(axes)
         step = max(
-            n for n in range(1, count + 1) if count % n == 0 and (n - 1) * lanes < self.width
+            n for n in range(1, count + 1) if count % n == 0 and (n - 1) * lanes < self._at_once
         )
 
         def of_setting(own: Any, setting: Any) -> Any:

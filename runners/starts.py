@@ -12,7 +12,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from blackjax.mcmc.hmc import HMCState
 from jax.tree_util import Partial
 from jaxtyping import Float
 
@@ -20,6 +19,7 @@ from runners import randomness
 from runners.arrays import Array, namespace
 from runners.batches import fetch
 from runners.devices import Hardware
+from runners.kernels import HMCState
 from runners.programs import Pointwise, portable
 from runners.randomness import EXAMPLE_BITS, Keys, as_key, later
 from runners.target import Hyper, Target
@@ -30,7 +30,7 @@ CLIMB_STEPS = 100
 # other has too little for even a sharp prior to stop it short of distant, heavy-tailed data.
 WEAK_PRIOR = 0.02
 PRIOR_WEIGHTS = (WEAK_PRIOR, 1e-9)
-CLIMBS_PER_CALL = 32
+CLIMBS_PER_CALL, CARD_CLIMBS_PER_CALL = 32, 256
 # The keys after these are the chains'.
 KEYS_USED = 3
 
@@ -109,14 +109,16 @@ class Starter:
 
     def __init__(self, target: Target, width: int, lane_bytes: int, hardware: Hardware) -> None:
         self._size, (position, hyper) = target.size, target.example
-        lanes = hardware.width(lane_bytes, CLIMBS_PER_CALL, CLIMBS_PER_CALL)
-        lanes = max(lanes, (4 if hardware.is_card else 2) * width)
+        lanes = hardware.width(lane_bytes, CARD_CLIMBS_PER_CALL, CLIMBS_PER_CALL)
+        lanes = lanes if hardware.is_card else max(lanes, 2 * width)
+        at_once = hardware.width(lane_bytes, 2**30, 1)
+        draws = lanes if hardware.is_card else width * PRIOR_DRAWS
         example = (EXAMPLE_BITS, position), hyper
-        self.drawing = Pointwise(
-            draw_from_prior, target.draw_prior, example, width * PRIOR_DRAWS, hardware, 0
-        )
+        self.drawing = Pointwise(draw_from_prior, target.draw_prior, example, draws, hardware, 0)
         example = (position, 0.0), (hyper, 0)
-        self.climbing = Pointwise(climb, target.log_parts, example, lanes, hardware)
+        self.climbing = Pointwise(
+            climb, target.log_parts, example, lanes, hardware, at_once=at_once
+        )
         example = (position, hyper), hyper
         self._carrying = target.carry and Pointwise(
             _carry, target.carry, example, lanes, hardware, 0

@@ -7,7 +7,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from blackjax.vi import fullrank_vi
 from jax.tree_util import Partial
 from jaxtyping import Float
 
@@ -35,6 +34,7 @@ def _approximate(
     count: int, log_parts: Partial, hyper: Array, centre: Array, shape: Metric, bits: Array
 ) -> tuple[Float[Array, "draw coordinate"], Float[Array, " draw"]]:
     """Fit in the coordinates of the search's metric, where the posterior is roughly standard."""
+    from blackjax.vi import fullrank_vi
 
     def position(standard: Array) -> Array:
         along = (jnp.sqrt(shape.variances) - 1) * (standard @ shape.directions)

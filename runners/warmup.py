@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 import numpy as np
-from blackjax.mcmc.hmc import HMCState
 from jaxtyping import Bool, Float, Int
 
 from runners import metric, modes
@@ -11,7 +10,7 @@ from runners.arrays import Array, namespace
 from runners.batches import fetch, put, take
 from runners.draws import Rows
 from runners.ensemble import Chains, Kernels, advance, chains_at
-from runners.kernels import BLOCK, Block
+from runners.kernels import BLOCK, Block, HMCState
 from runners.modes import Places, Reach
 from runners.programs import portable
 from runners.randomness import Keys

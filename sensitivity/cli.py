@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from priors.errors import StudyError, unknown
+from runners.errors import DeviceError
 from runners.interrupts import Interruptible
 
 STOPPED, BAD_INPUT, BAD_ROWS, INTERRUPTED = 1, 2, 3, 130
@@ -25,7 +26,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         with Interruptible():
             return int(options.command(options))
-    except StudyError as error:
+    except (StudyError, DeviceError) as error:
         return _complain(str(error), BAD_INPUT)
     except OSError as error:
         return _complain(f"{_described(error).rstrip('.')}.{advice}", STOPPED)
@@ -127,6 +128,9 @@ def _run(options: argparse.Namespace) -> int:
     from sensitivity.study.spec import read_study
 
     study = read_study(options.study, options.data, options.method, options.line)
+    if options.workers or options.scheduler:
+        # This process only plans; a card's memory is for the workers. The imports below start JAX.
+        os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
     from runners import cluster
     from sensitivity.analyses.analysis import Options
@@ -142,9 +146,6 @@ def _run(options: argparse.Namespace) -> int:
     )
     workers = cluster.start_local(options.workers) if options.workers else None
     workers = cluster.connect(options.scheduler) if options.scheduler else workers
-    if workers is not None:
-        # This process only plans; an accelerator's memory is for the workers.
-        os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     try:
         result = execute(study, Options(options.summary_only), output, workers)
     except cluster.ClusterError as error:

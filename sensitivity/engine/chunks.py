@@ -104,7 +104,7 @@ class Chunker:
 
     def reweighing(self, pool: Pool, rows: list[int], base: Reference | None) -> Iterator[Chunk]:
         runs = np.clip(round(len(rows) / LEAST_CHUNKS / NEIGHBOURS), 1, MOST_RUNS_PER_CHUNK)
-        size = CARD_SETTINGS if self.layout.is_card else NEIGHBOURS << int(np.log2(runs))
+        size = CARD_SETTINGS if self.layout.holds_draws else NEIGHBOURS << int(np.log2(runs))
         name = self._name(base, pool.mixture.log_density, pool.served)
         for own in (rows[start : start + size] for start in range(0, len(rows), size)):
             hyper = [self.structure.vectors[row] for row in own]

@@ -116,7 +116,7 @@ class Pool:
         """The settings that a card weighs in every call; 0 on a CPU, where any number will do."""
         lane_bytes = 8 * (WEIGHT_COPIES * self.mixture.log_density.size + self.values.size // 4)
         lanes = min(self.served, CARD_SETTINGS)
-        return programs.exact.is_card and programs.exact.width(lane_bytes, lanes, 0)
+        return programs.exact.holds_draws and programs.exact.width(lane_bytes, lanes, 0)
 
     def neighbourhoods(self, programs: Programs, hyper: Hyper) -> Iterator[Neighbourhood]:
         """The draws to try some settings on, the cheapest first.
@@ -125,7 +125,7 @@ class Pool:
         card takes them all, since each subset would need a compilation.
         """
         members, stride = np.arange(len(self.hyper)), 1
-        if not programs.exact.is_card:
+        if not programs.exact.holds_draws:
             probes = hyper[np.unique(np.linspace(0, len(hyper) - 1, PROBES).astype(int))]
             members, stride = self._near(programs, probes)
         for each in dict.fromkeys([stride if len(hyper) >= LEAST_THINNED else 1, 1]):
@@ -157,7 +157,7 @@ class Pool:
         length, everything = self.positions.shape[1], (self.positions, self.values)
         origins = length * members[:, None] + np.arange(0, length, stride)
         origins = weighted.in_batches(origins).astype(np.int32)
-        if programs.exact.is_card:
+        if programs.exact.holds_draws:
             everything = upload(everything, programs.exact.device)
         positions, values = _gathered(*everything, origins)
         inherited = {name: each[members] for name, each in self.inherited.items()}
@@ -165,7 +165,7 @@ class Pool:
         constants, influence = self.mixture.log_constants[members], self.mixture.influence[members]
         arranged = _arranged(log_priors, constants, values, influence)
         local = Neighbourhood(positions, origins, *arranged, inherited, self.offset_influence)
-        return upload(local, positions.device) if programs.exact.is_card else local
+        return upload(local, positions.device) if programs.exact.holds_draws else local
 
 
 _LATEST = threading.local()

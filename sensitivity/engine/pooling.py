@@ -79,7 +79,7 @@ def least_pooled(programs: Programs, layout: Layout) -> float:
 
 class Pooler:
     def __init__(self, structure: Structure, programs: Programs, layout: Layout) -> None:
-        self.structure, self.programs, self._is_card = structure, programs, layout.is_card
+        self.structure, self.programs, self._on_card = structure, programs, layout.holds_draws
         self.reweighted: dict[int, Fit] = {}
         """The rows that stand as reweighted. A row leaves if a neighbour's chains later fail."""
         self._length, self.capacity = programs.draws, capacity(programs)
@@ -174,7 +174,7 @@ class Pooler:
     def _anchor(self, rows: list[int]) -> Round:
         rows = [row for row in dict.fromkeys(rows) if row not in self._sampled]
         room = max(0, self.capacity - len(self._anchors))
-        if self._is_card and rows:
+        if self._on_card and rows:
             # A card's idle lanes may as well sample more anchors, and save a round.
             spare = min(sum(widths(max(len(rows), LEAST_CARD_ANCHORS))), room) - len(rows)
             others = np.setdiff1d(self._rows, taken := [*rows, *self._sampled])
@@ -231,7 +231,7 @@ class Pooler:
 
     def _log_priors(self, rows: np.ndarray, anchors: np.ndarray, stride: int) -> Array:
         positions = np.stack([self._anchors[anchor].positions[::stride] for anchor in anchors])
-        if (exact := self.programs.exact).is_card:
+        if (exact := self.programs.exact).holds_draws:
             positions = upload(positions, exact.device)
         return self.programs.varied_prior(self._hyper[rows], positions)
 
@@ -266,7 +266,7 @@ class Pooler:
 
     def _forecast(self, mixture: Mixture, rows: list[int]) -> tuple[np.ndarray, np.ndarray]:
         """How alike some rows' weights are, and the ESS that their anchors' efficiency promises."""
-        filled = np.resize(rows, 2 * SCREENED if self.programs.exact.is_card else len(rows))
+        filled = np.resize(rows, 2 * SCREENED if self.programs.exact.holds_draws else len(rows))
         log_priors = self._log_priors(filled, mixture.members, STRIDES[0])
         efficiency = np.array([self._anchors[anchor].efficiency for anchor in mixture.members])
         with np.errstate(invalid="ignore"):
@@ -285,7 +285,7 @@ class Pooler:
         return pools
 
     def _in_runs(self, rows: list[int]) -> list[int]:
-        if self._is_card:
+        if self._on_card:
             return rows
         return [rows[i] for i in geometry.in_neighbourhoods(self._points[rows], NEIGHBOURS)]
 

@@ -30,7 +30,7 @@ from sensitivity.study.structures import Structure
 COUNTING_EFFORT = 4
 MOST_EXTREMES = 4
 CPU_SETTINGS_PER_CALL = 16
-CPU_POINTS_PER_CALL = 2048
+CPU_POINTS_PER_CALL, CARD_POINTS_PER_CALL = 2048, 4096
 # What depends on large data alone is computed again in each call, so calls should not be narrow.
 LEAST_POINTS_PER_CALL = 16
 HOST_BYTES_PER_CALL = 2**28
@@ -39,6 +39,8 @@ DRAW_COPIES = 24
 # A CPU finishes a job below this size before a card has compiled it. A setting counts as the
 # bytes of its gradient, and as much again as stands for its statistics.
 SMALL_JOB_BYTES, STATISTICS_BYTES = 8_000_000, 60_000
+# For fewer settings, the host computes the statistics before a card has compiled them.
+LEAST_HELD_JOB = 2000
 
 
 @dataclass(frozen=True)
@@ -71,6 +73,7 @@ class Layout(NamedTuple):
     width: int
     """The settings in one call."""
     is_card: bool
+    holds_draws: bool
     devices: str
     precision: str
 
@@ -87,14 +90,11 @@ class Programs:
         gradient_bytes = 2 * self._evaluation_bytes
 
         hardware = hardware or Hardware.local(job.precision)
-        is_small = job.count * (gradient_bytes + STATISTICS_BYTES) < SMALL_JOB_BYTES
-        if is_small and hardware.devices[0].platform != "cpu":
-            hardware = replace(Hardware.host(), precision=job.precision or "float64")
-        hardware = replace(hardware, tracing=isolated)
+        hardware = replace(_suited(hardware, job, gradient_bytes), tracing=isolated)
         self.exact = hardware.in_float64()
 
         # Where statistics are the host's, so are the draws, and it has less room than a card.
-        most = job.count if hardware.computes_statistics else HOST_BYTES_PER_CALL // self.draw_bytes
+        most = job.count if hardware.holds_draws else HOST_BYTES_PER_CALL // self.draw_bytes
         lanes = max(1, min(math.ceil(job.count / len(hardware.devices)), most))
         lane_bytes = CHAINS * gradient_bytes + hardware.is_card * DRAW_COPIES * self.draw_bytes
         width = hardware.width(lane_bytes, lanes, CPU_SETTINGS_PER_CALL)
@@ -113,7 +113,9 @@ class Programs:
     def layout(self) -> Layout:
         hardware = self.kernels.hardware
         devices = f"{len(hardware.devices)} x {hardware.devices[0].device_kind}"
-        return Layout(self.kernels.width, hardware.is_card, devices, hardware.precision)
+        return Layout(
+            self.kernels.width, hardware.is_card, hardware.holds_draws, devices, hardware.precision
+        )
 
     def needed(self) -> list[Program]:
         """What every run on a CPU needs compiled, slowest first."""
@@ -151,13 +153,23 @@ class Programs:
         """
         lane_bytes = self._evaluation_bytes + 8 * outputs
         if self.exact.is_card:
-            width = self.exact.width(lane_bytes, self.draws * self.kernels.width, 0)
+            width = self.exact.width(lane_bytes, CARD_POINTS_PER_CALL, 0)
         else:
             # Forward evaluation fuses well, and needs far less than the sum of its intermediates.
             width = self.exact.width(lane_bytes / 128, most, CPU_POINTS_PER_CALL)
             width = max(width, min(LEAST_POINTS_PER_CALL, HOST_BYTES_PER_CALL // lane_bytes))
         example = self.example[0] if point is None else point, self.example[1]
-        return Pointwise(function, model, example, width, self.exact)
+        at_once = self.exact.width(lane_bytes, 2**30, 1)
+        return Pointwise(function, model, example, width, self.exact, at_once=at_once)
+
+
+def _suited(hardware: Hardware, job: Job, gradient_bytes: int) -> Hardware:
+    """As much of a real card as the job is large enough to gain from."""
+    if hardware.devices[0].platform == "cpu":
+        return hardware
+    if job.count * (gradient_bytes + STATISTICS_BYTES) < SMALL_JOB_BYTES:
+        hardware = replace(Hardware.host(), precision=job.precision or "float64")
+    return replace(hardware, holds_draws=hardware.holds_draws and job.count >= LEAST_HELD_JOB)
 
 
 def _log_density(log_parts: Partial, position: Array, hyper: Array) -> Array:

@@ -207,7 +207,7 @@ def _labelled(chunk: Chunk, results: list[Fitted]) -> Iterator[tuple[Any, FitKey
 
 def _bytes(chunk: Chunk) -> int:
     """What a task holds of the host's memory."""
-    stays_on_card = chunk.is_thinned and chunk.chunker.layout.is_card
+    stays_on_card = chunk.is_thinned and chunk.chunker.layout.holds_draws
     is_light = chunk.pool is not None or stays_on_card
     return 1 + len(chunk.requests) * chunk.chunker.programs.draw_bytes // (16 if is_light else 1)
 

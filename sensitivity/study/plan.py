@@ -13,7 +13,6 @@ import pandas as pd
 from priors.design import Values, limit_settings
 from priors.errors import StudyError
 from priors.prior import named_parameters
-from runners.devices import DeviceError, local_devices
 from sensitivity.study import automatic, names
 from sensitivity.study.assembly import make_variants
 from sensitivity.study.decisions import Decision
@@ -44,10 +43,6 @@ class Plan:
     """A checked study, ready to run."""
 
     def __init__(self, study: Study) -> None:
-        try:
-            local_devices()
-        except DeviceError as error:
-            raise StudyError(str(error)) from None
         self.load = ModelLoader(study.folder or Path())
         self.automatic: dict[str, Any] = {}
         """The varied names that were chosen for the study, and the sites left out, if any."""

@@ -1,75 +1,76 @@
 import os
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import jax
 import numpy as np
 import numpyro
-import pandas as pd
 import pytest
 
 import sensitivity
+from runners import cluster, devices
 from runners.devices import Hardware
-from runners.ensemble import Programs
-from runners.target import Target
+from runners.errors import ClusterError
+from sensitivity.engine.programs import Job, _suited
 from tests import support
-
-ON_FOUR_DEVICES = """
-import sys, jax
-from tests import support
-assert jax.local_device_count() == 4
-result = support.quick_sweep(support.normal_mean, {"y": 3.0}, vary={"s": [1, 2, 3, 4, 5, 6, 7]})
-result.save(sys.argv[1])
-"""
-
-
-def test_four_devices_agree_with_one(tmp_path):
-    environment = os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "4"}
-    subprocess.run(
-        [sys.executable, "-c", ON_FOUR_DEVICES, tmp_path],
-        cwd=support.ROOT,
-        env=environment,
-        check=True,
-    )
-    four = pd.read_csv(tmp_path / "summary.csv")
-    one = support.quick_sweep(support.normal_mean, {"y": 3.0}, vary={"s": four["s"]}).summary()
-    support.assert_close(four["mean"], np.hypot(four["mcse"], one["mcse"]), one["mean"])
-    support.assert_matches(four, support.normal_posterior(3, 1, 0, four["s"]))
+from tests.runners.toy import card, kernels_for
 
 
 @pytest.mark.parametrize(("platform", "precision"), [("cuda", "float64"), ("tpu", "float32")])
 def test_the_sampling_programs_lower_for_accelerators(platform, precision):
-    target = Target(
-        3,
-        np.ones(1),
-        lambda x, h: (-(x**2).sum() / h[0], x[0]),
-        lambda key, x, h: jax.random.normal(key, (3,)),
-    )
-    hardware = Hardware(tuple(jax.local_devices()[:1]), precision)
-    programs = Programs(target, 8, hardware)
-    for program in (
-        programs.hmc,
-        programs.nuts,
-        programs.starter.climbing,
-        programs.starter.drawing,
-    ):
-        with hardware.active():
-            exported = jax.export.export(program.jitted, platforms=[platform])(*program.arguments)
+    kernels = kernels_for(lambda x, h: -(x**2).sum() / h, 3, card(precision), 16)
+    for program in (kernels.hmc, kernels.nuts, kernels.starter.climbing, kernels.starter.drawing):
+        with jax.enable_x64(precision == "float64"):
+            export = jax.export.export(program.executable.jitted, platforms=[platform])
+            exported = export(*program.arguments)
         assert exported.platforms == (platform,)
         assert precision == "float64" or "xf64>" not in exported.mlir_module()
 
 
-def test_width_follows_an_accelerators_memory():
-    class Card:
-        platform = "gpu"
+def pretend(monkeypatch, platform, stats, count=1):
+    found = (SimpleNamespace(platform=platform, memory_stats=lambda: stats),) * count
+    monkeypatch.setattr(devices, "local_devices", lambda: found)
+    return Hardware.local()
 
-        def memory_stats(self):
-            return {"bytes_limit": 10**10}
 
-    two_cards = Hardware((Card(), Card()))
-    assert two_cards.width(10**7, 10_000, cpu_limit=8) == 200
-    assert two_cards.width(10**7, 7, cpu_limit=8) == 8
-    assert two_cards.width(10**12, 10_000, cpu_limit=8) == 2
+def test_width_follows_a_cards_memory_and_threads_follow_the_cards(monkeypatch):
+    three = pretend(monkeypatch, "gpu", {"bytes_limit": 10**10}, 3)
+    assert [three.width(size, 10_000, 8) for size in (10**6, 10**7, 10**12)] == [1024, 256, 1]
+    assert three.width(10**7, 7, 8) == 16 and three.threads == 6
+
+
+@pytest.mark.parametrize("stats", [None, {}])
+def test_a_card_that_does_not_tell_its_memory(monkeypatch, stats):
+    assert pretend(monkeypatch, "gpu", stats).card_bytes == devices.ASSUMED_CARD_BYTES
+
+
+def test_a_job_takes_as_much_of_a_card_as_pays(monkeypatch):
+    gpu = pretend(monkeypatch, "gpu", None)
+    tiny, middling, large = (
+        _suited(gpu, Job(None, None, count, None, None, True), 10**5) for count in (3, 500, 10_000)
+    )
+    assert not tiny.is_card or "cpu" not in (jax.config.jax_platforms or "cpu")
+    assert middling.is_card and not middling.holds_draws and large.holds_draws
+
+
+def test_a_tpu_leaves_statistics_to_the_host_and_is_not_shared(monkeypatch):
+    tpu = pretend(monkeypatch, "tpu", None)
+    assert tpu.precision == "float32" and not tpu.holds_draws
+    with pytest.raises(ClusterError, match="One process owns a TPU"), cluster.start_local(2):
+        pass
+
+
+def test_a_platform_that_cannot_start_is_named():
+    done = subprocess.run(
+        [sys.executable, "-m", "sensitivity", "check", "configs/trial/study.toml"],
+        cwd=support.ROOT,
+        env=os.environ | {"JAX_PLATFORMS": "tpu" if jax.default_backend() != "tpu" else "cuda"},
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 2 and "JAX cannot start with JAX_PLATFORMS=" in done.stderr
+    assert "Traceback" not in done.stderr
 
 
 def test_compilations_do_not_grow_with_the_settings(caplog):

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from scipy import signal, stats
 
 from runners import diagnostics
+from runners.weights import pareto_fit
 
 
 @given(
@@ -21,9 +22,9 @@ def test_batched_diagnostics_equal_arviz(correlation, length, decimals, offset, 
     )
     draws[0, 0] += offset
     draws = draws.round(decimals)
-    found = diagnostics.Ranked(draws).convergence()
+    found = diagnostics.convergence(draws)
     assert found.r_hat == pytest.approx(array_stats.rhat(draws), rel=1e-4)
-    assert found.bulk_ess == pytest.approx(array_stats.ess(draws, method="bulk"))
+    assert found.ess == pytest.approx(array_stats.ess(draws, method="bulk"))
     assert diagnostics.ess(draws) == pytest.approx(array_stats.ess(draws, method="mean"))
     if decimals > 1:
         assert found.tail_ess == pytest.approx(array_stats.ess(draws, method="tail", prob=0.05))
@@ -34,6 +35,4 @@ def test_pareto_k_recovers_the_shape(k):
     excess = np.sort(stats.genpareto(k).rvs((20, 2000), random_state=0), axis=1)
     error = (1 + k) / np.sqrt(excess.size)
     # The prior pulls each estimate towards 0.5 by ten draws' worth.
-    assert diagnostics.pareto_k(excess).mean() == pytest.approx(
-        (2000 * k + 5) / 2010, abs=4 * error
-    )
+    assert pareto_fit(excess)[0].mean() == pytest.approx((2000 * k + 5) / 2010, abs=4 * error)

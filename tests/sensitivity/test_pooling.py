@@ -7,6 +7,7 @@ import numpyro.distributions as dist
 import pytest
 from scipy import stats
 
+from runners.weights import normalise
 from sensitivity.engine import geometry
 from sensitivity.stats import distance, weighted
 from sensitivity.stats.mixture import mixtures
@@ -37,8 +38,8 @@ def test_errors_are_calibrated_over_independent_pools():
         [mixture] = mixtures(stats.norm(centres[:, None, None]).logpdf(draws))
         draws = draws[mixture.members]
         log_weights = weighted.in_batches(stats.norm(5.2).logpdf(draws) - mixture.log_density)
-        weights, log_total = weighted.normalise(log_weights[None])
-        pooled = weighted.PooledDraws(weighted.in_batches(draws)[None], mixture.influence)
+        weights, log_total = normalise(log_weights[None])
+        pooled = weighted.PooledDraws.of(weighted.in_batches(draws)[None], mixture.influence)
         columns, influence = pooled.moments(weights)
         columns |= pooled.intervals(pooled.ranks(weights), Rule(1000), 1)
         error = np.sqrt(weighted.batch_variance(influence[:, 0] - mixture.influence[0]))
@@ -62,9 +63,12 @@ def test_errors_are_calibrated_over_independent_pools():
 def test_factored_weights_give_the_weighted_quantiles():
     draws = np.random.default_rng(0).standard_t(3, size=(2, 4000))
     centres = np.linspace(-1, 1, 60)[:, None]
-    weights = weighted.normalise(stats.norm(centres, 2).logpdf(draws[0]))[0]
+    weights = normalise(stats.norm(centres, 2).logpdf(draws[0]))[0]
     assert len(weighted.factored(weights, weighted.FACTORING_TOLERANCE)[1]) < 10
-    pooled, levels = weighted.PooledDraws(draws, np.zeros((1, 50))), np.array([0.025, 0.5, 0.975])
+    pooled, levels = (
+        weighted.PooledDraws.of(draws, np.zeros((1, 50))),
+        np.array([0.025, 0.5, 0.975]),
+    )
     for own, points in zip(
         weights, pooled.quantiles(pooled.ranks(weights), levels)[0], strict=True
     ):

@@ -10,9 +10,9 @@ import pytest
 
 import sensitivity
 from runners import chains
-from runners.devices import Hardware, Program
 from sensitivity import StudyError
-from sensitivity.engine.journal import Journal
+from sensitivity.engine import scheduler
+from sensitivity.engine.checkpoint import Checkpoint
 from sensitivity.results.folder import Folder
 from tests import support
 from tests.support import assert_same_tables, quick_sweep
@@ -76,14 +76,14 @@ def test_damaged_chunks_are_computed_again(finished, out, sampled):
 
 
 def test_a_full_disk_loses_nothing(finished, tmp_path, monkeypatch):
-    write, calls = Journal.write, iter(range(10**6))
+    write, calls = Checkpoint.write, iter(range(10**6))
 
-    def until_full(journal, entries):
+    def until_full(*arguments):
         if next(calls) == 2:
             raise OSError(errno.ENOSPC, "No space left on device")
-        write(journal, entries)
+        write(*arguments)
 
-    monkeypatch.setattr(Journal, "write", until_full)
+    monkeypatch.setattr(Checkpoint, "write", until_full)
     with pytest.raises(OSError, match="No space"):
         sweep(tmp_path)
     assert_same_tables(sweep(tmp_path), finished[1])
@@ -146,18 +146,36 @@ def test_a_setting_that_keeps_breaking_its_chunk_fails_alone(monkeypatch):
     )
 
 
-def test_running_out_of_memory_shrinks_the_call(monkeypatch):
-    call = jax.stages.Compiled.__call__
+@pytest.mark.parametrize("error", [ValueError, jax.errors.JaxRuntimeError])
+def test_a_chunk_that_runs_out_of_memory_is_halved(monkeypatch, error):
+    sample, sizes = chains.sample, []
 
-    def limited(compiled, x):
-        if len(x) > 2:
-            raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory")
-        return call(compiled, x)
+    def limited(kernels, hyper, *rest):
+        sizes.append(len(hyper))
+        if len(hyper) > 4:
+            raise error("RESOURCE_EXHAUSTED: Out of memory")
+        return sample(kernels, hyper, *rest)
 
-    monkeypatch.setattr(jax.stages.Compiled, "__call__", limited)
-    assert Program(lambda x: 2 * x, (0.0,), 8, Hardware.host())(np.arange(11.0)).tolist() == list(
-        range(0, 22, 2)
-    )
+    whole = sweep(None, vary={"s": np.arange(1.0, 17)})
+    monkeypatch.setattr(chains, "sample", limited)
+    assert_same_tables(sweep(None, vary={"s": np.arange(1.0, 17)}), whole)
+    assert sorted(sizes) == [4, 4, 4, 4, 8, 8, 16]
+
+
+def test_a_large_sweep_keeps_thinned_draws_and_the_same_tables(tmp_path, monkeypatch, sampled):
+    whole = sweep(None, method="sample")
+    monkeypatch.setattr(scheduler, "MOST_DRAW_BYTES", 10**6)
+    thinned = sweep(tmp_path, method="sample")
+    assert_same_tables(thinned, whole)
+    assert np.array_equal(thinned.draws("mu"), whole.draws("mu"))
+    few, all_ = (each.draws("mu", 50) for each in (sensitivity.load(tmp_path), whole))
+    assert few.size == 200 and np.isin(few, all_.astype(np.float32)).all()
+
+    sampled.clear()
+    assert_same_tables(sweep(tmp_path, method="sample"), whole)
+    assert sampled == []
+    more = sweep(tmp_path, method="sample", quantities={"square": "mu ** 2"})
+    assert more.rows("mu")["mean"].equals(whole.rows("mu")["mean"]) and len(sampled) > 90
 
 
 def test_a_stored_result_of_format_version_1_opens(tmp_path):

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from runners.randomness import keys_for
 from sensitivity.stats import bridge, distance, kde, summaries
 from tests.support import assert_calibrated
 
@@ -60,7 +61,7 @@ def test_bridge_errors_are_calibrated_and_see_a_missing_jacobian(size):
     draws = np.log(rng.gamma(5, size=(80, 4, 400, size)))
 
     def estimate(log_density):
-        return bridge.log_evidence(draws, log_density, rng.spawn(80))
+        return bridge.log_evidence(draws, log_density, keys_for(range(80)))
 
     assert_calibrated(*estimate(lambda u: (stats.gamma(5).logpdf(np.exp(u)) + u).sum(-1)), 0)
     with pytest.raises(AssertionError):
