@@ -137,7 +137,8 @@ def _needed(
     is_given: Callable[[_Node], bool],
 ) -> tuple[list[_Step], list[_Node]]:
     """The steps behind `outputs` and `kept`, in order, and the given values that they start from."""
-    found, given = set(kept), {}
+    found = set(kept)
+    given: dict[_Node, None] = {}
     waiting = [*outputs, *(node for step in kept for node in step.operands)]
     while waiting:
         node = waiting.pop()

@@ -21,6 +21,7 @@ NEEDS_PRIOR = "needs_prior"
 IS_LIKELIHOOD = "is_likelihood"
 # The key under which a latent site holds its free coordinates, where they are known.
 FREE = "free"
+FEW_GAPS = 64
 
 
 def is_factor(site: Message) -> bool:
@@ -58,7 +59,9 @@ def imputed(site: Message, trace: Trace) -> Any:
     flat = [jnp.ravel(s["value"]) for s in trace.values() if is_latent(s) and is_improper(s["fn"])]
     if not (flat and isinstance(site["value"], jax.core.Tracer)):
         return False
-    return jnp.isin(site["value"], jnp.concatenate(flat))
+    # The default compares all pairs, which a long column with many gaps has no room for.
+    method = "binary_search" if sum(map(len, flat)) > FEW_GAPS else "compare_all"
+    return jnp.isin(site["value"], jnp.concatenate(flat), method=method)
 
 
 def in_support(site: Message) -> Any:
