@@ -12,6 +12,7 @@ from pathlib import Path
 
 from priors.errors import StudyError, unknown
 from runners.interrupts import Interruptible
+from sensitivity.startup import quick_imports
 
 STOPPED, BAD_INPUT, BAD_ROWS, INTERRUPTED = 1, 2, 3, 130
 _GO_ON = "The same command goes on from the last finished chunk."
@@ -124,14 +125,15 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _run(options: argparse.Namespace) -> int:
-    from sensitivity.study.spec import read_study
+    with quick_imports():
+        from sensitivity.study.spec import read_study
 
-    study = read_study(options.study, options.data, options.method, options.line)
+        study = read_study(options.study, options.data, options.method, options.line)
 
-    from runners import cluster
-    from sensitivity.answers.analysis import Options
-    from sensitivity.api import Output, execute
-    from sensitivity.results.answer import has_bad_rows
+        from runners import cluster
+        from sensitivity.answers.analysis import Options
+        from sensitivity.api import Output, execute
+        from sensitivity.results.conclusions import has_bad_rows
 
     output = Output(
         options.out,

@@ -10,7 +10,7 @@ import pandas as pd
 
 from priors.errors import StudyError
 from runners.interrupts import Interruptible
-from sensitivity.results import answer, sharing, stamps, storage
+from sensitivity.results import conclusions, sharing, stamps, storage
 from sensitivity.results.edition import Edition
 from sensitivity.results.folder import Folder
 from sensitivity.results.record import Record, number
@@ -229,7 +229,7 @@ class Result(Record):
         return shared
 
     def __repr__(self) -> str:
-        return answer.answer(self)
+        return conclusions.as_text(self)
 
     def _repr_html_(self) -> str:
         base = self.labelled(self.tables["summary"].head(len(self.quantities_of(0))))

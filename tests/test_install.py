@@ -89,3 +89,16 @@ def test_a_model_may_use_this_library_beside_its_own_priors(tmp_path, monkeypatc
         "import priors, sensitivity\nmodel = sensitivity.from_log_likelihood(abs, priors.SHAPES)"
     )
     assert callable(ModelLoader(tmp_path)("model.py:model"))
+
+
+def test_a_summary_loads_nothing_that_only_plots_or_storage_need(tmp_path):
+    script = (
+        "import sys; from sensitivity.cli import main\n"
+        "assert main(['run', sys.argv[1], '--out', 'out', '--summary-only']) == 0\n"
+        "print(*sys.modules, file=sys.stderr)\n"
+        "import numpy.testing; numpy.testing.assert_equal(1, 1)"
+    )
+    done = python("-c", script, str(ROOT / "configs" / "trial" / "study.toml"), folder=tmp_path)
+    assert done.returncode == 0, done.stderr
+    unneeded = {"matplotlib", "xarray", "h5py", "jinja2", "polars", "distributed", "pytest"}
+    assert "jax" in done.stderr.split() and not unneeded.intersection(done.stderr.split())

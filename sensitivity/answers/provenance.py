@@ -3,13 +3,14 @@
 import hashlib
 import inspect
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from priors.signatures import written_function
 from runners.cluster import versions
 from sensitivity.engine.solver import Solver
+from sensitivity.results.about import About, Automatic, Run, Scenario
 from sensitivity.study.plan import Plan
 from sensitivity.study.spec import BASE, FULL
 
@@ -73,7 +74,7 @@ def inputs(solver: Solver) -> dict[str, str]:
     return found
 
 
-def about(solver: Solver) -> dict[str, Any]:
+def about(solver: Solver) -> About:
     """The study as plain JSON values, so that a saved result can stand alone."""
     plan: Plan = solver.plan
     study, main = plan.study, plan.variants[BASE][FULL]
@@ -96,7 +97,7 @@ def about(solver: Solver) -> dict[str, Any]:
             name: {"base": axis.base, "log": axis.is_logarithmic}
             for name, axis in plan.axes.items()
         },
-        "automatic": plan.automatic,
+        "automatic": cast(Automatic, plan.automatic),
         "scenarios": {name: _scenario(plan, name, firsts[name]) for name in plan.scenarios},
         "hypotheses": {
             name: h.condition or "a rival model" for name, h in study.hypotheses.items()
@@ -112,7 +113,7 @@ def about(solver: Solver) -> dict[str, Any]:
         | {name: _sha256(content) for name, content in plan.load.sources().items()},
         "text": study.report.model_dump(),
         "notes": plan.notes(),
-        "run": study.run.model_dump() | {"precision": dispatcher.precision},
+        "run": cast(Run, study.run.model_dump() | {"precision": dispatcher.precision}),
         "device": dispatcher.devices,
         "versions": versions(),
         "command": study.command,
@@ -120,7 +121,7 @@ def about(solver: Solver) -> dict[str, Any]:
     }
 
 
-def _scenario(plan: Plan, name: str, structure: Any) -> dict[str, Any]:
+def _scenario(plan: Plan, name: str, structure: Any) -> Scenario:
     inspection, binding = structure.inspect(), structure.density.binding
     return {
         "priors": {

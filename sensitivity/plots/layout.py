@@ -4,10 +4,13 @@ Matplotlib's own engines measure everything several times over, which takes long
 Here each margin is measured once, in an order that never changes an earlier one. Lengths are pixels.
 """
 
+from typing import Any
+
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
-from matplotlib.transforms import Bbox, offset_copy
+from matplotlib.text import Text
+from matplotlib.transforms import Bbox, ScaledTranslation
 
 # In inches.
 EDGE, GAP, BAR_GAP, BAR_WIDTH = 0.05, 0.055, 0.12, 0.16
@@ -21,7 +24,7 @@ def lay_out(figure: Figure) -> None:
     (ax, *bars), dpi, (width, height) = figure.axes, figure.dpi, figure.bbox.size
     legend, edge = ax.get_legend(), EDGE * dpi
     key = legend.get_window_extent() if legend else Bbox.from_bounds(0, 0, 0, 0)
-    line = ax.xaxis.get_major_ticks(1)[0].label1.get_size() * dpi / 72
+    line = _height(ax.xaxis.get_major_ticks(1)[0].label1, dpi)
     bottom = edge + _place_label(ax.xaxis, -1, line)
     top = height - edge - max(key.height + 0.01 * height, line)
     top = max(top, bottom + LEAST_SHARE * height)
@@ -57,12 +60,17 @@ def _widest_tick(axis: Axis) -> float:
 
 
 def _place_label(axis: Axis, side: int, tick_labels: float) -> float:
-    """Put an axis's label beyond its ticks, on the low (-1) or high (1) side. Give the room that all take."""
-    ax, dpi, tick = axis.axes, axis.figure.dpi, axis.get_major_ticks(1)[0]
+    """Put the label beyond the ticks, on the low (-1) or high (1) side, and give the room they take."""
+    ax, dpi = axis.axes, axis.figure.dpi
+    tick: Any = axis.get_major_ticks(1)[0]  # the stubs have get_pad return None
     distance = (tick.get_tick_padding() + tick.get_pad()) * dpi / 72 + tick_labels + GAP * dpi
-    end, shift = max(side, 0), side * distance / dpi
+    end, shift, inches = max(side, 0), side * distance / dpi, axis.figure.dpi_scale_trans
     if axis is ax.yaxis:
-        axis.set_label_coords(end, 0.5, offset_copy(ax.transAxes, ax.figure, x=shift))
+        axis.set_label_coords(end, 0.5, ax.transAxes + ScaledTranslation(shift, 0, inches))
     else:
-        axis.set_label_coords(0.5, end, offset_copy(ax.transAxes, ax.figure, y=shift))
-    return distance + (1.1 * axis.label.get_size() * dpi / 72 if axis.label.get_text() else 0)
+        axis.set_label_coords(0.5, end, ax.transAxes + ScaledTranslation(0, shift, inches))
+    return float(distance + (1.1 * _height(axis.label, dpi) if axis.label.get_text() else 0))
+
+
+def _height(text: Text, dpi: float) -> float:
+    return float(text.get_fontsize()) * dpi / 72

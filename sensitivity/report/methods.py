@@ -1,7 +1,7 @@
 """A draft methods paragraph, with the run's own numbers."""
 
 from sensitivity.columns import OK, REWEIGHTED, VARIATIONAL
-from sensitivity.results import answer
+from sensitivity.results import conclusions
 from sensitivity.results.record import Record, count_bad
 
 
@@ -60,11 +60,11 @@ def paragraph(record: Record) -> str:
     ]
     if about["hypotheses"] and "evidence" in record.tables:
         sentences.append("Marginal likelihoods were estimated by bridge sampling.")
-    for row in answer.movers(record).head(1).itertuples():
+    for row in conclusions.movers(record).head(1).itertuples():
         sentences.append(
             f"The largest change was in {row.quantity}, by {abs(row.shift):.2f} posterior "
             "standard deviations."
         )
-    sentences += [finding.text for finding in answer.bayes_factors(record)]
-    sentences += [f"The decision {finding.text}" for finding in answer.decisions(record)]
+    sentences += [finding.text for finding in conclusions.bayes_factors(record)]
+    sentences += [f"The decision {finding.text}" for finding in conclusions.decisions(record)]
     return " ".join(sentences)

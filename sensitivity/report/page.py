@@ -6,7 +6,7 @@ from sensitivity.plots.gallery import standard_plots
 from sensitivity.report import checklists, methods, tables
 from sensitivity.report.paper import Paper
 from sensitivity.report.pictures import Picture, render
-from sensitivity.results import answer
+from sensitivity.results import conclusions
 from sensitivity.results.record import Record
 
 
@@ -26,9 +26,9 @@ def as_html(
     return environment.get_template("report.html.jinja").render(
         about=record.about,
         is_shared=record.is_shared,
-        heading=answer.heading(record),
-        findings=answer.findings(record),
-        verdicts=answer.decisions(record),
+        heading=conclusions.heading(record),
+        findings=conclusions.findings(record),
+        verdicts=conclusions.decisions(record),
         pictures=lambda *kinds: [each for each in pictures if each.plot.kind in kinds],
         tables=lambda name, make, *arguments: (
             list(getattr(tables, make)(record, *arguments)) if name in record.tables else []

@@ -31,7 +31,8 @@ def render(plots: Iterable[Plot]) -> Iterator[tuple[Picture, Figure]]:
     # One canvas serves all, since it remembers the size of each text that it has met.
     canvas = FigureCanvasAgg()
     for plot in plots:
-        canvas.figure = figure = Figure(style.SIZE, DOTS_PER_INCH, layout="none")
+        canvas.figure = figure = Figure(style.SIZE, DOTS_PER_INCH)
+        figure.set_layout_engine("none")
         figure.set_canvas(canvas)
         plot.draw(ax=figure.add_subplot())
         lay_out(figure)

@@ -10,6 +10,7 @@ import pandas as pd
 
 from priors.errors import StudyError, unknown
 from sensitivity.columns import FAILED, OK, UNRELIABLE
+from sensitivity.results.about import About
 from sensitivity.results.draws import Draws, DrawWriter, by_site
 from sensitivity.results.storage import Contents, Slots
 
@@ -24,7 +25,7 @@ class Record:
         self,
         settings: pd.DataFrame,
         tables: dict[str, pd.DataFrame],
-        about: dict[str, Any],
+        about: About,
         draws: Draws,
         slots: Slots,
     ) -> None:

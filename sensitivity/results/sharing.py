@@ -3,11 +3,11 @@
 import copy
 import re
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from sensitivity.columns import DIAGNOSTICS, DISTANCES, ERRORS, ESTIMATES, WITHHELD
+from sensitivity.results.about import About
 from sensitivity.results.draws import Draws, DrawWriter, Slot
 from sensitivity.results.record import Record
 from sensitivity.results.storage import Contents, Slots
@@ -82,17 +82,18 @@ def _copy_block(
     return copies[0]._replace(quantities=slot.quantities), is_blank[: len(is_single)]
 
 
-def _about(about: dict[str, Any]) -> dict[str, Any]:
+def _about(about: About) -> About:
     mask, about = _masker(about), copy.deepcopy(about)
     for scenario in about["scenarios"].values():
-        for key in ("priors", "written"):
-            scenario[key] = {site: mask(text) for site, text in scenario[key].items()}
+        for priors in (scenario["priors"], scenario["written"]):
+            priors.update({site: mask(text) for site, text in priors.items()})
     if about["automatic"]:
         about["automatic"]["block"] = re.sub(
             r'"\w+\(.*\)"', lambda prior: mask(prior[0]), about["automatic"]["block"]
         )
     sizes = {name: re.match(r"[\d, by]+ values", text) for name, text in about["data"].items()}
-    return about | {
+    return {
+        **about,
         "shared": True,
         "data": {name: size[0] if size else LEFT_OUT for name, size in sizes.items()},
         # Data may be typed into a model, notes quote priors and levels, and a hash confirms a guess.
@@ -103,7 +104,7 @@ def _about(about: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _masker(about: dict[str, Any]) -> Callable[[str], str]:
+def _masker(about: About) -> Callable[[str], str]:
     """Hides the numbers in a printed prior that the author did not type: they may be data."""
     scenarios = () if about["automatic"] else about["scenarios"].values()
     typed = [*about["sources"], *(text for each in scenarios for text in each["written"].values())]

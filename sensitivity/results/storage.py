@@ -13,6 +13,7 @@ import pandas as pd
 
 from priors.errors import StudyError, first_line
 from runners.interrupts import stop_if_pressed, uninterrupted
+from sensitivity.results.about import About
 from sensitivity.results.disk import ShieldedFile
 from sensitivity.results.draws import COPIED_AT_ONCE, VECTORS, Draws, Slot
 
@@ -22,7 +23,7 @@ FORMAT_VERSION = 2
 MOST_BYTES_IN_MEMORY = 2**24
 
 Slots = dict[str, dict[int, Slot]]
-Contents = tuple[pd.DataFrame, dict[str, pd.DataFrame], dict[str, Any], Draws, Slots]
+Contents = tuple[pd.DataFrame, dict[str, pd.DataFrame], About, Draws, Slots]
 
 
 def write(path: Path, contents: Contents) -> None:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from sensitivity.results.answer import automatic_lines
+from sensitivity.results.conclusions import automatic_lines
 from sensitivity.results.record import number
 from sensitivity.study.limits import values_per_setting
 from sensitivity.study.plan import Plan

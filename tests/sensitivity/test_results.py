@@ -2,16 +2,19 @@
 
 import shutil
 from pathlib import Path
+from typing import get_args, get_origin, get_type_hints, is_typeddict
 
 import arviz_stats
 import h5netcdf
 import numpy as np
 import pandas as pd
 import psutil
+import pydantic
 import pytest
 
 import sensitivity
 from sensitivity.results import storage
+from sensitivity.results.about import About
 from sensitivity.results.csv_files import write_csv
 from tests.support import ROOT
 
@@ -120,3 +123,21 @@ def test_a_float_reads_back_as_the_same_float(tmp_path):
     cells = [line.split(",") for line in (tmp_path / "t.csv").read_text().splitlines()[1:]]
     assert [x for x, _ in cells[: len(written)]] == written
     assert [(float(x), int(row)) for x, row in cells] == [(x, i) for i, x in enumerate(values)]
+
+
+def test_about_is_what_its_type_says(schools_result):
+    # Pydantic needs Python 3.12 to check a TypedDict of the standard library.
+    def check(value, kind):
+        if is_typeddict(kind):
+            fields = get_type_hints(kind)
+            assert kind.__required_keys__ <= value.keys() <= fields.keys()
+            for key, part in value.items():
+                check(part, fields[key])
+        elif get_origin(kind) is dict:
+            for part in value.values():
+                check(part, get_args(kind)[1])
+        else:
+            pydantic.TypeAdapter(kind).validate_python(value, strict=True)
+
+    for result in (schools_result, sensitivity.load(VERSION_1)):
+        check(result.about, About)

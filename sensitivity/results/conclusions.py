@@ -1,6 +1,6 @@
 """The short, plain answer that ends a run and opens its report."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -229,7 +229,7 @@ def trust(record: Record) -> list[Finding]:
     return findings
 
 
-def automatic_lines(automatic: dict[str, Any]) -> list[str]:
+def automatic_lines(automatic: Mapping[str, Any]) -> list[str]:
     """What was varied for a study that did not say."""
     if not automatic:
         return []
@@ -265,7 +265,7 @@ def findings(record: Record) -> list[Finding]:
     return [finding for part in parts for finding in part(record)]
 
 
-def answer(record: Record) -> str:
+def as_text(record: Record) -> str:
     title = record.about["title"]
     lines = [
         *automatic_lines(record.about["automatic"]),

@@ -1,0 +1,84 @@
+"""What a result says of its study. All of it is plain JSON, so a saved result stands alone."""
+
+from typing import Any, Literal, NotRequired, TypedDict
+
+Layout = dict[str, list[int]]
+"""The shape of each site in a block of draws, in the order of the block's rows."""
+
+
+class Axis(TypedDict):
+    base: Any
+    """A number, a word or a truth value."""
+    log: bool
+
+
+class Automatic(TypedDict, total=False):
+    """What was varied for a study that did not say. It is empty for one that did."""
+
+    block: str
+    """As TOML, to copy into the study."""
+    left_out: dict[str, str]
+    """The reason, by site."""
+
+
+class Scenario(TypedDict):
+    priors: dict[str, str]
+    """By site, at the base values."""
+    written: dict[str, str]
+    """The priors that the study states, as it does."""
+    likelihood: dict[str, str]
+    has_own_model: bool
+    has_earlier_data: bool
+    multivariate: list[str]
+
+
+class Run(TypedDict):
+    """The run options, with the precision that was used."""
+
+    seed: int
+    ess: int
+    method: str
+    sampler: str
+    interval: Literal["eti", "hdi"]
+    mass: float
+    precision: str
+    threshold: float
+    tipping_points: bool
+    importance: bool
+    # The earliest results lack these.
+    power_scaling: NotRequired[bool]
+    predictive_checks: NotRequired[bool]
+
+
+class About(TypedDict):
+    title: str
+    focus: list[str]
+    design: str
+    axes: dict[str, Axis]
+    automatic: Automatic
+    scenarios: dict[str, Scenario]
+    hypotheses: dict[str, str]
+    decisions: dict[str, str]
+    rope: dict[str, list[float]]
+    text: dict[str, str]
+    """The author's, from [report]."""
+    notes: list[str]
+
+    data: dict[str, str]
+    """A description of each variable."""
+    sources: list[str]
+    hashes: dict[str, str]
+    run: Run
+    device: str
+    versions: dict[str, str]
+    command: str
+
+    layouts: list[Layout]
+    labels: list[dict[str, dict[str, list[str]]]]
+    """For each layout, the labels of a site's axes."""
+    layout_of: list[int]
+    """Which layout each setting's posterior draws have."""
+    groups: dict[str, dict[str, Layout]]
+    """The layouts of the other draws, by group and setting."""
+    shared: NotRequired[bool]
+    """Whether the observations have been taken out."""
