@@ -11,6 +11,7 @@ from runners.cache import programs_on_disk
 from runners.interrupts import Interruptible
 from sensitivity.answers.analysis import Options, analyse
 from sensitivity.engine.journal import Journal
+from sensitivity.report.second_core import SecondCore
 from sensitivity.result import REPORT_FILES, RESULT_FILES, Result
 from sensitivity.results.edition import Edition
 from sensitivity.results.folder import Folder
@@ -29,6 +30,7 @@ class Output:
     report: bool = True
     formats: Sequence[str] = ("png",)
     show_priors: bool = False
+    helper: SecondCore | None = None
 
 
 def sweep(
@@ -96,6 +98,6 @@ def execute(study: Study, options: Options, output: Output | None, cluster: Any 
                 if not edition.stale:
                     # No other run has to make way, so the tables need not wait for the plots.
                     edition.publish()
-                write_report(edition, output.formats, output.show_priors)
+                write_report(edition, output.formats, output.show_priors, output.helper)
             edition.publish()
     return result

@@ -8,10 +8,12 @@ import shlex
 import shutil
 import sys
 from collections.abc import Sequence
+from contextlib import nullcontext
 from pathlib import Path
 
 from priors.errors import StudyError, unknown
 from runners.interrupts import Interruptible
+from sensitivity.report.second_core import SecondCore, second_core
 from sensitivity.startup import quick_imports
 
 STOPPED, BAD_INPUT, BAD_ROWS, INTERRUPTED = 1, 2, 3, 130
@@ -125,6 +127,12 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _run(options: argparse.Namespace) -> int:
+    # It starts first, so that it loads Matplotlib while this process loads JAX.
+    with nullcontext() if options.summary_only or options.no_report else second_core() as helper:
+        return _run_study(options, helper)
+
+
+def _run_study(options: argparse.Namespace, helper: SecondCore | None) -> int:
     with quick_imports():
         from sensitivity.study.spec import read_study
 
@@ -141,6 +149,7 @@ def _run(options: argparse.Namespace) -> int:
         not options.no_report,
         options.format or ["png"],
         options.show_priors,
+        helper,
     )
     workers = cluster.start_local(options.workers) if options.workers else None
     workers = cluster.connect(options.scheduler) if options.scheduler else workers
@@ -168,16 +177,17 @@ def _check(options: argparse.Namespace) -> int:
 
 
 def _report(options: argparse.Namespace) -> int:
-    from sensitivity.report.files import write_report
-    from sensitivity.result import load
-    from sensitivity.results.edition import Edition
-    from sensitivity.results.folder import Folder
+    with second_core() as helper:
+        from sensitivity.report.files import write_report
+        from sensitivity.result import load
+        from sensitivity.results.edition import Edition
+        from sensitivity.results.folder import Folder
 
-    result = load(options.folder)
-    with Folder(options.folder) as folder:
-        edition = Edition(result, folder)
-        write_report(edition, options.format or ["png"], options.show_priors)
-        edition.publish()
+        result = load(options.folder)
+        with Folder(options.folder) as folder:
+            edition = Edition(result, folder)
+            write_report(edition, options.format or ["png"], options.show_priors, helper)
+            edition.publish()
     print(f"Report: {options.folder / 'report.html'}")
     return 0
 

@@ -5,7 +5,7 @@ import jinja2
 from sensitivity.plots.gallery import standard_plots
 from sensitivity.report import checklists, methods, tables
 from sensitivity.report.paper import Paper
-from sensitivity.report.pictures import Picture, render
+from sensitivity.report.pictures import Picture, Renderer
 from sensitivity.results import conclusions
 from sensitivity.results.record import Record
 
@@ -14,7 +14,10 @@ def as_html(
     record: Record, pictures: list[Picture] | None = None, paper: Paper | None = None
 ) -> str:
     if pictures is None:
-        pictures = [picture for picture, _ in render(standard_plots(record))]
+        renderer = Renderer()
+        pictures = [
+            Picture(plot, renderer.contents(plot)["png"]) for plot in standard_plots(record)
+        ]
     paper = paper or Paper(record)
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("sensitivity.report", "."),

@@ -43,6 +43,9 @@ class Edition:
     def writing(self, name: str) -> AbstractContextManager[Path]:
         return self._folder.writing(name)
 
+    def place_of(self, name: str) -> Path:
+        return self._folder.place_of(name)
+
     def has_fuller(self, name: str) -> bool:
         """Whether that file is of the whole run, while this result has only its summary."""
         return self._is_up_to_date(name) and stamps.is_lighter(self._stamp, self.found[name])

@@ -86,6 +86,10 @@ class Folder:
             yield self._stage / name
         self.staged[name] = _fingerprint(self._stage / name)
 
+    def place_of(self, name: str) -> Path:
+        """Where the newest file of that name lies for now."""
+        return (self._stage if name in self.staged else self.path) / name
+
     def publish(self, stale: Sequence[str] = ()) -> None:
         """Put the written files in place of the `stale`, and keep those that nothing replaces.
 

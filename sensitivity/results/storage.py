@@ -69,22 +69,20 @@ def refuse_newer(path: Path, version: int) -> None:
 
 def read(path: Path) -> Contents:
     """No file stays open, since Windows would not let it be replaced or deleted."""
-    import xarray as xr
+    # xarray would take ten times as long, most of it to work out dimensions.
+    import h5py
 
     try:
-        with (
-            path.open("rb") as file,
-            xr.open_datatree(file, engine="h5netcdf", decode_cf=False, cache=False) as tree,
-        ):
-            refuse_newer(path, tree.attrs["format_version"])
-            tables = {name: _decode(group) for name, group in tree["tables"].children.items()}
+        with path.open("rb") as file, h5py.File(file, "r") as root:
+            refuse_newer(path, np.asarray(root.attrs["format_version"]).item())
+            tables = {name: _decode(group) for name, group in root["tables"].items()}
             # Version 1 lacks the last field of a slot, whose default is right for it.
             slots = {
                 kind: {row[0]: Slot(*row[1:]) for row in _decode(group).to_numpy().tolist()}
-                for kind, group in tree["slots"].children.items()
+                for kind, group in root["slots"].items()
             }
-            draws = _read_draws(path, tree["draws"], os.fstat(file.fileno()))
-            return _decode(tree["settings"]), tables, json.loads(tree.attrs["about"]), draws, slots
+            draws = _read_draws(path, root["draws"], os.fstat(file.fileno()))
+            return _decode(root["settings"]), tables, json.loads(root.attrs["about"]), draws, slots
     except StudyError:
         raise
     except (OSError, KeyError, ValueError) as error:
@@ -96,7 +94,7 @@ def _read_draws(path: Path, group: Any, status: os.stat_result) -> Draws:
     # Version 1 has no vector of float32.
     vectors = {name: group[name] for name in VECTORS if name in group}
     if sum(vector.nbytes for vector in vectors.values()) <= MOST_BYTES_IN_MEMORY:
-        return Draws({name: vector.to_numpy() for name, vector in vectors.items()}, identity)
+        return Draws({name: vector[:] for name, vector in vectors.items()}, identity)
     extents = {name: _Extent(vector.size, vector.dtype) for name, vector in vectors.items()}
     return _StoredDraws(path.absolute(), extents, identity)
 
@@ -173,8 +171,8 @@ def _encode(frame: pd.DataFrame, group: Any) -> None:
 
 def _decode(group: Any) -> pd.DataFrame:
     columns = {}
-    for variable in group.data_vars.values():
-        values = variable.to_numpy()
+    for variable in (variable for variable in group.values() if "column" in variable.attrs):
+        values = variable[:]
         if "labels" in variable.attrs:
             labels = pd.Index(json.loads(variable.attrs["labels"]))
             values = pd.Categorical.from_codes(values, labels)

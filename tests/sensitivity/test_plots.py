@@ -7,7 +7,7 @@ import pytest
 from matplotlib.collections import QuadMesh
 
 from sensitivity.plots.gallery import Plot, standard_plots
-from sensitivity.report.pictures import render
+from sensitivity.report.pictures import Renderer
 from tests import support
 
 
@@ -71,7 +71,9 @@ def test_the_reports_figures_cut_off_no_text(schools_result):
 
     plots = [*{plot.kind: plot for plot in standard_plots(schools_result)}.values()]
     assert {"heatmap", "model_probability", "importance"} <= {plot.kind for plot in plots}
-    for picture, figure in render([*plots, Plot("wordy", "", "", wordy)]):
+    renderer = Renderer()
+    for plot in [*plots, Plot("wordy", "", "", wordy)]:
+        figure = renderer.figure(plot)
         drawn = figure.get_tightbbox()
-        assert min(drawn.min) >= 0 and all(drawn.max <= figure.get_size_inches()), picture.plot.kind
+        assert min(drawn.min) >= 0 and all(drawn.max <= figure.get_size_inches()), plot.kind
         assert min(drawn.size / figure.get_size_inches()) > 0.9

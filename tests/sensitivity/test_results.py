@@ -11,6 +11,7 @@ import pandas as pd
 import psutil
 import pydantic
 import pytest
+import xarray
 
 import sensitivity
 from sensitivity.results import storage
@@ -141,3 +142,20 @@ def test_about_is_what_its_type_says(schools_result):
 
     for result in (schools_result, sensitivity.load(VERSION_1)):
         check(result.about, About)
+
+
+def test_a_result_is_a_netcdf_file(schools_result, tmp_path):
+    schools_result.save(tmp_path)
+    with xarray.open_datatree(tmp_path / "result.nc", engine="h5netcdf") as tree:
+        means = tree["tables/summary"]["mean"]
+        assert means.dims == ("row",) and tree.attrs["format_version"] == storage.FORMAT_VERSION
+        np.testing.assert_array_equal(means, schools_result.summary()["mean"])
+
+
+def test_a_file_that_is_no_result_is_refused(tmp_path):
+    whole = (VERSION_1 / "result.nc").read_bytes()
+    h5netcdf.File(tmp_path / "other.nc", "w").close()
+    for content in (b"", b"a,b", whole[: len(whole) // 2], (tmp_path / "other.nc").read_bytes()):
+        (tmp_path / "result.nc").write_bytes(content)
+        with pytest.raises(sensitivity.StudyError, match="no readable result"):
+            sensitivity.load(tmp_path)
