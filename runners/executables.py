@@ -8,7 +8,6 @@ from typing import Any, TypeVar
 
 import jax
 import numpy as np
-from jax.sharding import SingleDeviceSharding
 
 # Summing in a tree takes a third longer, for digits that float64 can spare.
 PLAIN_SUMS = {"xla_disable_hlo_passes": "tree_reduction_rewriter"}
@@ -47,8 +46,12 @@ class Executable:
             return compiled(*arguments)
 
     def _build(self, device: Any, tree: Any, shapes: tuple[Any, ...]) -> Any:
-        specs = [jax.ShapeDtypeStruct(*x, sharding=SingleDeviceSharding(device)) for x in shapes]
-        with jax.enable_x64(self._is_double), jax.default_matmul_precision("highest"):
+        specs = [jax.ShapeDtypeStruct(*x) for x in shapes]
+        with (
+            jax.enable_x64(self._is_double),
+            jax.default_matmul_precision("highest"),
+            jax.default_device(device),
+        ):
             with self._tracing():
                 lowered = self.jitted.lower(*tree.unflatten(specs))
             return lowered.compile(self._options(device))

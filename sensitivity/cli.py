@@ -8,11 +8,14 @@ import shlex
 import shutil
 import sys
 from collections.abc import Sequence
+from contextlib import nullcontext
 from pathlib import Path
 
 from priors.errors import StudyError, unknown
 from runners.errors import DeviceError
 from runners.interrupts import Interruptible
+from sensitivity.report.second_core import SecondCore, second_core
+from sensitivity.startup import quick_imports
 
 STOPPED, BAD_INPUT, BAD_ROWS, INTERRUPTED = 1, 2, 3, 130
 _GO_ON = "The same command goes on from the last finished chunk."
@@ -125,17 +128,24 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _run(options: argparse.Namespace) -> int:
-    from sensitivity.study.spec import read_study
+    # It starts first, so that it loads Matplotlib while this process loads JAX.
+    with nullcontext() if options.summary_only or options.no_report else second_core() as helper:
+        return _run_study(options, helper)
 
-    study = read_study(options.study, options.data, options.method, options.line)
-    if options.workers or options.scheduler:
-        # This process only plans; a card's memory is for the workers. The imports below start JAX.
-        os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
-    from runners import cluster
-    from sensitivity.analyses.analysis import Options
-    from sensitivity.api import Output, execute
-    from sensitivity.results.answer import has_bad_rows
+def _run_study(options: argparse.Namespace, helper: SecondCore | None) -> int:
+    with quick_imports():
+        from sensitivity.study.spec import read_study
+
+        study = read_study(options.study, options.data, options.method, options.line)
+        if options.workers or options.scheduler:
+            # A card's memory is for the workers. The imports below start JAX.
+            os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+        from runners import cluster
+        from sensitivity.analyses.analysis import Options
+        from sensitivity.api import Output, execute
+        from sensitivity.results.conclusions import has_bad_rows
 
     output = Output(
         options.out,
@@ -143,6 +153,7 @@ def _run(options: argparse.Namespace) -> int:
         not options.no_report,
         options.format or ["png"],
         options.show_priors,
+        helper,
     )
     workers = cluster.start_local(options.workers) if options.workers else None
     workers = cluster.connect(options.scheduler) if options.scheduler else workers
@@ -167,16 +178,17 @@ def _check(options: argparse.Namespace) -> int:
 
 
 def _report(options: argparse.Namespace) -> int:
-    from sensitivity.report.files import write_report
-    from sensitivity.result import load
-    from sensitivity.results.edition import Edition
-    from sensitivity.results.folder import Folder
+    with second_core() as helper:
+        from sensitivity.report.files import write_report
+        from sensitivity.result import load
+        from sensitivity.results.edition import Edition
+        from sensitivity.results.folder import Folder
 
-    result = load(options.folder)
-    with Folder(options.folder) as folder:
-        edition = Edition(result, folder)
-        write_report(edition, options.format or ["png"], options.show_priors)
-        edition.publish()
+        result = load(options.folder)
+        with Folder(options.folder) as folder:
+            edition = Edition(result, folder)
+            write_report(edition, options.format or ["png"], options.show_priors, helper)
+            edition.publish()
     print(f"Report: {options.folder / 'report.html'}")
     return 0
 

@@ -3,13 +3,14 @@
 import hashlib
 import inspect
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from priors.signatures import written_function
 from runners.cluster import versions
 from sensitivity.engine.scheduler import Scheduler
+from sensitivity.results.about import About, Automatic, Run, Scenario
 from sensitivity.study.plan import Plan
 from sensitivity.study.spec import BASE, FULL
 
@@ -73,7 +74,7 @@ def inputs(scheduler: Scheduler) -> dict[str, str]:
     return found
 
 
-def about(scheduler: Scheduler) -> dict[str, Any]:
+def about(scheduler: Scheduler) -> About:
     """The study as plain JSON values, so that a saved result can stand alone."""
     plan: Plan = scheduler.plan
     study, main = plan.study, plan.variants[BASE][FULL]
@@ -99,7 +100,7 @@ def about(scheduler: Scheduler) -> dict[str, Any]:
             name: {"base": axis.base, "log": axis.is_logarithmic}
             for name, axis in plan.axes.items()
         },
-        "automatic": plan.automatic,
+        "automatic": cast(Automatic, plan.automatic),
         "scenarios": {name: _scenario(plan, name, firsts[name]) for name in plan.scenarios},
         "hypotheses": {
             name: h.condition or "a rival model" for name, h in study.hypotheses.items()
@@ -115,7 +116,7 @@ def about(scheduler: Scheduler) -> dict[str, Any]:
         | {name: _sha256(content) for name, content in plan.load.sources().items()},
         "text": study.report.model_dump(),
         "notes": plan.notes(),
-        "run": study.run.model_dump() | {"precision": layout.precision},
+        "run": cast(Run, study.run.model_dump() | {"precision": layout.precision}),
         "device": layout.devices,
         "versions": versions(),
         "command": study.command,
@@ -123,7 +124,7 @@ def about(scheduler: Scheduler) -> dict[str, Any]:
     }
 
 
-def _scenario(plan: Plan, name: str, structure: Any) -> dict[str, Any]:
+def _scenario(plan: Plan, name: str, structure: Any) -> Scenario:
     inspection, binding = structure.inspect(), structure.model.binding
     return {
         "priors": {

@@ -2,16 +2,20 @@
 
 import shutil
 from pathlib import Path
+from typing import get_args, get_origin, get_type_hints, is_typeddict
 
 import arviz_stats
 import h5netcdf
 import numpy as np
 import pandas as pd
 import psutil
+import pydantic
 import pytest
+import xarray
 
 import sensitivity
 from sensitivity.results import storage
+from sensitivity.results.about import About
 from sensitivity.results.csv_files import write_csv
 from tests.support import ROOT
 
@@ -120,3 +124,38 @@ def test_a_float_reads_back_as_the_same_float(tmp_path):
     cells = [line.split(",") for line in (tmp_path / "t.csv").read_text().splitlines()[1:]]
     assert [x for x, _ in cells[: len(written)]] == written
     assert [(float(x), int(row)) for x, row in cells] == [(x, i) for i, x in enumerate(values)]
+
+
+def test_about_is_what_its_type_says(schools_result):
+    # Pydantic needs Python 3.12 to check a TypedDict of the standard library.
+    def check(value, kind):
+        if is_typeddict(kind):
+            fields = get_type_hints(kind)
+            assert kind.__required_keys__ <= value.keys() <= fields.keys()
+            for key, part in value.items():
+                check(part, fields[key])
+        elif get_origin(kind) is dict:
+            for part in value.values():
+                check(part, get_args(kind)[1])
+        else:
+            pydantic.TypeAdapter(kind).validate_python(value, strict=True)
+
+    for result in (schools_result, sensitivity.load(VERSION_1)):
+        check(result.about, About)
+
+
+def test_a_result_is_a_netcdf_file(schools_result, tmp_path):
+    schools_result.save(tmp_path)
+    with xarray.open_datatree(tmp_path / "result.nc", engine="h5netcdf") as tree:
+        means = tree["tables/summary"]["mean"]
+        assert means.dims == ("row",) and tree.attrs["format_version"] == storage.FORMAT_VERSION
+        np.testing.assert_array_equal(means, schools_result.summary()["mean"])
+
+
+def test_a_file_that_is_no_result_is_refused(tmp_path):
+    whole = (VERSION_1 / "result.nc").read_bytes()
+    h5netcdf.File(tmp_path / "other.nc", "w").close()
+    for content in (b"", b"a,b", whole[: len(whole) // 2], (tmp_path / "other.nc").read_bytes()):
+        (tmp_path / "result.nc").write_bytes(content)
+        with pytest.raises(sensitivity.StudyError, match="no readable result"):
+            sensitivity.load(tmp_path)
