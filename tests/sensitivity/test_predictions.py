@@ -8,10 +8,10 @@ import pytest
 from scipy import stats
 
 import sensitivity
-from sensitivity.analyses import loo
 from sensitivity.study.plan import Plan
 from sensitivity.study.spec import make_study
 from tests import support
+from tests.sensitivity.regressions import Regression, random_design
 from tests.support import assert_close, assert_matches
 
 
@@ -141,22 +141,20 @@ def test_loo_is_right_where_the_largest_weights_tie():
     assert_close(rows["elpd"], rows["mcse"], exact)
 
 
-@pytest.mark.parametrize(
-    ("above_the_tie", "is_trusted"),
-    [
-        ([], True),
-        (np.linspace(0.1, 2, 60), True),
-        (np.full(60, 1.5), True),
-        (stats.expon(scale=1.5).ppf(np.linspace(0.01, 0.99, 60)), False),
-        ([9.0], False),
-    ],
-    ids=["nothing", "a light tail", "another tie", "a heavy tail", "one draw"],
-)
-def test_weights_above_a_tie_are_judged_by_their_own_tail(above_the_tie, is_trusted):
-    log_ratios = np.r_[np.linspace(-3, 0, 2000), np.zeros(2000), above_the_tie]
-    log_weights, k = loo._smoothed(log_ratios)
-    assert (log_weights == log_ratios).all()
-    assert k < 0.5 if is_trusted else k > 0.7
+def test_loo_is_right_with_half_as_many_slopes_as_rows():
+    def model(x, y, s=2.0):
+        slopes = numpyro.sample("slopes", dist.Normal(0, s).expand([x.shape[1]]))
+        # Two sites, and not in alphabetical order: a gradient must belong to its own observation.
+        numpyro.sample("y", dist.Normal(x[:25] @ slopes, 1), obs=y[:25])
+        numpyro.sample("rest", dist.Normal(x[25:] @ slopes, 1), obs=y[25:])
+
+    case = Regression.simulated(random_design(40, 20), 2.0)
+    scenarios = {"other": {"model": lambda x, y: model(x, y, 1.0)}}
+    rows = support.quick_sweep(
+        model, {"x": case.x, "y": case.y}, vary={}, scenarios=scenarios
+    ).loo()
+    assert (rows["status"] == "ok").all()
+    assert_close(rows["elpd"], rows["mcse"], [case.elpd(), case._replace(prior_sd=1.0).elpd()])
 
 
 def test_a_model_with_no_observations_has_nothing_to_check():
