@@ -35,7 +35,7 @@ class Reference(NamedTuple):
 
         def kept(draws: np.ndarray) -> np.ndarray:
             places = np.linspace(0, draws.shape[1] - 1, min(most, draws.shape[1]))
-            return np.sort(draws)[:, places.round().astype(int)]
+            return np.sort(draws).take(places.round().astype(int), axis=1)
 
         return cls(np.concatenate([kept(draws) for draws in pieces]), columns)
 
@@ -51,7 +51,8 @@ class Reference(NamedTuple):
 
 
 def knots(ascending: Float[Array, "*rows draw"]) -> Float[Array, "*rows knot"]:
-    return ascending[..., np.round(KNOTS * (ascending.shape[-1] - 1)).astype(int)]
+    # Indexing would give an order in memory, and so a rounding, that varies with the number of rows.
+    return ascending.take(np.round(KNOTS * (ascending.shape[-1] - 1)).astype(int), axis=-1)
 
 
 def cdf(

@@ -12,7 +12,7 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from runners import devices
+from runners import batches, devices
 from sensitivity.engine import programs, scheduler, tasks
 from tests import support
 from tests.support import assert_calibrated, assert_close, assert_matches, quick_sweep
@@ -69,6 +69,7 @@ def assert_exact(result, check=assert_close):
 @pytest.mark.parametrize("precision", ["float64", "float32"])
 def test_sampled_draws_stay_on_the_card(monkeypatch, moved, precision):
     monkeypatch.setattr(scheduler, "MOST_DRAW_BYTES", 0)
+    monkeypatch.setattr(batches, "LEAST_HELD", 1)
     vary = {"s": np.geomspace(1, 10, 66)}
     result = quick_sweep(means, {"y": Y}, vary=vary, method="sample", precision=precision)
     assert_exact(result, assert_calibrated)
