@@ -21,42 +21,60 @@ FILE_NAME = "result.nc"
 FORMAT_VERSION = 2
 # Draws up to this size are read at once, so that the result no longer depends on its file.
 MOST_BYTES_IN_MEMORY = 2**24
+_ONLY_A_DIMENSION = "This is a netCDF dimension but not a netCDF variable."
 
 Slots = dict[str, dict[int, Slot]]
 Contents = tuple[pd.DataFrame, dict[str, pd.DataFrame], About, Draws, Slots]
 
 
 def write(path: Path, contents: Contents) -> None:
-    import h5netcdf
+    # netCDF-4 is HDF5 with named dimensions. h5netcdf takes five times as long over each variable,
+    # and xarray's writer would take a lock on the caller's Dask cluster.
+    import h5py
 
     settings, tables, about, draws, slots = contents
-    frames = {"settings": settings} | {f"tables/{name}": table for name, table in tables.items()}
-    for kind, each in slots.items():
-        rows = [(setting, *slot) for setting, slot in each.items()]
-        frames[f"slots/{kind}"] = pd.DataFrame(
-            rows, columns=["setting", *Slot._fields], dtype=np.int64
-        )
-    # Built in memory, the tables cannot meet a full disk. xarray's writer would take a lock on the
-    # caller's Dask cluster.
-    with h5netcdf.File(image := io.BytesIO(), "w") as file:
+    frames = {kind: _slot_table(each) for kind, each in slots.items()}
+    # Built in memory, the tables cannot meet a full disk.
+    with h5py.File(image := io.BytesIO(), "w", track_order=True) as file:
         file.attrs.update(format_version=FORMAT_VERSION, about=json.dumps(about))
-        for name, frame in frames.items():
-            _encode(frame, file.create_group(name))
+        _encode(settings, file.create_group("settings", track_order=True))
+        for parent, each in (("tables", tables), ("slots", frames)):
+            group = file.create_group(parent, track_order=True)
+            for name, frame in each.items():
+                _encode(frame, group.create_group(name, track_order=True))
     path.write_bytes(image.getbuffer())
     image.close()
     # The draws may not fit in memory. To HDF5, an interrupt would be a failed write.
-    with uninterrupted(), ShieldedFile(path) as shielded, h5netcdf.File(shielded, "r+") as file:
-        group = file.create_group("draws")
+    with uninterrupted(), ShieldedFile(path) as shielded, h5py.File(shielded, "r+") as file:
+        group = file.create_group("draws", track_order=True)
         group.attrs["identity"] = draws.identity
         for name, vector in draws.vectors.items():
-            # To netCDF, a length of 0 means unlimited.
-            group.dimensions[f"{name}_index"] = max(vector.size, 1)
-            variable = group.create_variable(name, (f"{name}_index",), vector.dtype, fillvalue=None)
+            dimension = _add_dimension(group, f"{name}_index", vector.size)
+            variable = _add_variable(group, name, dimension, vector.dtype)
             for start in range(0, vector.size, COPIED_AT_ONCE):
                 shielded.check()
                 stop_if_pressed()
-                part = draws.part(name, slice(start, min(start + COPIED_AT_ONCE, vector.size)))
-                variable[start : start + len(part)] = part
+                part = slice(start, min(start + COPIED_AT_ONCE, vector.size))
+                variable[part] = draws.part(name, part)
+
+
+def _slot_table(slots: dict[int, Slot]) -> pd.DataFrame:
+    rows = [(setting, *slot) for setting, slot in slots.items()]
+    return pd.DataFrame(rows, columns=["setting", *Slot._fields], dtype=np.int64)
+
+
+def _add_dimension(group: Any, name: str, length: int) -> Any:
+    """To netCDF, a length of 0 means unlimited."""
+    dimension = group.create_dataset(name, (length,), "f4", maxshape=None if length else (None,))
+    dimension.make_scale(f"{_ONLY_A_DIMENSION}{length:10}")
+    return dimension
+
+
+def _add_variable(group: Any, name: str, dimension: Any, dtype: np.dtype) -> Any:
+    limit = None if len(dimension) else (None,)
+    variable = group.create_dataset(name, dimension.shape, dtype, maxshape=limit)
+    variable.dims[0].attach_scale(dimension)
+    return variable
 
 
 def refuse_newer(path: Path, version: int) -> None:
@@ -155,7 +173,7 @@ class _StoredDraws(Draws):
 
 def _encode(frame: pd.DataFrame, group: Any) -> None:
     """Numbers are stored as they are, and text as codes into a list of labels."""
-    group.dimensions["row"] = len(frame)
+    rows = _add_dimension(group, "row", len(frame))
     for number, (name, column) in enumerate(frame.items()):
         attributes, values = {"column": str(name)}, column
         if column.dtype.kind not in "iuf":
@@ -165,8 +183,12 @@ def _encode(frame: pd.DataFrame, group: Any) -> None:
             codes, labels = coded.codes, coded.categories
             attributes["labels"], values = json.dumps(labels.tolist()), codes
         is_plain = str(name).isidentifier() and name != "row"
-        variable = str(name) if is_plain else f"column {number}"
-        group.create_variable(variable, ("row",), data=np.asarray(values)).attrs.update(attributes)
+        values = np.asarray(values)
+        variable = _add_variable(
+            group, name if is_plain else f"column {number}", rows, values.dtype
+        )
+        variable[:] = values
+        variable.attrs.update(attributes)
 
 
 def _decode(group: Any) -> pd.DataFrame:

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import get_args, get_origin, get_type_hints, is_typeddict
 
 import arviz_stats
-import h5netcdf
+import h5py
 import numpy as np
 import pandas as pd
 import psutil
@@ -88,7 +88,7 @@ def test_a_result_that_came_alone_can_be_saved_where_it_lies(size, tmp_path):
 
 def test_a_newer_format_is_refused(schools_result, tmp_path):
     schools_result.save(tmp_path)
-    with h5netcdf.File(tmp_path / "result.nc", "a") as file:
+    with h5py.File(tmp_path / "result.nc", "a") as file:
         file.attrs["format_version"] = 99
     with pytest.raises(sensitivity.StudyError, match="format version 99"):
         sensitivity.load(tmp_path)
@@ -154,7 +154,7 @@ def test_a_result_is_a_netcdf_file(schools_result, tmp_path):
 
 def test_a_file_that_is_no_result_is_refused(tmp_path):
     whole = (VERSION_1 / "result.nc").read_bytes()
-    h5netcdf.File(tmp_path / "other.nc", "w").close()
+    h5py.File(tmp_path / "other.nc", "w").close()
     for content in (b"", b"a,b", whole[: len(whole) // 2], (tmp_path / "other.nc").read_bytes()):
         (tmp_path / "result.nc").write_bytes(content)
         with pytest.raises(sensitivity.StudyError, match="no readable result"):
