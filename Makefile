@@ -20,14 +20,16 @@ lint: $(VENV)/dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
+# For example: make bench BENCH="--time peers baseline", then BENCH="schools --time product".
 bench: $(VENV)/bench
-	$(BIN)/python -m benchmarks.against_peers
+	$(BIN)/python -m benchmarks.against_peers $(BENCH)
 
+# For example: make bench-product BENCH="wide_site many_rows million_rows".
 bench-product: $(VENV)/dev
-	$(BIN)/python -m benchmarks.product
+	$(BIN)/python -m benchmarks.product $(BENCH)
 
 bench-peers-tuning: $(VENV)/bench
-	$(BIN)/python -m benchmarks.tune_peers
+	$(BIN)/python -m benchmarks.tune_peers $(BENCH)
 
 # Installs nothing, so it needs no network: PYTHON must already have the project's libraries.
 accelerator:

@@ -9,41 +9,14 @@ import time
 from pathlib import Path
 
 import matplotlib.pyplot as plt
-import numpy as np
 
 import sensitivity
+from benchmarks.counts import write_counts_study
 from sensitivity.cli import main
-
-MODEL = """
-import jax.numpy as jnp
-import numpyro
-import numpyro.distributions as dist
-
-def counts(x, y, points, slope_sd, level_sd):
-    level = numpyro.sample("level", dist.Normal(0, level_sd))
-    slope = numpyro.sample("slope", dist.Laplace(0, slope_sd))
-    numpyro.deterministic("curve", jnp.exp(level + slope * jnp.linspace(-2, 2, points)))
-    numpyro.sample("y", dist.Poisson(jnp.exp(level + slope * x)), obs=y)
-"""
-STUDY = """
-model = "model.py:counts"
-data = {{ file = "data.csv", points = {points} }}
-focus = ["slope", "level"]
-hypotheses = {{ flat = "slope == 0" }}
-decisions = {{ rising = "P(slope > 0) > 0.95" }}
-[vary]
-slope_sd = {{ base = 1, range = [0.05, 5], log = true, n = {side} }}
-level_sd = {{ base = 2, range = [0.5, 10], log = true, n = {side} }}
-"""
 
 
 def time_everything(folder, settings, quantities, rows):
-    rng, times, study = np.random.default_rng(0), {}, folder / "study.toml"
-    x = rng.normal(size=rows)
-    data = np.column_stack([x, rng.poisson(np.exp(1 + 0.15 * x))])
-    np.savetxt(folder / "data.csv", data, ["%.5f", "%d"], ",", header="x,y", comments="")
-    (folder / "model.py").write_text(MODEL)
-    study.write_text(STUDY.format(points=quantities - 2, side=round(settings**0.5)))
+    times, study = {}, write_counts_study(folder, settings, quantities, rows)
 
     def timed(label, *steps):
         """Record the slowest of the steps."""

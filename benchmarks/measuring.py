@@ -22,14 +22,14 @@ class Measurement:
     output: str
 
 
-def measure(*arguments, cache=None):
+def measure(*arguments, cache=None, environment=None):
     """Run Python with `arguments`. Compilation caches are empty, unless `cache` is a used folder."""
     # Installed libraries come with their bytecode, and a checkout does not.
     for package in ("priors", "runners", "sensitivity", "benchmarks"):
         compileall.compile_dir(ROOT / package, quiet=1)
     with tempfile.TemporaryDirectory() as scratch:
         folder = cache or scratch
-        environment = os.environ | {
+        caches = {
             "SENSITIVITY_CACHE": str(folder),
             "NUMBA_CACHE_DIR": str(folder),
             "PYTENSOR_FLAGS": f"base_compiledir={folder}",
@@ -38,7 +38,7 @@ def measure(*arguments, cache=None):
         with subprocess.Popen(
             [sys.executable, *map(str, arguments)],
             cwd=ROOT,
-            env=environment,
+            env=os.environ | caches | (environment or {}),
             stdout=subprocess.PIPE,
             text=True,
         ) as process:

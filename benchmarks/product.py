@@ -1,4 +1,4 @@
-"""The product against itself: scaling, pooling's overhead, Dask, and every feature's time."""
+"""The product against itself: scaling, pooling's overhead, Dask, features, and large studies."""
 
 import argparse
 import itertools
@@ -11,6 +11,7 @@ import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 
+from benchmarks.counts import write_counts_study
 from benchmarks.measuring import ROOT, markdown, measure, write_study
 from benchmarks.workloads import workload
 
@@ -132,9 +133,37 @@ def features():
     markdown(header, [[step, *(f"{each[step]:.1f}" for each in found)] for step in steps])
 
 
+def print_full_run(quantities, rows):
+    """The default command for 5 priors, with evidence, checks and the report."""
+    with tempfile.TemporaryDirectory() as folder:
+        found = run_study(write_counts_study(Path(folder), 5, quantities, rows))
+    print(
+        f"5 priors, {quantities:,} quantities, {rows:,} rows, full run: "
+        f"{found.seconds:.0f} s, {found.megabytes / 1000:.1f} GB\n"
+    )
+
+
+def wide_site():
+    print_full_run(2 + 50_000, 100)
+
+
+def many_rows():
+    print_full_run(10, 100_000)
+
+
+def million_rows():
+    print_full_run(10, 1_000_000)
+
+
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (scaling, constants, workers, features)}
+    usual, large = (scaling, constants, workers, features), (wide_site, many_rows, million_rows)
+    parts = {part.__name__: part for part in (*usual, *large)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=list(parts), help=", ".join(parts))
+    parser.add_argument(
+        "parts",
+        nargs="*",
+        default=[part.__name__ for part in usual],
+        help=f"{', '.join(parts)}; the last {len(large)} are long, and run only when named",
+    )
     for name in parser.parse_args().parts:
         parts[name]()

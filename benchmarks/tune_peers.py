@@ -1,90 +1,84 @@
-"""Find each peer's cheapest options at which its median setting meets the quality rule.
+"""Find each peer's cheapest options for a passing table, by processor time.
 
-Each candidate runs once with many draws, and is then cut back to the fewest that pass. The
-winners go to peer_options.json, which the benchmark reads.
+The search starts from peer_options.json, changes one option at a time, and writes back each
+change that helps.
 """
 
+import argparse
 import json
-import sys
+import math
 import time
 
-import numpy as np
+from threadpoolctl import threadpool_limits
 
-from benchmarks.measuring import ROOT
-from benchmarks.peers import PEERS, run, table
+from benchmarks.peers import MODULES, OPTIONS, build, tuned_options
+from benchmarks.peers.fitting import fit_together
 from benchmarks.workloads import BUILDERS, workload
 
-OPTIONS = ROOT / "benchmarks" / "peer_options.json"
-DRAWS = (200, 250, 300, 400, 500, 650, 800, 1000, 1300, 1600, 2000, 2500)
-STARTS = {
-    "NumPyro": {"warmup": 150, "acceptance": 0.8, "dense": False, "layout": "map"},
-    "nutpie": {"warmup": 150, "acceptance": 0.8, "adaptation": "diag"},
-}
-ALTERNATIVES = {
-    "acceptance": (0.9,),
-    "dense": (True,),
-    "adaptation": ("low_rank",),
-    "warmup": (75, 300),
-    "layout": ("chains", "vmap"),
-}
-# The horseshoe diverges at any ordinary step size, and a dense metric needs far more warm-up.
-HARD = {"warmup": 300, "acceptance": 0.99}
-HARD_ALTERNATIVES = {
-    "acceptance": (0.97,),
-    "adaptation": ("draw_diag",),
-    "warmup": (150,),
-    "layout": ("chains",),
+SETTINGS = {"schools": 96, "survival": 24, "multilevel": 12, "horseshoe": 4}
+USUAL_SETTINGS = 6
+# A smaller saving is as likely to be noise.
+LEAST_SAVING = 0.05
+# Each option's values in order; the search walks to neighbours while that helps.
+LADDERS = {
+    "chains": (4, 8, 16, 32, 64),
+    "acceptance": (0.65, 0.8, 0.9, 0.97, 0.99),
+    "warmup": (50, 75, 150, 300, 600),
+    "learning_rate": (0.025, 0.08, 0.25),
+    "adaptation": ("draw_diag", "diag", "low_rank"),
+    "dense": (False, True),
+    "radius": (0.5, 2),
+    "vmap_chains": (False, True),
+    "width": (1, 4),
+    "draws": (800, 1000, 1200, 1600, 2000, 2600, 3200, 4000, 5200, 6400, 8000),
 }
 
 
-def cost(peer, options, settings):
-    """The seconds per setting at the fewest draws that pass, and those draws."""
-    start = time.time()
-    results = run(peer, settings, lambda *result: result)
-    seconds = (time.time() - start) / len(settings)
-    steps = np.sum([steps.sum(0) for *_, steps in results], 0).cumsum()
-    for draws in (draws for draws in DRAWS if draws <= options["draws"]):
-        passing = [
-            table(values[..., :draws], divergent[:, :draws])[:, -1].all()
-            for values, divergent, _ in results
-        ]
-        if np.mean(passing) >= 0.5:
-            return seconds * steps[options["warmup"] + draws - 1] / steps[-1], draws
-    return np.inf, DRAWS[-1]
+def cost(peer_name, name, options, limit=math.inf):
+    """Processor seconds for each passing table. It gives up once they must exceed `limit`."""
+    settings = workload(name).subset(SETTINGS.get(name, USUAL_SETTINGS))
+    peer, passing = build(peer_name, name, options), 0
+    start = time.process_time()
+    for first in range(0, len(settings), peer.width):
+        fits = fit_together(peer, settings[first : first + peer.width], first)
+        passing += sum(fit.table.passes.all() for fit in fits)
+        seconds = time.process_time() - start
+        if seconds > limit * len(settings):
+            return math.inf
+    return seconds / passing if passing else math.inf
 
 
-def tune(peer_name, name):
-    """Change one option at a time, and keep each change that helps."""
-    is_hard = name == "horseshoe"
-    settings = workload(name).subset({"schools": 64, "horseshoe": 4}.get(name, 10))
-    best, least, peer = (
-        STARTS[peer_name] | (HARD if is_hard else {}) | {"draws": 1600},
-        np.inf,
-        None,
-    )
-    alternatives = HARD_ALTERNATIVES if is_hard else ALTERNATIVES
-    if name in ("multilevel", "items"):
-        # From 89 dimensions, with a short warm-up, NumPyro's dense metric is 40 times slower.
-        alternatives = alternatives | {"dense": ()}
-    for change in [
-        {},
-        *({key: value} for key, values in alternatives.items() if key in best for value in values),
-    ]:
-        longer = next((draws for draws in DRAWS if draws > best["draws"]), DRAWS[-1])
-        options = best | change | {"draws": longer}
-        if peer_name == "nutpie" and peer is not None:
-            peer.options = options
-        else:
-            peer = PEERS[peer_name](name, **options)
-        seconds, draws = cost(peer, options, settings)
-        print(f"{name} {peer_name} {options}: {seconds:.3f} s at {draws} draws", flush=True)
-        if seconds < least or least == np.inf:
-            best, least = options | {"draws": draws}, seconds
-    return best
+def store(peer_name, name, options):
+    chosen = json.loads(OPTIONS.read_text())
+    chosen[name][peer_name] = options
+    OPTIONS.write_text(json.dumps(chosen, indent=2) + "\n")
+
+
+def tune(peer_name, name, keys):
+    best = tuned_options(peer_name, name)
+    least = cost(peer_name, name, best)
+    print(f"{name}, {peer_name}: {least:.3f} s with {best}")
+    for key in (key for key in keys if key in best):
+        place = LADDERS[key].index(best[key])
+        for values in (LADDERS[key][:place][::-1], LADDERS[key][place + 1 :]):
+            for value in values:
+                seconds = cost(peer_name, name, best | {key: value}, least)
+                print(f"  {key} = {value}: {seconds:.3f} s", flush=True)
+                if seconds >= (1 - LEAST_SAVING) * least:
+                    break
+                best, least = best | {key: value}, seconds
+                store(peer_name, name, best)
+            if best[key] != LADDERS[key][place]:
+                break
 
 
 if __name__ == "__main__":
-    chosen = json.loads(OPTIONS.read_text()) if OPTIONS.exists() else {}
-    for workload_name in sys.argv[1:] or BUILDERS:
-        chosen[workload_name] = {peer_name: tune(peer_name, workload_name) for peer_name in PEERS}
-        OPTIONS.write_text(json.dumps(chosen, indent=2) + "\n")
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("workloads", nargs="*", default=list(BUILDERS))
+    parser.add_argument("--peers", nargs="+", choices=MODULES, default=list(MODULES))
+    parser.add_argument("--options", nargs="+", choices=LADDERS, default=list(LADDERS))
+    arguments = parser.parse_args()
+    with threadpool_limits(1):
+        for workload_name in arguments.workloads:
+            for each in arguments.peers:
+                tune(each, workload_name, arguments.options)
