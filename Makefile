@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test audit lint bench bench-product bench-peers-tuning accelerator
+.PHONY: demo test audit lint bench bench-product bench-peers-tuning bench-device-path accelerator
 
 demo: $(VENV)/dev
 	$(BIN)/sensitivity run configs/eight_schools/study.toml --out out/demo --fresh --format png --format pdf
@@ -30,6 +30,10 @@ bench-product: $(VENV)/dev
 
 bench-peers-tuning: $(VENV)/bench
 	$(BIN)/python -m benchmarks.tune_peers $(BENCH)
+
+# What a card's layout asks of the host, on simulated devices. For example: DEVICE_PATH="--rows 200".
+bench-device-path: $(VENV)/dev
+	$(BIN)/python -m benchmarks.device_path $(DEVICE_PATH)
 
 # Installs nothing, so it needs no network: PYTHON must already have the project's libraries.
 accelerator:

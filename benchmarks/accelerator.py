@@ -1,9 +1,11 @@
-"""The device tests and the benchmark, on whatever JAX finds, in under ten minutes."""
+"""The exact-answer tests and the aims for a card, on whatever JAX finds."""
 
 import os
 import subprocess
 import sys
+import tempfile
 import time
+from unittest.mock import patch
 
 # Several processes use the card in turn, and this one must not hold its memory meanwhile.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
@@ -11,8 +13,8 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 import jax
 import numpy as np
 
-from benchmarks.against_peers import time_product
-from benchmarks.measuring import ROOT
+from benchmarks.measuring import ROOT, markdown
+from benchmarks.timing import JOBS, peer_runs, time_product
 
 
 def time_group_gradient():
@@ -33,22 +35,34 @@ def time_group_gradient():
             )
 
 
-def run(*arguments):
-    subprocess.run([sys.executable, "-m", *arguments], cwd=ROOT, check=True)
+def time_aims(count, width):
+    """Each job, what was measured, and the aim."""
+    flags = "--summary-only", "--method", "sample"
+    with tempfile.TemporaryDirectory() as cache:
+        cold, warm = (time_product("logistic", count, *flags, cache=cache) for _ in range(2))
+    for kind, run in (("cold", cold), ("warm", warm)):
+        rate = f"{60 * count / run.seconds:,.0f} a minute; {run.passing:.1%} of rows pass"
+        yield f"{count:,} sampled logistic priors, {kind}", rate, "100,000 a minute"
+
+    peer = peer_runs("NumPyro", "logistic", ["1k", "16k"], vmap_chains=True, width=width)
+    times = [peer[job].seconds for job in ("1k", "16k")]
+    each = (times[1] - times[0]) / (JOBS["16k"] - JOBS["1k"])
+    ratio = (times[0] + each * (count - JOBS["1k"])) / cold.seconds
+    yield f"Cold, against NumPyro vmapped {width} wide", f"{ratio:.1f}x", "10x"
+
+    here = time_product("schools", 5, "--summary-only")
+    with patch.dict(os.environ, JAX_PLATFORMS="cpu"):
+        on_cpu = time_product("schools", 5, "--summary-only")
+    yield "5 schools priors, over the CPU's time", f"{here.seconds / on_cpu.seconds:.2f}", "1"
 
 
 if __name__ == "__main__":
-    is_cpu = jax.default_backend() == "cpu"
-    print(
-        f"{jax.local_device_count()} x {jax.local_devices()[0].device_kind}, JAX {jax.__version__}"
-    )
+    devices, is_cpu = jax.local_devices(), jax.default_backend() == "cpu"
+    print(f"{len(devices)} x {devices[0].device_kind}, JAX {jax.__version__}", flush=True)
     time_group_gradient()
-    run("pytest", "-q", "tests/runners/test_devices.py", "tests/sensitivity/test_exact_answers.py")
-    wide = () if is_cpu else ("--vmap-width", "256")
-    run("benchmarks.against_peers", "logistic", "--jobs", "sample", "1k", "--no-full-run", *wide)
-    if not is_cpu:
-        found = time_product("logistic", 10_000, "--summary-only", "--method", "sample")
-        print(
-            f"10,000 sampled logistic priors: {found.seconds:.0f} s, {found.passing:.1%} of rows "
-            "pass"
-        )
+    markdown(["Job", "Measured", "Aim"], list(time_aims(*((100, 4) if is_cpu else (10_000, 256)))))
+    tests = (f"tests/sensitivity/test_{name}.py" for name in ("exact_answers", "card"))
+    quick = "not (float32 or two_cards or skewed)"
+    subprocess.run(
+        [sys.executable, "-m", "pytest", "-q", *tests, "-k", quick], cwd=ROOT, check=True
+    )

@@ -1,6 +1,6 @@
 """How many workers one client can keep busy.
 
-Stand-in tasks return, at once, results of the size that the logistic workload's chunks have. The
+Stand-in tasks return, at once, the thinned results of a large logistic sweep. The
 client stores them as in a real run. Its processor time per task, the scheduler's included, sets
 how many tasks of a real length it can take in.
 """
@@ -10,16 +10,23 @@ import time
 
 import numpy as np
 from distributed import Client, LocalCluster
-from sensitivity.engine.journal import Entry, Journal
 
 from runners.cluster import LOOPBACK, Cluster
-from runners.mapping import Task, run_all
-from sensitivity.engine.fit import Fit
+from runners.mapping import Task, completed
+from sensitivity.engine.checkpoint import Checkpoint
+from sensitivity.engine.fit import Fit, Fitted
+from sensitivity.engine.tasks import THINNED_DRAWS
 from sensitivity.results.draws import DrawWriter
 from sensitivity.results.folder import Folder
+from sensitivity.stats.estimate import Estimate
 
 TASKS = 400
-SETTINGS_PER_TASK, DRAWS, SIZE = 2, 1600, 26
+SETTINGS_PER_TASK, SIZE = 2, 26
+
+
+def stand_in(keys):
+    values, ends = np.ones((SIZE, 4, THINNED_DRAWS), np.float32), np.ones((4, SIZE))
+    return [Fitted(Fit.without_draws(SIZE, Estimate(0.0)), None, values.copy(), ends) for _ in keys]
 
 
 def main():
@@ -34,18 +41,13 @@ def main():
         tempfile.TemporaryDirectory() as out,
         Folder(out) as folder,
     ):
-        journal, draws, keys = Journal(folder, fresh=True), DrawWriter(), map(str, range(10**9))
-
-        def store(future):
-            positions, values = future.result()
-            fit = Fit({str(column): np.zeros(SIZE) for column in range(20)})
-            journal.write({next(keys): Entry(fit, each) for each in positions})
-            for each in values:
-                draws.add(each)
-            return ()
-
+        checkpoint, draws = Checkpoint(folder, fresh=True), DrawWriter()
+        keys = np.arange(TASKS * SETTINGS_PER_TASK).astype(str).reshape(TASKS, -1).tolist()
         backend, start = Cluster(client), time.process_time()
-        run_all(backend, [Task(np.ones, ((2, SETTINGS_PER_TASK, SIZE, DRAWS),), store)] * TASKS)
+        for task, results in completed(backend, (Task(stand_in, (), own) for own in keys)):
+            checkpoint.write(dict(zip(task.items, results, strict=True)), "")
+            for result in results:
+                draws.add(result.values)
         seconds = (time.process_time() - start) / TASKS / SETTINGS_PER_TASK
     print(
         f"The client and scheduler spend {1000 * seconds:.1f} ms on each setting: "

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from runners.diagnostics import Ranked
+from runners.diagnostics import convergence, quantiles
 
 MAX_R_HAT = 1.01
 MIN_BULK_ESS = 1000
@@ -49,8 +49,8 @@ def borrowed_diagnostics(values):
 
     These are the product's, since ArviZ's would take longer than some peers' sampling.
     """
-    ranked = Ranked(values)
-    return [*ranked.quantiles(LEVELS).T, *ranked.convergence()]
+    ascending = np.sort(values.reshape(len(values), -1))
+    return [*quantiles(ascending, LEVELS).T, *convergence(values)]
 
 
 def summarise(values, divergences):

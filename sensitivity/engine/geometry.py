@@ -5,16 +5,45 @@ import itertools
 import numpy as np
 
 MOST_AXES_WITH_CORNERS = 3
+NUDGE = 1e-4
+_STRETCHES = 64
+_RATES = (0.5, 1e4)
 _NEAREST_OBSTACLES = 8
 _NEAREST_SHIELDS = 24
 
 
 def scaled(hyper: np.ndarray) -> np.ndarray:
     """The columns that vary, each on [0, 1]; a positive one on a log scale."""
-    hyper = hyper[:, np.ptp(hyper, axis=0) > 0]
-    positive = (hyper > 0).all(0)
-    hyper = np.where(positive, np.log(np.where(positive, hyper, 1)), hyper)
+    hyper = _on_own_scales(hyper[:, np.ptp(hyper, axis=0) > 0])
     return np.asarray((hyper - hyper.min(0)) / np.maximum(np.ptp(hyper, axis=0), 1e-300))
+
+
+def _on_own_scales(hyper: np.ndarray) -> np.ndarray:
+    positive = (hyper > 0).all(0)
+    return np.where(positive, np.log(np.where(positive, hyper, 1)), hyper)
+
+
+def nudged(setting: np.ndarray, design: np.ndarray) -> np.ndarray:
+    """For each axis of a design, one of its settings moved inwards along it by `NUDGE`."""
+    low, high, own = _on_own_scales(np.stack([design.min(0), design.max(0), setting]))
+    step = NUDGE * np.where(own - low < high - own, high - low, low - high)
+    moved = np.where(design.min(0) > 0, setting * np.exp(step.clip(-1, 1)), setting + step)
+    return np.where(np.eye(len(setting), dtype=bool), moved, setting)[high > low]
+
+
+def stretched(points: np.ndarray, measured: np.ndarray, rates: np.ndarray) -> np.ndarray:
+    """Stretch each axis by how fast the posterior changes along it at the `measured` points.
+
+    A name that moves the posterior then takes up more room than one that does not.
+    """
+    grid, columns = np.linspace(0, 1, _STRETCHES + 1), []
+    logs = np.log(np.nan_to_num(rates, nan=_RATES[1]).clip(*_RATES))
+    for own, at, log_rates in zip(points.T, measured.T, logs.T, strict=True):
+        places, which = np.unique(at, return_inverse=True)
+        means = np.bincount(which, log_rates) / np.bincount(which)
+        lengths = np.exp(np.interp(grid[1:] - grid[1] / 2, places, means)) / _STRETCHES
+        columns.append(np.interp(own, grid, np.r_[0, lengths.cumsum()]))
+    return np.array(columns).T.reshape(points.shape)
 
 
 def squared_distances(points: np.ndarray, others: np.ndarray) -> np.ndarray:

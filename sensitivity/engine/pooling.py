@@ -87,6 +87,7 @@ class Pooler:
         self._sampled: dict[int, Fit] = {}
         self._suspect: set[int] = set()
         self._anchors: dict[int, Anchor] = {}
+        self._rates: dict[int, np.ndarray] = {}
         self._joining: set[int] = set()
         self._mixtures: dict[int, tuple[list[int], list[Mixture]]] = {}
         self._is_checked = False
@@ -125,15 +126,15 @@ class Pooler:
         own = geometry.scaled(self._hyper[self._rows])
         self._points = np.zeros((len(self._hyper), own.shape[1]))
         self._points[self._rows] = own
-        self._rows_in_order = np.array(self._rows)[
-            geometry.in_neighbourhoods(own, NEIGHBOURS)
-        ].tolist()
+        self._ranges = np.stack([self._hyper[self._rows].min(0), self._hyper[self._rows].max(0)])
+        self._stretched, self._rates = self._points, {}
         first = [self._rows[0], *required]
         taken = np.flatnonzero(np.isin(self._rows, [*first, *self._sampled])).tolist()
         yield self._anchor([self._rows[i] for i in geometry.extremes(own, taken)] + first)
 
         failed: list[int] = []
         for remaining in reversed(range(MOST_ROUNDS)):
+            self._stretch()
             groups = self._groups(STRIDES[0])
             pending = self._pending()
             if len(pending) <= FEW and (failed or not self._is_checked):
@@ -171,6 +172,18 @@ class Pooler:
         while pending := self._pending():
             yield Round(sample=pending)
 
+    def _stretch(self) -> None:
+        """Measure distance by the sd of the log weights that a step would give each anchor's draws."""
+        for row in self._anchors.keys() - self._rates.keys():
+            anchor = self._anchors[row]
+            hyper = np.vstack([anchor.hyper, geometry.nudged(anchor.hyper, self._ranges)])
+            logs = self.programs.varied_prior(hyper, anchor.positions[:: STRIDES[0]])
+            with np.errstate(invalid="ignore"):
+                self._rates[row] = (logs[1:] - logs[0]).std(1) / geometry.NUDGE
+        if rows := sorted(self._rates):
+            rates = np.stack([self._rates[row] for row in rows])
+            self._stretched = geometry.stretched(self._points, self._points[rows], rates)
+
     def _anchor(self, rows: list[int]) -> Round:
         rows = [row for row in dict.fromkeys(rows) if row not in self._sampled]
         room = max(0, self.capacity - len(self._anchors))
@@ -179,7 +192,7 @@ class Pooler:
             spare = min(sum(widths(max(len(rows), LEAST_CARD_ANCHORS))), room) - len(rows)
             others = np.setdiff1d(self._rows, taken := [*rows, *self._sampled])
             rows += others[
-                geometry.spread_out(self._points[others], self._points[taken], spare)
+                geometry.spread_out(self._stretched[others], self._stretched[taken], spare)
             ].tolist()
         self._joining.update(rows[:room])
         return Round(sample=rows)
@@ -191,19 +204,22 @@ class Pooler:
             if is_exposed or row in self._sampled:
                 del self.reweighted[row]
         return [
-            row
-            for row in self._rows_in_order
-            if row not in self._sampled and row not in self.reweighted
+            row for row in self._rows if row not in self._sampled and row not in self.reweighted
         ]
 
     def _exposed(self, rows: list[int], foreign: list[int]) -> np.ndarray:
-        obstacles = self._suspect.union(foreign)
-        shields = sorted(self._sampled.keys() - obstacles)
+        """Which rows lie next to a suspect, or next to an anchor of another mixture.
+
+        What makes a setting fail need not move the posterior, so suspects are not on stretched axes.
+        """
+        shields = sorted(self._sampled.keys() - self._suspect.union(foreign))
         if not shields:
             return np.ones(len(rows), bool)
-        return geometry.exposed(
-            self._points[rows], self._points[sorted(obstacles)], self._points[shields]
+        near_suspect, near_foreign = (
+            geometry.exposed(points[rows], points[sorted(obstacles)], points[shields])
+            for points, obstacles in ((self._points, self._suspect), (self._stretched, foreign))
         )
+        return near_suspect | near_foreign
 
     def _trusted(self) -> list[int]:
         return sorted(self._anchors.keys() - self._suspect)
@@ -222,7 +238,9 @@ class Pooler:
                 anchors.tolist(),
                 mixtures(self._log_priors(anchors, anchors, stride)),
             )
-        nearest = geometry.squared_distances(self._points[pending], self._points[anchors]).argmin(1)
+        nearest = geometry.squared_distances(
+            self._stretched[pending], self._stretched[anchors]
+        ).argmin(1)
         for mixture in self._mixtures[stride][1]:
             members, rows = anchors[mixture.members], pending[np.isin(nearest, mixture.members)]
             rows = rows[~self._exposed(rows.tolist(), np.setdiff1d(anchors, members).tolist())]
@@ -244,15 +262,18 @@ class Pooler:
     ) -> list[int] | None:
         """The next anchors; none if all seems covered, and None if pooling is hopeless."""
         most = min(room, max(2, len(self._anchors) // 2))
-        taken = self._points[sorted(self._sampled)]
+        taken = self._stretched[sorted(self._sampled)]
         chosen = (
-            [uncovered[i] for i in geometry.spread_out(self._points[uncovered], taken, most)]
+            [uncovered[i] for i in geometry.spread_out(self._stretched[uncovered], taken, most)]
             if uncovered
             else []
         )
         tried = short = 0
         for mixture, rows in groups:
-            rows = rows[:: max(1, len(rows) // SCREENED)]
+            # The farthest from any anchor are the likeliest to be short; the rest stand for all.
+            far = geometry.spread_out(self._stretched[rows], taken, SCREENED // 2)
+            even = np.linspace(0, len(rows) - 1, SCREENED // 2).astype(int)
+            rows = [rows[i] for i in np.union1d(far, even)]
             overlap, ess = self._forecast(mixture, rows)
             lacking = ~(ess >= SCREENING_MARGIN * self.programs.rule.effort) | np.isin(rows, failed)
             tried, short = tried + len(rows), short + lacking.sum()
@@ -266,7 +287,7 @@ class Pooler:
 
     def _forecast(self, mixture: Mixture, rows: list[int]) -> tuple[np.ndarray, np.ndarray]:
         """How alike some rows' weights are, and the ESS that their anchors' efficiency promises."""
-        filled = np.resize(rows, 2 * SCREENED if self.programs.exact.holds_draws else len(rows))
+        filled = np.resize(rows, SCREENED if self.programs.exact.holds_draws else len(rows))
         log_priors = self._log_priors(filled, mixture.members, STRIDES[0])
         efficiency = np.array([self._anchors[anchor].efficiency for anchor in mixture.members])
         with np.errstate(invalid="ignore"):
@@ -287,7 +308,7 @@ class Pooler:
     def _in_runs(self, rows: list[int]) -> list[int]:
         if self._on_card:
             return rows
-        return [rows[i] for i in geometry.in_neighbourhoods(self._points[rows], NEIGHBOURS)]
+        return [rows[i] for i in geometry.in_neighbourhoods(self._stretched[rows], NEIGHBOURS)]
 
     def _spot_check(self, pools: list[tuple[Pool, list[int]]]) -> Iterator[Round]:
         """Both reweigh and sample the rows farthest from any anchor. Disagreement is suspect."""

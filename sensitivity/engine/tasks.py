@@ -27,7 +27,7 @@ from sensitivity.stats.estimate import Estimate
 
 # Draws that pass the rule and yet miss part of the posterior get one run this many times as long.
 LONGER_RUN = 4
-THINNED_DRAWS = 50
+THINNED_DRAWS = 40
 # A CPU weighs settings in slabs that suit its cache; a quantity takes the room of many draws.
 SLAB_VALUES = 3_000_000
 SLAB_SETTINGS = (32, 128)

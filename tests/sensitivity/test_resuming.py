@@ -169,7 +169,7 @@ def test_a_large_sweep_keeps_thinned_draws_and_the_same_tables(tmp_path, monkeyp
     assert_same_tables(thinned, whole)
     assert np.array_equal(thinned.draws("mu"), whole.draws("mu"))
     few, all_ = (each.draws("mu", 50) for each in (sensitivity.load(tmp_path), whole))
-    assert few.size == 200 and np.isin(few, all_.astype(np.float32)).all()
+    assert few.size == 160 and np.isin(few, all_.astype(np.float32)).all()
 
     sampled.clear()
     assert_same_tables(sweep(tmp_path, method="sample"), whole)
