@@ -10,7 +10,7 @@ So do the arrays that a custom rule for a gradient closes over, because JAX trac
 
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import jax
@@ -24,6 +24,10 @@ from jax.tree_util import Partial
 from priors.accesses import opened
 from priors.checking import run_once
 from priors.isolation import isolated
+
+LARGE_TABLE = 2**22
+_CHEAP = {"add", "sub", "mul", "neg", "abs", "integer_pow", "convert_element_type", "select_n"}
+_CHEAP |= {"eq", "ne", "lt", "le", "gt", "ge", "and", "or", "not"}
 
 
 @dataclass(eq=False)
@@ -40,8 +44,16 @@ class _Node:
     @property
     def is_hoisted(self) -> bool:
         is_key = jax.dtypes.issubdtype(self.aval.dtype, jax.dtypes.extended)
-        # A broadcast is free where it is used, and would be large as an argument.
-        return self.has_data and not (self.moves or is_key or self.is_broadcast)
+        return self.has_data and not (self.moves or is_key or self.is_spread)
+
+    @cached_property
+    def is_spread(self) -> bool:
+        """Whether XLA can make it from smaller arrays where it is used, without storing it: a
+        broadcast, or a large table such as `group[:, None] == levels`."""
+        if self.step is None or self.step.primitive.name not in _CHEAP:
+            return self.is_broadcast
+        size, sources = self.aval.size, (each for each in self.step.operands if each.has_data)
+        return size > LARGE_TABLE and all(x.is_spread or x.aval.size < size for x in sources)
 
     @property
     def is_broadcast(self) -> bool:

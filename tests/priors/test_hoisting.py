@@ -89,6 +89,13 @@ def test_work_on_data_alone_is_done_once_and_broadcasts_stay_small():
     assert [leaf.size for leaf in jax.tree.leaves(found)] == [40]
 
 
+def test_a_large_table_of_indicators_is_not_stored():
+    group = np.arange(10_000) % 1000
+    found = hoisted(lambda x: jnp.sum(jax.nn.one_hot(group, 1000) * x[0]), X)
+    assert sum(leaf.size for leaf in jax.tree.leaves(found)) == len(group)
+    assert found(X) == pytest.approx(len(group) * X[0])
+
+
 def test_large_data_are_not_copied():
     [leaf] = jax.tree.leaves(hoisted(HIDING_PLACES["constant"](ONE), X))
     assert np.shares_memory(leaf, ONE)
