@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test audit lint bench bench-product bench-peers-tuning accelerator
+.PHONY: demo test audit lint bench bench-product bench-peers-tuning bench-device-path accelerator
 
 demo: $(VENV)/dev
 	$(BIN)/sensitivity run configs/eight_schools/study.toml --out out/demo --fresh --format png --format pdf
@@ -20,14 +20,20 @@ lint: $(VENV)/dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
+# For example: make bench BENCH="--time peers baseline", then BENCH="schools --time product".
 bench: $(VENV)/bench
-	$(BIN)/python -m benchmarks.against_peers
+	$(BIN)/python -m benchmarks.against_peers $(BENCH)
 
+# For example: make bench-product BENCH="wide_site many_rows million_rows".
 bench-product: $(VENV)/dev
-	$(BIN)/python -m benchmarks.product
+	$(BIN)/python -m benchmarks.product $(BENCH)
 
 bench-peers-tuning: $(VENV)/bench
-	$(BIN)/python -m benchmarks.tune_peers
+	$(BIN)/python -m benchmarks.tune_peers $(BENCH)
+
+# What a card's layout asks of the host, on simulated devices. For example: DEVICE_PATH="--rows 200".
+bench-device-path: $(VENV)/dev
+	$(BIN)/python -m benchmarks.device_path $(DEVICE_PATH)
 
 # Installs nothing, so it needs no network: PYTHON must already have the project's libraries.
 accelerator:
