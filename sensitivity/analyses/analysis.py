@@ -140,8 +140,9 @@ def _add_checks(scheduler: Scheduler, result: Result, settings: list[int]) -> No
     for setting in settings:
         found, groups = checker(setting)
         rows += found
-        for group, arrays in groups.items():
-            result.add_group(group, setting, arrays)
+        # Each is dropped once it is stored: two settings' prior draws may not fit in memory.
+        for group in list(groups):
+            result.add_group(group, setting, groups.pop(group))
     result.tables["checks"] = checks_table(rows)
 
 

@@ -1,15 +1,16 @@
 """Prior and posterior predictive checks for settings with their own chains."""
 
 import math
-from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
 import numpy as np
 import pandas as pd
+from jaxtyping import Bool, Float
 
-from priors.checking import for_checks
-from runners.randomness import EXAMPLE_BITS, as_key, random_bits
+from runners.programs import Pointwise, apply
+from runners.randomness import as_key, random_bits
 from runners.starts import draw_from_prior
 from sensitivity.columns import OK, WITHHELD, worst
 from sensitivity.engine.scheduler import Scheduler
@@ -20,6 +21,8 @@ from sensitivity.study.structures import FitKey
 PRIOR_DRAWS = 2000
 REPLICATES = (100, 1000)
 REPLICATED_VALUES = 2_000_000
+# Simulating large data is slow. A CPU's call takes so many values, and all threads together so many.
+VALUES_PER_CALL, VALUES_AT_ONCE = 100_000, 4_000_000
 CURVES, CURVE_POINTS = 39, 101
 # The observed curve is kept only as finely as its plot shows it: in at most this many steps.
 CURVE_STEPS = 200
@@ -31,6 +34,10 @@ COLUMNS += ["tail_probability", "mcse", "finding", "status", "reason"]
 
 Groups = dict[str, dict[str, np.ndarray]]
 """Arrays with axes (draw, ...), by group and name."""
+Shown = dict[str, Bool[np.ndarray, " value"]]
+"""For each observed site that has data, which of its values those are."""
+Digest = dict[str, tuple[Float[np.ndarray, "set point"], dict[str, Float[np.ndarray, " set"]]]]
+"""All that is kept of some data sets: for each site, their quantiles and their statistics."""
 
 
 class Checker:
@@ -38,7 +45,7 @@ class Checker:
 
     def __init__(self, scheduler: Scheduler) -> None:
         self.scheduler, self.plan = scheduler, scheduler.plan
-        self._programs: dict[tuple[str, Any], Any] = {}
+        self._programs: dict[tuple[str, Any], Pointwise] = {}
 
     def __call__(self, setting: int) -> tuple[list[dict[str, Any]], Groups]:
         """One setting's rows, and the draws that its plots need."""
@@ -48,9 +55,13 @@ class Checker:
         prior = self._prior_positions(key, seed)
         values = self.scheduler.programs(key.structure).quantities(prior[None], key.hyper[None])[0]
         groups: Groups = {"prior": by_site(values.T, key.structure.layout)}
-        data = self._data(key)
-        if not (size := sum(observed.size for observed, _ in data.values())):
+        model = key.structure.model
+        program = self._program(("data", model), key, model.shown_data, apply, prior, 1)
+        data = program.at(np.zeros((1, model.size)), key.hyper[None])
+        if not (shown := {site: mask for site, (_, [mask]) in data.items() if mask.any()}):
             return [], groups
+        size = sum(observed.size for observed, _ in data.values())
+        real = self._digest(key, {site: observed for site, (observed, _) in data.items()}, shown)
 
         is_drawn = not np.isnan(prior).all(0).any()
         kinds = {"prior": (prior, (OK, "") if is_drawn else (WITHHELD, NO_PRIOR_DRAWS))}
@@ -58,41 +69,39 @@ class Checker:
             chains = np.concatenate(self.scheduler.store.positions[key])
             kinds["posterior"] = chains, self.scheduler.store.fits[key].trust
         for kind, (positions, verdict) in kinds.items():
-            replicated = self._replicate(key, positions, size, rng)
-            for site, (observed, shown) in data.items():
-                # The real data goes first, and through the same arithmetic.
-                both = np.concatenate([observed[None], replicated[site]])[:, shown]
-                if not both.size:
-                    continue
-                groups.setdefault(f"{kind} curves", {})[site] = _curves(both[: CURVES + 1])
-                for name, found in self._statistics(both).items():
-                    groups.setdefault(f"{kind} statistics", {})[f"{name} of {site}"] = found[1:]
+            replicated = self._replicate(key, positions, size, shown, rng)
+            for site, (curves, statistics) in replicated.items():
+                real_curve, observed = real[site]
+                curves = _coarsened(np.concatenate([real_curve, curves]))
+                groups.setdefault(f"{kind} curves", {})[site] = curves
+                for name, [value] in observed.items():
+                    found = statistics[name]
+                    groups.setdefault(f"{kind} statistics", {})[f"{name} of {site}"] = found
                     rows.append(
                         {"setting": setting, "check": kind, "site": site, "statistic": name}
-                        | _tail(found[0], found[1:], *verdict)
+                        | _tail(value, found, *verdict)
                     )
         return rows, groups
 
-    def _call(self, name: tuple[str, Any], function: Callable[..., Any], *arguments: Any) -> Any:
-        """Call a function that hardly runs, compiling it the first time that `name` is seen."""
+    def _program(
+        self, name: tuple[str, Any], key: FitKey, model: Any, function: Any, points: Any, most: int
+    ) -> Pointwise:
+        """For points like these. It is made the first time that `name` is seen."""
         if name not in self._programs:
-            self._programs[name] = for_checks(function, *arguments)
-        return self._programs[name](*arguments)
-
-    def _data(self, key: FitKey) -> dict[str, tuple[np.ndarray, np.ndarray]]:
-        model = key.structure.model
-        shown_data = model.shown_data
-        return self._call(("data", model), shown_data, np.zeros(model.size), key.hyper)
+            example = jax.tree.map(lambda x: x[0].copy(), points)
+            programs = self.scheduler.programs(key.structure)
+            self._programs[name] = programs.pointwise(model, function, example, most=most)
+        return self._programs[name]
 
     def _prior_positions(self, key: FitKey, seed: int) -> np.ndarray:
         """Draws from the prior; NaN where it is improper. Sites under the prior's factors come
         from the chains that normalised it."""
         model, normaliser = key.structure.model, key.normaliser
-        programs = self.scheduler.programs(key.structure)
-        bits, hyper = random_bits(seed, PRIOR_DRAWS)[None], key.hyper[None]
+        bits, hyper = random_bits(seed, PRIOR_DRAWS), key.hyper[None]
         known = np.full((PRIOR_DRAWS, model.size), np.nan)
         if normaliser is None:
-            return programs.kernels.starter.drawing.at((bits, known[None]), hyper)[0]
+            starter = self.scheduler.programs(key.structure).kernels.starter
+            return starter.drawing.at((bits, known), hyper)
         given = normaliser.structure.model.latent_shapes
         if given and self.scheduler.store.fits[normaliser].trust[0] == OK:
             columns = np.repeat(
@@ -101,47 +110,67 @@ class Checker:
             )
             chains = np.concatenate(self.scheduler.store.positions[normaliser])
             known[:, columns] = _thinned(chains, PRIOR_DRAWS)
-        if ("prior", model) not in self._programs:
-            drawing = model.draw_prior_given(given), draw_from_prior, (EXAMPLE_BITS, known[0])
-            self._programs["prior", model] = programs.pointwise(*drawing)
-        return self._programs["prior", model].at((bits, known[None]), hyper)[0]
+        drawing = model.draw_prior_given(given), draw_from_prior, (bits, known), PRIOR_DRAWS
+        return self._program(("prior", model), key, *drawing).at((bits, known), hyper)
 
     def _replicate(
-        self, key: FitKey, positions: np.ndarray, size: int, rng: np.random.Generator
-    ) -> dict[str, np.ndarray]:
-        """Simulated data sets of `size` values each, as many as can be stored as equal chains."""
-        model = key.structure.model
-        count = int(np.clip(REPLICATED_VALUES // size, *REPLICATES))
+        self, key: FitKey, positions: np.ndarray, size: int, shown: Shown, rng: np.random.Generator
+    ) -> Digest:
+        """Simulate data sets of `size` values each, as many as can be stored as equal chains."""
+        model, count = key.structure.model, int(np.clip(REPLICATED_VALUES // size, *REPLICATES))
         count -= count % STORED_CHAINS
-        if ("replicate", model) not in self._programs:
-            self._programs["replicate", model] = self.scheduler.programs(key.structure).pointwise(
-                model.replicate,
-                lambda replicate, point, hyper: replicate(as_key(point[0]), point[1], hyper),
-                (EXAMPLE_BITS, positions[0]),
-                most=REPLICATES[0],
-            )
-        points = random_bits(rng, count)[None], _thinned(positions, count)[None]
-        found = self._programs["replicate", model].at(points, key.hyper[None])
-        return {site: values[0] for site, values in found.items()}
+        points = random_bits(rng, count), _thinned(positions, count)
+        program = self._program(
+            ("replicate", model), key, model.replicate, _simulate, points, _per_call(size)
+        )
+        step = min(program.width, max(1, VALUES_AT_ONCE // size))
 
-    def _statistics(self, values: np.ndarray) -> dict[str, np.ndarray]:
+        def piece(start: int) -> Digest:
+            own = tuple(each[start : start + step] for each in points)
+            return self._digest(key, program.at(own, key.hyper[None]), shown, CURVES - start)
+
+        threads = min(program.hardware.threads, max(1, VALUES_AT_ONCE // (step * size)))
+        with ThreadPoolExecutor(threads) as pool:
+            pieces = list(pool.map(piece, range(0, count, step)))
+        return jax.tree.map(lambda *each: np.concatenate(each), *pieces)
+
+    def _digest(
+        self, key: FitKey, sets: dict[str, np.ndarray], shown: Shown, curves: int = 1
+    ) -> Digest:
+        """Only the first so many sets get `curves`."""
+        found = {}
+        for site, mask in shown.items():
+            values = sets[site][:, mask].astype(float)
+            ranks = np.linspace(0, values.shape[1] - 1, CURVE_POINTS).round().astype(int)
+            found[site] = np.sort(values[: max(curves, 0)])[:, ranks], self._statistics(key, values)
+        return found
+
+    def _statistics(self, key: FitKey, values: np.ndarray) -> dict[str, np.ndarray]:
+        size = values.shape[1]
         # One value has no spread.
-        statistics = {
-            k: v for k, v in self.plan.statistics.items() if values.shape[1] > 1 or k != "sd"
-        }
-        compute = jax.vmap(lambda y: [each({"y": y}) for each in statistics.values()])
-        found = self._call(("statistics", values.shape), compute, values)
-        has_gaps = np.isnan(values).any(1)
+        statistics = {k: v for k, v in self.plan.statistics.items() if size > 1 or k != "sd"}
+
+        def compute(_: Any, y: Any, hyper: Any) -> list[Any]:
+            return [each({"y": y}) for each in statistics.values()]
+
+        program = self._program(("statistics", size), key, (), compute, values, _per_call(size))
+        found, has_gaps = program.at(values, key.hyper[None]), np.isnan(values).any(1)
         return {
             name: np.where(has_gaps, np.nan, each)
             for name, each in zip(statistics, found, strict=True)
         }
 
 
-def _curves(values: np.ndarray) -> np.ndarray:
-    """Quantiles of each data set. The first is the real one, and none of its values is kept."""
-    ranks = np.linspace(0, values.shape[1] - 1, CURVE_POINTS).round().astype(int)
-    curves = np.sort(values)[:, ranks]
+def _simulate(replicate: Any, point: tuple[Any, Any], hyper: Any) -> Any:
+    return replicate(as_key(point[0]), point[1], hyper)
+
+
+def _per_call(size: int) -> int:
+    return int(np.clip(VALUES_PER_CALL // size, 1, REPLICATES[0]))
+
+
+def _coarsened(curves: np.ndarray) -> np.ndarray:
+    """The first curve is the real one, and none of its values is kept."""
     real, simulated = (part[np.isfinite(part)] for part in (curves[0], curves[1:]))
     if not real.size:
         return curves
@@ -165,7 +194,9 @@ def _tail(observed: float, replicated: np.ndarray, status: str, reason: str) -> 
         return {"observed": observed, "finding": "", "status": status, "reason": reason}
     replicated = replicated[~np.isnan(replicated)]
     count = len(replicated)
-    tail = np.mean(replicated > observed) + np.mean(replicated == observed) / 2
+    # Counts in another order give the same statistic, but for rounding.
+    is_tied = np.isclose(replicated, observed, rtol=1e-12, atol=0)
+    tail = np.mean(np.where(is_tied, 0.5, replicated > observed))
     lower, median, upper = np.quantile(replicated, [0.025, 0.5, 0.975], method="nearest")
     finding = "surprising" if min(tail, 1 - tail) < SURPRISE else "plausible"
     return {

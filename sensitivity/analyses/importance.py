@@ -1,5 +1,6 @@
 """Which prior matters: Sobol indices of each posterior mean and each log Bayes factor."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from sensitivity.study.plan import Plan, Setting
 from sensitivity.study.spec import FULL
 
 MOST_POINTS = 2048
+OUTPUTS_AT_ONCE = 4000
 LEAST_GRID_POINTS = 5
 LEAST_POINTS_PER_NAME = 16
 # An output moves if its spread over the priors is this many times its Monte Carlo error.
@@ -131,7 +133,7 @@ def _rank(plan: Plan, axes: dict[str, Axis], readings: list[Reading]) -> list[di
     kept = is_ok[:, usable].all(1)
     usable &= kept.sum() > 1
     numbers = np.full((len(_NUMBERS), len(names), len(axes)), np.nan)
-    moves = np.zeros(len(names), bool)
+    moves, unexplained = np.zeros(len(names), bool), np.zeros(len(names))
     if usable.any():
         with np.errstate(all="ignore"):
             spread, noise = values[kept].std(0), np.sqrt(np.mean(errors[kept] ** 2, 0))
@@ -144,13 +146,13 @@ def _rank(plan: Plan, axes: dict[str, Axis], readings: list[Reading]) -> list[di
             [[_unit(axis, r.setting.values[name]) for name, axis in axes.items()] for r in readings]
         )
         levels = [None if axis.limits else len(axis.points) for axis in axes.values()]
-        found = sobol.indices(
-            points[kept], levels, values[kept][:, moves], noise[moves], plan.study.run.seed
-        )
-        numbers[:4, moves] = found[:4]
-        for i, share in zip(np.flatnonzero(moves), found.unexplained, strict=True):
-            if share > MOST_UNEXPLAINED:
-                verdicts[i] = UNRELIABLE, f"{share:.0%} of its variation is too rough to attribute"
+        for own in np.array_split(np.flatnonzero(moves), math.ceil(moves.sum() / OUTPUTS_AT_ONCE)):
+            found = sobol.indices(
+                points[kept], levels, values[:, own][kept], noise[own], plan.study.run.seed
+            )
+            numbers[:4, own], unexplained[own] = found[:4], found.unexplained
+    for i in np.flatnonzero(unexplained > MOST_UNEXPLAINED).tolist():
+        verdicts[i] = UNRELIABLE, f"{unexplained[i]:.0%} of its variation is too rough to attribute"
     for i in range(len(names)):
         if np.isnan(values[:, i]).all():
             verdicts[i] = WITHHELD, "it is not defined under these priors"

@@ -147,7 +147,10 @@ class _Search:
             target = self._on_tangent(point, margin, gradient)
             with jax.enable_x64(True):
                 change, state = _STEPS.update(point - target, state)
-            point = np.clip(point + np.asarray(change), 0, 1)
+            point, before = np.clip(point + np.asarray(change), 0, 1), point
+            # At a corner that it cannot leave, the same chains would give the same step.
+            if (point == before).all():
+                break
         return point
 
     def _on_tangent(self, point: np.ndarray, margin: float, gradient: np.ndarray) -> np.ndarray:

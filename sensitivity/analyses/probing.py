@@ -15,6 +15,7 @@ from sensitivity.analyses.reading import Reading, fits_for
 from sensitivity.engine.fit import PLACE, Fit, Fitted
 from sensitivity.engine.marginals import Marginals
 from sensitivity.engine.scheduler import Scheduler
+from sensitivity.engine.some_quantities import some_quantities
 from sensitivity.stats.estimate import Estimate
 from sensitivity.stats.mixture import BATCHES
 from sensitivity.stats.quality import Rule
@@ -123,7 +124,9 @@ class Prober:
             table = fit.table.copy()
             hidden = [place for name, place in structure.quantities.items() if is_hidden(name)]
             if hidden and size:
-                values = programs.quantities(positions, moved.hyper[None])[0].T[hidden]
+                values = some_quantities(programs, np.array(hidden), positions, moved.hyper[None])[
+                    0
+                ].T
                 for name, each in _smooth_estimates(values, weights, programs.rule).items():
                     table[PLACE[name], hidden] = each
         gain = float(log_total - np.log(weights.size))

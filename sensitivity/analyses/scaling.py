@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from runners.weights import is_stable, tail_k, tail_of
 from sensitivity.columns import FAILED, OK, UNRELIABLE
 from sensitivity.engine.scheduler import Scheduler
 from sensitivity.stats import power_scaling
@@ -28,14 +29,17 @@ def scaling_table(scheduler: Scheduler) -> tuple[pd.DataFrame, dict[str, dict[st
     )
     priors, likelihood = evaluate.at(scheduler.store.positions[key][None], key.hyper[None])
     priors, likelihood = {site: terms[0] for site, terms in priors.items()}, likelihood[0]
-    draws, tails = scheduler.store.draws.read(fit.slot)[: len(table)], []
     with np.errstate(all="ignore"):
-        prior = sum(priors.values(), 0 * likelihood)
-        for name, terms in (("prior", prior), ("likelihood", likelihood)):
-            table[name], table[f"{name}_mcse"], *stability = power_scaling.sensitivity(draws, terms)
-            tails.append(stability)
-    table["pareto_k"] = k = np.fmax(*(k for k, _ in tails))
-    if not all(is_stable for _, is_stable in tails):
+        terms = {"prior": sum(priors.values(), 0 * likelihood), "likelihood": likelihood}
+        weights = {name: power_scaling.weights_of(each) for name, each in terms.items()}
+        for name, own in weights.items():
+            pieces = map(scheduler.store.draws.read, fit.slot.pieces())
+            found = np.hstack([power_scaling.sensitivity(draws, own) for draws in pieces])
+            table[name], table[f"{name}_mcse"] = found[:, : len(table)]
+        every = np.concatenate(list(weights.values()))
+        table["pareto_k"] = k = np.fmax.reduce(tail_k(tail_of(every)))
+        are_stable = is_stable(every).all()
+    if not are_stable:
         reason = f"the weights have Pareto k {k:.2f}"
         table.loc[table["status"] != FAILED, ["status", "reason"]] = UNRELIABLE, reason
     diagnoses = map(power_scaling.diagnosis, table["prior"], table["likelihood"])

@@ -1,38 +1,32 @@
 """Power-scaling sensitivity (Kallioinen, Paananen, Bürkner and Vehtari 2023)."""
 
 import numpy as np
+from jaxtyping import Float
 
-from runners.weights import is_stable, normalise, tail_k, tail_of
+from runners.arrays import in_tiles
+from runners.weights import Weights, normalise
 from sensitivity.stats import distance
 
 POWERS = (0.99, 1.01)
 THRESHOLD = 0.05
 
 
-def sensitivity(
-    draws: np.ndarray, log_terms: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, float, bool]:
-    """The mean of CJS / |log2 power| for each quantity, its error, the weights' Pareto k, and
-    whether they are stable.
+def weights_of(log_terms: Float[np.ndarray, "chain draw"]) -> Weights:
+    """A row for each of `POWERS`."""
+    return normalise(np.outer(np.subtract(POWERS, 1), log_terms))[0]
 
-    `draws` has axes (quantity, chain, draw), and `log_terms` (chain, draw). The error comes from
-    the spread over half chains.
-    """
-    pieces = 2 * draws.shape[1]
-    weights = normalise(np.outer(np.subtract(POWERS, 1), log_terms))[0]
-    whole = _sensitivity(draws.reshape(len(draws), -1), weights)
-    parts = zip(
-        np.split(draws.reshape(len(draws), -1), pieces, 1),
-        np.split(weights, pieces, 1),
-        strict=True,
-    )
-    error = np.std([_sensitivity(*part) for part in parts], 0, ddof=1) / np.sqrt(pieces)
-    return (
-        whole,
-        error,
-        float(np.fmax.reduce(tail_k(tail_of(weights)))),
-        bool(is_stable(weights).all()),
-    )
+
+def sensitivity(
+    draws: Float[np.ndarray, "quantity chain draw"], weights: Weights
+) -> Float[np.ndarray, "2 quantity"]:
+    """The mean of CJS / |log2 power|, and its error from the spread over half chains."""
+    halves = 2 * draws.shape[1]
+
+    def of_tile(flat: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        parts = map(_sensitivity, np.split(flat, halves, 1), np.split(weights, halves, 1))
+        return _sensitivity(flat, weights), np.std(list(parts), 0, ddof=1) / np.sqrt(halves)
+
+    return np.concatenate(in_tiles(of_tile, draws.reshape(1, len(draws), -1)))
 
 
 def _sensitivity(draws: np.ndarray, weights: np.ndarray) -> np.ndarray:

@@ -4,10 +4,12 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
+import pandas as pd
 import pytest
 from scipy import stats
 
 import sensitivity
+from sensitivity.analyses import checks
 from sensitivity.study.plan import Plan
 from sensitivity.study.spec import make_study
 from tests import support
@@ -95,6 +97,23 @@ def test_tail_probabilities_for_any_setting(regression):
         assert_close(rows["tail_probability"], rows["mcse"], exact)
     assert rows["finding"].tolist() == ["surprising"] * 2
     assert regression.plot_predictive(7, "prior", statistic="sd").get_xlabel() == "sd of y"
+
+
+def test_large_data_are_checked_in_pieces_with_the_same_answer(monkeypatch):
+    def checked():
+        result = support.quick_sweep(line, LINE, vary={}, predictive_checks=True)
+        return result.checks(), result.group("posterior curves", 0)["y"]
+
+    rows, curves = checked()
+    monkeypatch.setattr(checks, "VALUES_AT_ONCE", 14 * len(LINE["y"]))
+    rows_in_pieces, curves_in_pieces = checked()
+    pd.testing.assert_frame_equal(rows_in_pieces, rows)
+    np.testing.assert_array_equal(curves_in_pieces, curves)
+
+
+def test_statistics_that_differ_by_rounding_alone_tie():
+    row = checks._tail(0.3, np.array([0.1 + 0.2, 0.3, 0.2, 0.4]), "ok", "")
+    assert row["tail_probability"] == 0.5
 
 
 def test_loo_equals_refitting(regression):

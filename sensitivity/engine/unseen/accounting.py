@@ -3,11 +3,14 @@
 from collections.abc import Callable
 
 import numpy as np
+from jaxtyping import Bool, Float
 
+from runners.target import Hyper
 from sensitivity.engine.programs import Programs
-from sensitivity.engine.unseen.batch import MOST_EXTREMES, VALUES_AT_ONCE, Batch
+from sensitivity.engine.some_quantities import VALUES_AT_ONCE
+from sensitivity.engine.unseen.batch import MOST_EXTREMES, Batch
 from sensitivity.engine.unseen.lines import lacking_on_lines
-from sensitivity.engine.unseen.outwards import STEPS, beyond_the_extremes
+from sensitivity.engine.unseen.outwards import STEPS, beyond_the_extremes, follow
 from sensitivity.engine.unseen.ridges import lacking_on_ridges
 from sensitivity.stats.summaries import Columns
 
@@ -23,14 +26,21 @@ LEAST_CHANGE = 0.004
 WILD_POINTS = 128
 LARGEST_BOUND = 1e9
 
-Sample = Callable[[np.ndarray], tuple[list[np.ndarray], list[np.ndarray]]]
-"""For each of some settings, its positions as (draw, coordinate) and values as (quantity, draw)."""
+Sample = Callable[
+    [np.ndarray],
+    tuple[list[Float[np.ndarray, "draw coordinate"]], list[Float[np.ndarray, "quantity draw"]]],
+]
+"""The positions and values of each of some settings."""
 
 
 def account_for_tails(
-    programs: Programs, hyper: np.ndarray, sample: Sample, suspects: np.ndarray, columns: Columns
-) -> np.ndarray:
-    """Revise `tail_k` and the errors, which like `suspects` have axes (setting, quantity).
+    programs: Programs,
+    hyper: Hyper,
+    sample: Sample,
+    suspects: Bool[np.ndarray, "setting quantity"],
+    columns: Columns,
+) -> Float[np.ndarray, " setting"]:
+    """Revise `tail_k` and the errors in `columns`.
 
     The errors grow by what is unseen, and `widened` says by how much. `tail_k` is set where that is
     too much for a variance, and cleared where the quantity is bounded. Returns the share of each
@@ -57,11 +67,14 @@ def _revise(batch: Batch, suspects: np.ndarray) -> np.ndarray:
     bounded = _bounded(batch, suspects & heavy)
     wanted = suspects & (bounded | ~heavy)
     paths = [path for i, own in enumerate(wanted) for path in batch.paths(i, np.flatnonzero(own))]
-    first, second, growth = beyond_the_extremes(batch, paths)
+    if not paths:
+        return np.zeros(len(wanted))
+    rays = follow(batch, paths)
+    first, second, growth = beyond_the_extremes(batch, rays)
     # About one effective draw's worth of the posterior lies beyond the last.
     first, second = first / columns["ess"], second / columns["ess"]
     *on_lines, below, above, missed = lacking_on_lines(batch, paths)
-    *on_ridges, is_endless = lacking_on_ridges(batch, paths)
+    *on_ridges, is_endless = lacking_on_ridges(batch, rays)
 
     growth = np.where(wanted & (is_endless > 0), np.inf, growth)
     too_heavy = (growth > MOST_GROWTH) | (second > sd**2)

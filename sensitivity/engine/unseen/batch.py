@@ -5,13 +5,15 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Float
 
+from runners.target import Hyper
 from sensitivity.engine.programs import Programs
+from sensitivity.engine.some_quantities import some_quantities
 from sensitivity.stats.summaries import Columns
 
 MOST_EXTREMES = 24
 EXTREME_DRAWS = 16
-VALUES_AT_ONCE = 4_000_000
 
 
 class Path(NamedTuple):
@@ -27,50 +29,37 @@ class Path(NamedTuple):
 
 @dataclass(frozen=True)
 class Batch:
-    """For each setting: positions as (draw, coordinate), and values as (quantity, draw)."""
-
     programs: Programs
     quantities: slice
     """Which of the model's the batch is about."""
-    hyper: np.ndarray
-    positions: list[np.ndarray]
-    values: list[np.ndarray]
+    hyper: Hyper
+    positions: list[Float[np.ndarray, "draw coordinate"]]
+    values: list[Float[np.ndarray, "quantity draw"]]
     columns: Columns
 
-    def zeros(self, count: int) -> np.ndarray:
-        """So many arrays with axes (setting, quantity)."""
+    def zeros(self, count: int) -> Float[np.ndarray, "count setting quantity"]:
         return np.zeros((count, *self.columns["median"].shape))
 
-    def values_at(self, points: np.ndarray, hyper: np.ndarray) -> np.ndarray:
-        """The batch's quantities, at points with axes (setting, ..., coordinate)."""
-        flat = points.reshape(-1, points.shape[-1])
-        hyper = hyper.repeat(len(flat) // len(hyper), 0)
-        step = max(1, VALUES_AT_ONCE // self.programs.quantity_count)
-        parts = (slice(start, start + step) for start in range(0, len(flat), step))
-        values = [
-            self.programs.quantities(flat[i], hyper[i])[:, self.quantities].copy() for i in parts
-        ]
-        return np.concatenate(values).reshape(*points.shape[:-1], -1)
+    def values_at(
+        self, points: Float[np.ndarray, "setting *point coordinate"], hyper: Hyper
+    ) -> Float[np.ndarray, "setting *point quantity"]:
+        return some_quantities(self.programs, self.quantities, points, hyper)
 
-    def far(self, setting: int, values: np.ndarray, beyond: float) -> tuple[np.ndarray, np.ndarray]:
-        """Offsets from the medians, along the last axis, and how far each counts as lying `beyond`
-        so many robust sds. That rises gradually from 0 to 1, since a step would upset a coarse grid."""
-        offsets = values - self.columns["median"][setting]
-        offsets = np.where(np.abs(offsets) < 1e150, offsets, 0)
-        scores = np.abs(offsets) / np.maximum(self.columns["robust_sd"][setting], 1e-150)
-        return offsets, np.clip(scores - beyond + 0.5, 0, 1)
+    def yardstick(self, setting: int) -> tuple[np.ndarray, np.ndarray]:
+        """The centre and the unit that `far` takes."""
+        return self.columns["median"][setting], self.columns["robust_sd"][setting]
 
     def paths(self, setting: int, wanted: np.ndarray) -> list[Path]:
         """From the farthest extremes of the wanted quantities: along the coordinate that drives
         each, and along all that share in it."""
         if not wanted.size:
             return []
-        positions, offsets = self.positions[setting], self.values[setting][wanted]
+        positions, values = self.positions[setting], self.values[setting][wanted]
         centre, spread, paths = positions[::4].mean(0), positions[::4].std(0), []
-        offsets = (offsets - offsets.mean(1, keepdims=True)) / offsets.std(1, keepdims=True)
-        farthest = np.argsort(np.r_[-offsets.max(1), offsets.min(1)])[:MOST_EXTREMES]
+        reach = (np.stack([values.max(1), values.min(1)]) - values.mean(1)) / values.std(1)
+        farthest = np.argsort(np.r_[-reach[0], reach[1]])[:MOST_EXTREMES]
         sides, rows = np.divmod(farthest, len(wanted))
-        outwards = offsets[rows] * (1 - 2 * sides[:, None])
+        outwards = values[rows] * (1 - 2 * sides[:, None])
         extremes = positions[np.argpartition(outwards, -EXTREME_DRAWS)[:, -EXTREME_DRAWS:]]
         drives = np.nan_to_num(np.abs(extremes.mean(1) - centre) / spread)
         starts = positions[outwards.argmax(1)]
@@ -82,17 +71,21 @@ class Batch:
                 paths.append(Path(setting, quantity, start, sharing * (start - centre), None))
         return paths
 
-    def along(self, paths: list[Path], steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Points at these multiples of each path's direction, and how far its quantity is from its
-        median there. The axes are (path, step, ...)."""
-        settings, quantities, starts, directions, _ = map(np.array, zip(*paths, strict=True))
-        points = starts[:, None] + steps[:, None] * directions[:, None]
-        values = self.values_at(points, self.hyper_of(paths))
-        own = values[np.arange(len(paths)), :, quantities]
-        return points, np.abs(own - self.columns["median"][settings, quantities, None])
-
-    def hyper_of(self, paths: list[Path]) -> np.ndarray:
+    def hyper_of(self, paths: list[Path]) -> Hyper:
         return self.hyper[[path.setting for path in paths]]
+
+
+def far(
+    values: np.ndarray, median: np.ndarray, robust_sd: np.ndarray, beyond: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Offsets from the median, and how far each counts as lying `beyond` so many robust sds.
+
+    That rises gradually from 0 to 1, since a step would upset a coarse grid.
+    """
+    offsets = values - median
+    offsets = np.where(np.abs(offsets) < 1e150, offsets, 0)
+    scores = np.abs(offsets) / np.maximum(robust_sd, 1e-150)
+    return offsets, np.clip(scores - (beyond - 0.5), 0, 1)
 
 
 def first_axes(paths: Iterable[Path], most: int) -> list[Path]:

@@ -4,9 +4,11 @@ A line gives the posterior of one coordinate given the others, so only what all 
 """
 
 import numpy as np
+from jaxtyping import Float
 from scipy.special import softmax
 
-from sensitivity.engine.unseen.batch import Batch, Path, first_axes
+from runners.arrays import in_tiles
+from sensitivity.engine.unseen.batch import Batch, Path, far, first_axes
 
 MOST_AXES = 4
 # Lines and draws are compared beyond this many robust sds.
@@ -28,27 +30,41 @@ def lacking_on_lines(batch: Batch, paths: list[Path]) -> np.ndarray:
     values, settings = batch.values_at(points, hyper), [line.setting for line in lines]
     for i in set(settings):
         own = np.equal(settings, i)
-        drawn, crossed = (batch.far(i, each, FAR) for each in (batch.values[i].T, values[own]))
-        shifts, squares, below, above = (
-            weights[own] @ on_lines - in_draws.mean(0)
-            for on_lines, in_draws in zip(_parts(*crossed), _parts(*drawn), strict=True)
+        median, robust_sd = batch.yardstick(i)
+        *drawn, lowest, highest = in_tiles(
+            _of_draws, batch.values[i][None], median[None, :, None], robust_sd[None, :, None]
         )
-        is_beyond = (crossed[0] > drawn[0].max(0)) | (crossed[0] < drawn[0].min(0))
+        offsets, counts = far(values[own].mT, median[:, None], robust_sd[:, None], FAR)
+        shares = counts * weights[own]
+        shifts, squares, below, above = np.stack(_parts(offsets, shares)) - np.stack(drawn)[:, None]
+        is_beyond = (offsets > highest.T) | (offsets < lowest.T)
         # Lines that show less than the draws do have only missed what other coordinates add.
         shifts = np.where(squares > 0, np.abs(shifts), 0)
-        each = shifts, squares, below, above, weights[own] @ (is_beyond * crossed[1])
-        found[:, i] = np.fmax.reduce(np.stack(each).min(2)[:, :, 0], axis=1, initial=0)
+        each = shifts, squares, below, above, np.vecdot(shares, is_beyond)
+        found[:, i] = np.fmax.reduce(np.stack(each).min(2), axis=1, initial=0)
     return found
 
 
-def _parts(offsets: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, ...]:
-    """What each far point adds to the mean, the variance, the mass below and the mass above."""
-    return counts * offsets, counts * offsets**2, counts * (offsets < 0), counts * (offsets > 0)
+def _of_draws(
+    values: Float[np.ndarray, "quantity draw"], median: np.ndarray, robust_sd: np.ndarray
+) -> tuple[np.ndarray, ...]:
+    """Their `_parts`, and then their lowest and highest offsets."""
+    offsets, counts = far(values, median, robust_sd, FAR)
+    return *_parts(offsets, counts / values.shape[1]), offsets.min(1), offsets.max(1)
 
 
-def _points(positions: np.ndarray, axis: int | None) -> np.ndarray:
-    """Points with axes (line, point, coordinate), through draws that are low, middling and high
-    along the axis. If the other coordinates follow it, the lines then disagree."""
+def _parts(
+    offsets: Float[np.ndarray, "*rows point"], shares: Float[np.ndarray, "*rows point"]
+) -> list[Float[np.ndarray, "*rows"]]:
+    """What the far points add to the mean, the variance, the mass below and the mass above."""
+    return [np.vecdot(shares, each) for each in (offsets, offsets**2, offsets < 0, offsets > 0)]
+
+
+def _points(
+    positions: Float[np.ndarray, "draw coordinate"], axis: int | None
+) -> Float[np.ndarray, "line point coordinate"]:
+    """Through draws that are low, middling and high along the axis. If the other coordinates
+    follow it, the lines then disagree."""
     some = positions[::4]
     through = some[some[:, axis].argsort()[np.arange(1, 4) * len(some) // 4]]
     points, (low, middle, high) = through[:, None].repeat(len(_ALONG), 1), through[:, axis]

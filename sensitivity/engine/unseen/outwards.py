@@ -4,7 +4,10 @@ Chains explore a heavy tail slowly, so its draws may look tame. But a moment tha
 one path, with all else held, is infinite.
 """
 
+from typing import NamedTuple
+
 import numpy as np
+from jaxtyping import Float
 from scipy.special import logsumexp
 
 from sensitivity.engine.unseen.batch import Batch, Path
@@ -18,18 +21,36 @@ LAW_HORIZON, LARGEST = 1e60, 1e150
 LAW_TOLERANCE = 0.02
 
 
-def beyond_the_extremes(batch: Batch, paths: list[Path]) -> np.ndarray:
+class Rays(NamedTuple):
+    """Some paths at `STEPS` times their directions."""
+
+    paths: list[Path]
+    points: Float[np.ndarray, "path step coordinate"]
+    log_density: Float[np.ndarray, "path step"]
+    sizes: Float[np.ndarray, "path step"]
+    """How far the path's quantity is from its median."""
+
+
+def follow(batch: Batch, paths: list[Path]) -> Rays:
+    settings, quantities, starts, directions, _ = map(np.array, zip(*paths, strict=True))
+    points = starts[:, None] + STEPS[:, None] * directions[:, None]
+    # Quantities that move together share their extreme draw, and so their points.
+    lines = [(p.setting, p.start.tobytes(), p.direction.tobytes()) for p in paths]
+    place = {line: i for i, line in enumerate(lines)}
+    distinct, shared = np.unique([place[line] for line in lines], return_inverse=True)
+    at = points[distinct], batch.hyper[settings[distinct]]
+    values = batch.values_at(*at)[shared, :, quantities]
+    sizes = np.abs(values - batch.columns["median"][settings, quantities, None])
+    return Rays(paths, points, batch.programs.log_density(*at)[shared], sizes)
+
+
+def beyond_the_extremes(batch: Batch, rays: Rays) -> np.ndarray:
     """How far the mean and the mean square beyond an extreme draw exceed their values there, and
     the latter as a ratio. Each quantity gets the worst of its paths."""
-    found = batch.zeros(3)
-    if not paths:
-        return found
-    points, sizes = batch.along(paths, STEPS)
+    found, paths, sizes = batch.zeros(3), rays.paths, rays.sizes
     # These are polar coordinates in the space of the coordinates that move.
     moving = np.array([[np.count_nonzero(path.direction)] for path in paths])
-    logs = batch.programs.log_density(points, batch.hyper_of(paths)) + (moving - 1) * np.log1p(
-        STEPS
-    )
+    logs = rays.log_density + (moving - 1) * np.log1p(STEPS)
     counts = np.isfinite(logs) & (sizes <= HORIZON * sizes[:, :1])
     logs -= logsumexp(np.where(counts, logs + _LOG_WIDTHS, -np.inf), axis=1, keepdims=True)
     weights, near = np.where(counts, np.exp(logs + _LOG_WIDTHS), 0), np.where(counts, sizes, 0)

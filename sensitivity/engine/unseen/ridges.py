@@ -8,10 +8,13 @@ coordinates are integrated out by Laplace's method, one small step after another
 import itertools
 
 import numpy as np
+from jaxtyping import Float
 from scipy.special import softmax
 
 from runners.starts import Starter
-from sensitivity.engine.unseen.batch import Batch, Path, first_axes
+from runners.target import Hyper
+from sensitivity.engine.unseen import outwards
+from sensitivity.engine.unseen.batch import Batch, far, first_axes
 
 STEPS = 20
 # The length of a step, in the coordinate's sd.
@@ -30,15 +33,14 @@ LIGHT_PRIOR = 6.0
 ENDLESS = 0.2
 
 
-def lacking_on_ridges(batch: Batch, paths: list[Path]) -> np.ndarray:
+def lacking_on_ridges(batch: Batch, rays: outwards.Rays) -> np.ndarray:
     """What the draws lack of the mean and of the variance, and whether the latter is infinite."""
     found, starter = batch.zeros(3), batch.programs.kernels.starter
-    paths = [path for path in paths if path.axis is not None]
-    if not (paths and 1 < batch.programs.model.size <= MOST_COORDINATES):
+    if not 1 < batch.programs.model.size <= MOST_COORDINATES:
         return found
-    ends, sizes = batch.along(paths, np.arange(2.0))
-    rise = np.diff(np.log(sizes))[:, 0]
-    is_scale = rise > np.log(LEAST_GROWTH)
+    paths, stretch = rays.paths, np.isin(outwards.STEPS, (0, 1))
+    ends, rise = rays.points[:, stretch], np.diff(np.log(rays.sizes[:, stretch]))[:, 0]
+    is_scale = (rise > np.log(LEAST_GROWTH)) & [path.axis is not None for path in paths]
     if is_scale.any():
         log_priors = starter.climb(ends[is_scale], batch.hyper_of(paths)[is_scale])[1]
         is_scale[is_scale] = -np.diff(log_priors)[:, 0] < LIGHT_PRIOR * rise[is_scale]
@@ -54,7 +56,7 @@ def lacking_on_ridges(batch: Batch, paths: list[Path]) -> np.ndarray:
     for (i, _, _, direction, _), weights, values in zip(walks, shares, all_values, strict=True):
         progress = batch.positions[i] @ direction
         (drawn, in_draws), (walked, on_ridge) = (
-            batch.far(i, x, FAR) for x in (batch.values[i].T, values)
+            far(x, *batch.yardstick(i), FAR) for x in (batch.values[i].T, values)
         )
         in_draws *= (progress > np.median(progress))[:, None] / len(drawn)
         on_ridge *= weights[:, None]
@@ -67,12 +69,15 @@ def lacking_on_ridges(batch: Batch, paths: list[Path]) -> np.ndarray:
 
 
 def _walk(
-    starter: Starter, draws: list[np.ndarray], directions: np.ndarray, hyper: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Walk from each median, along an axis given by a row of `directions`.
+    starter: Starter,
+    draws: list[Float[np.ndarray, "draw coordinate"]],
+    directions: Float[np.ndarray, "ridge coordinate"],
+    hyper: Hyper,
+) -> tuple[Float[np.ndarray, "ridge step coordinate"], Float[np.ndarray, "ridge step"]]:
+    """Walk from each median along its direction, which is an axis.
 
-    Returns the ridge's points and their log marginal density, with axes (ridge, step, ...). The
-    density is -inf from wherever the other coordinates have no clear optimum.
+    Returns the ridge's points and their log marginal density, which is -inf from wherever the other
+    coordinates have no clear optimum.
     """
     count, size = directions.shape
     is_free = directions == 0
