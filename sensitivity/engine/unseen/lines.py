@@ -66,7 +66,15 @@ def _points(
     """Through draws that are low, middling and high along the axis. If the other coordinates
     follow it, the lines then disagree."""
     some = positions[::4]
-    through = some[some[:, axis].argsort()[np.arange(1, 4) * len(some) // 4]]
-    points, (low, middle, high) = through[:, None].repeat(len(_ALONG), 1), through[:, axis]
+    some = some[some[:, axis].argsort()]
+    through = some[np.arange(1, 4) * len(some) // 4]
+    low, middle, high = through[:, axis]
+    # One line goes through a central draw. By chance all three could lie to one side in another
+    # coordinate, and agree that a quantity which depends on both lacks mass there.
+    middling = some[7 * len(some) // 16 : 9 * len(some) // 16]
+    scores = np.nan_to_num((middling - middling.mean(0)) / some.std(0))
+    through[1] = middling[np.vecdot(scores, scores).argmin()]
+    # With no other coordinate, the lines are all one.
+    points = through[: 3 if some.shape[1] > 1 else 1, None].repeat(len(_ALONG), 1)
     points[..., axis] = middle + (high - low) / 2 * np.sinh(_ALONG)
     return points
