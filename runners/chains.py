@@ -151,17 +151,18 @@ def _pilot(
     A path that blows up has met a place too narrow for its steps. Chains then stay out of that
     place, though few paths diverge outright, so the pilot starts again with half the step.
     """
-    due, part, found = np.arange(len(chains.keys)), chains, None
+    due, part, kept = np.arange(len(chains.keys)), chains, None
     divergences = np.zeros(len(due), int)
     for halvings in range(MOST_HALVINGS + 1):
-        part = _finer(take(found[0], due), np.full(len(due), True)) if halvings else part
+        if halvings:
+            part = _finer(take(chains, due), np.full(len(due), True))
         part, block = advance(program, part, np.zeros(PILOT_DRAWS))
-        found = put(found, due, (part, block.position)) if halvings else (part, block.position)
+        chains, kept = put((chains, kept), due, (part, block.position))
         divergences[due], blow_ups = fetch(_mishaps(block))
         is_doomed = _is_beyond_chance(divergences, CHAINS * judged_at)
         if not (due := due[(blow_ups > 0) & ~is_doomed[due]]).size:
             break
-    return *found, divergences, is_doomed
+    return chains, kept, divergences, is_doomed
 
 
 def _faults(

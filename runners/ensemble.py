@@ -93,8 +93,8 @@ def advance(
     control, blocks = Control(chains.length, *fixed), []
     keys, transitions, moving = chains.keys, chains.transitions, (chains.states, chains.step_sizes)
     for own in gains.reshape(-1, BLOCK):
-        keys, transitions, random = _noise(keys, transitions, size=size)
-        noise = Noise(*random, np.broadcast_to(own, (count, BLOCK)))
+        keys, transitions, (momentum, bits, factors) = _noise(keys, transitions, size=size)
+        noise = Noise(momentum, bits, factors, np.broadcast_to(own, (count, BLOCK)))
         moving, block = program(chains.hyper, *moving, chains.metric, control, noise)
         blocks.append(block)
     block, gradients = _joined(blocks, chains.gradients)

@@ -21,8 +21,7 @@ from runners.randomness import as_key
 # Importing BlackJAX starts JAX, and would fail without saying why.
 local_devices()
 from blackjax.mcmc import hmc, integrators, metrics, nuts  # noqa: E402
-
-HMCState = hmc.HMCState
+from blackjax.mcmc.hmc import HMCState  # noqa: E402
 
 BLOCK = 25
 MAX_TREE_DEPTH = 9
@@ -140,14 +139,14 @@ def run_block(
     metric: Metric,
     control: Control,
     noise: Noise,
-) -> tuple[tuple[hmc.HMCState, Array], Block]:
+) -> tuple[tuple[HMCState, Array], Block]:
     """Advance every chain by `BLOCK` transitions.
 
     Returns the new states and step sizes, and the draws with axes (transition, chain, ...).
     """
     geometry = _geometry(metric)
 
-    def move(state: hmc.HMCState, normal: Array, bits: Array, size: Array, steps: Array) -> Block:
+    def move(state: HMCState, normal: Array, bits: Array, size: Array, steps: Array) -> Block:
         momentum = geometry.scale(state.position, normal, inv=False, trans=False)
         start = integrators.IntegratorState(state.position, momentum, *state[1:])
         path = Path(size, steps, control.is_fitted)
@@ -157,7 +156,7 @@ def run_block(
             *(info.is_divergent, info.acceptance_rate, info.num_integration_steps),
         )
 
-    def step(carry: tuple[hmc.HMCState, Array], now: Noise) -> tuple[Any, Block]:
+    def step(carry: tuple[HMCState, Array], now: Noise) -> tuple[Any, Block]:
         states, sizes = carry
         wanted = jnp.round(now.length_factor * control.length / sizes.mean())
         steps = jnp.clip(wanted, 1, now.length_factor * control.max_steps).astype(jnp.int32)
@@ -165,6 +164,6 @@ def run_block(
         acceptance = jnp.where(control.is_fitted, moved.acceptance.mean(), moved.acceptance)
         sizes *= jnp.exp(now.gain * (acceptance - control.target))
         sizes = jnp.where(control.is_fitted, jnp.minimum(sizes, LARGEST_ANGLE), sizes)
-        return (hmc.HMCState(*moved[:3]), sizes), moved
+        return (HMCState(*moved[:3]), sizes), moved
 
     return jax.lax.scan(step, (states, step_sizes), noise)

@@ -49,7 +49,7 @@ class Backend(Protocol):
 
 
 class Threads:
-    """A thread for each core, or two for each card. Compiled programs and NumPy release the interpreter's lock."""
+    """Compiled programs and NumPy release the interpreter's lock, so threads run side by side."""
 
     def __init__(self, pool: ThreadPoolExecutor, slots: int) -> None:
         self._pool, self._slots = pool, slots

@@ -64,7 +64,8 @@ class Program:
     """`function(model, *lane)` under `jax.vmap`, for batches of any length.
 
     `model` is a tree that holds the data. `example` has the arguments of one lane, of which the
-    last `whole` are the same for all. Batches from the host go in calls of `width`, or on a card in narrower ones where that saves padding.
+    last `whole` are the same for all. Batches from the host go in calls of `width`, or on a card
+    in narrower ones where that saves padding.
     """
 
     def __init__(

@@ -91,7 +91,7 @@ class Chunker:
     def thinning(self, rows: list[int], base: Reference | None) -> Iterator[Chunk]:
         """As `sampling`, keeping few draws. Such fits hold only for these summaries and this base."""
         checkpoint, name = self.checkpoint, self._name(base)
-        whole, stored, new = [], [], []
+        whole, stored, new = (list[Request]() for _ in range(3))
         for request in self.requests(rows):
             if checkpoint and request.key in checkpoint:
                 whole.append(request)

@@ -11,6 +11,7 @@ from runners.batches import beside, fetch, take
 from runners.diagnostics import Convergence
 from runners.draws import Draws
 from runners.programs import portable
+from runners.target import Positions
 from sensitivity.engine.judging import Judgement, Values
 from sensitivity.engine.pool import Neighbourhood, Pool
 from sensitivity.engine.programs import Programs
@@ -52,6 +53,7 @@ def estimates_of(programs: Programs, draws: Draws, base: Ascending | None) -> Es
 
 def _of_chains(programs: Programs, draws: Draws, base: Ascending | None) -> Estimates:
     notes: Judgement = draws.notes
+    chains: Positions = draws.positions
     found = _summarised(notes.values, beside(notes.values, base), rule=programs.rule)
     (columns, is_long, cjs), kinds, model = fetch(found), notes.kinds, programs.model
     columns |= notes.convergence._asdict()
@@ -61,7 +63,7 @@ def _of_chains(programs: Programs, draws: Draws, base: Ascending | None) -> Esti
     is_smooth = ~(kinds.undefined | kinds.constant | kinds.discrete)
 
     def sample(rows: np.ndarray) -> tuple[list[np.ndarray], list[np.ndarray]]:
-        positions, values = fetch(take((draws.positions, notes.values), rows))
+        positions, values = fetch(take((chains, notes.values), rows))
         flat = [own.reshape(len(own), -1) for own in values]
         return [own.reshape(-1, model.size) for own in positions], flat
 
@@ -98,8 +100,10 @@ def _of_weights(programs: Programs, draws: Draws, base: Ascending | None) -> Est
     pool: Pool = draws.notes[0]
     local: Neighbourhood = draws.notes[1]
     alike, count = max(1, pool.served // MEASURED_SETTINGS), len(draws.rows)
-    options = {"rule": programs.rule, "alike": alike, "length": programs.draws}
-    found, kinds = fetch((_weighed(draws.log_weights, local, base, **options), local.kinds))
+    found = _weighed(
+        draws.log_weights, local, base, rule=programs.rule, alike=alike, length=programs.draws
+    )
+    found, kinds = fetch((found, local.kinds))
     # A card's calls are filled up with copies.
     found = take(found, np.arange(count))
     columns, picks = {name: np.array(each) for name, each in found.columns.items()}, found.picks

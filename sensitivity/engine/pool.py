@@ -163,8 +163,10 @@ class Pool:
         inherited = {name: each[members] for name, each in self.inherited.items()}
         log_priors = programs.varied_prior(self.hyper[members], positions)
         constants, influence = self.mixture.log_constants[members], self.mixture.influence[members]
-        arranged = _arranged(log_priors, constants, values, influence)
-        local = Neighbourhood(positions, origins, *arranged, inherited, self.offset_influence)
+        density, draws, kinds = _arranged(log_priors, constants, values, influence)
+        local = Neighbourhood(
+            positions, origins, density, draws, kinds, inherited, self.offset_influence
+        )
         return upload(local, positions.device) if programs.exact.holds_draws else local
 
 

@@ -79,7 +79,7 @@ def rows_of(programs: Programs, hyper: Hyper, draws: Draws, base: Reference | No
             complaints = rule.complaints(Convergence(*(column[i] for column in convergence)))
             fit.flags = _remarks(fit["tail_k"], kinds.undefined[i])
             fit.flags |= {place: (UNRELIABLE, why) for place, why in complaints.items()}
-            fault = complaints and f"the chains fall short: {next(iter(complaints.values()))}"
+            fault = next((f"the chains fall short: {why}" for why in complaints.values()), "")
         if fault or not error <= bridge.MAX_ERROR:
             fit.evidence = Estimate(log, error, UNRELIABLE, fault or UNSTABLE)
         fits.append(fit)

@@ -14,9 +14,11 @@ from sensitivity.engine.chain_ends import ChainEnds
 from sensitivity.engine.checkpoint import Checkpoint
 from sensitivity.engine.chunks import Chunk, Chunker
 from sensitivity.engine.fit import Fit, Fitted
+from sensitivity.engine.pool import Pool
 from sensitivity.engine.pooling import Pooler, Round, least_pooled
 from sensitivity.engine.programs import Programs
 from sensitivity.engine.store import Store
+from sensitivity.results.draws import Slot
 from sensitivity.study.plan import Plan
 from sensitivity.study.structures import FitKey, Structure
 
@@ -113,7 +115,8 @@ class Scheduler:
         yield Group(structure, None, iter(rounds))
 
     def _run(self, rounds: list[tuple[Group, Round]], bar: Any) -> None:
-        store, blocks, chunks = self.store, {}, []
+        store, chunks = self.store, []
+        blocks: dict[Pool | None, Slot] = {}
         owners = {FitKey(g.structure, row): g.pooler for g, now in rounds for row in now.rows}
         # The groups of one structure share its calls, since they share its programs.
         sampled = {FitKey(g.structure, row): g.pooler for g, now in rounds for row in now.sample}
@@ -126,20 +129,21 @@ class Scheduler:
                 if not now.sample and any(FitKey(group.structure, r) in store.shown for r in rows):
                     blocks[pool] = store.draws.add(pool.values)
         failed = [(None, k, Fitted(self._failed[k])) for k in sampled if k in self._failed]
-        for pool, key, result in itertools.chain(failed, self._results(chunks)):
+        for source, key, result in itertools.chain(failed, self._results(chunks)):
             if (pooler := owners[key]) is not None:
-                pooler.add(key.row, result, is_sampled=pool is None)
+                pooler.add(key.row, result, is_sampled=source is None)
             # A setting that is both sampled and reweighted is a check of the weights.
-            if pool is None or (result.picks is not None and key not in sampled):
+            if source is None or (result.picks is not None and key not in sampled):
                 bar.update(key not in store.fits)
-                store.add(key, result, blocks.get(pool))
+                store.add(key, result, blocks.get(source))
                 self._ends.add(key, result)
             del result
 
     def _sampling(
         self, structure: Structure, rows: list[int], owners: dict[FitKey, Pooler | None]
     ) -> list[Chunk]:
-        chunker, store, whole, thinned = self.chunker(structure), self.store, [], []
+        chunker, store = self.chunker(structure), self.store
+        whole, thinned = list[int](), list[int]()
         is_large = len(rows) * chunker.programs.draw_bytes > MOST_DRAW_BYTES
         for row in rows:
             pooler = owners[key := FitKey(structure, row)]
@@ -151,7 +155,7 @@ class Scheduler:
             *(chunker.thinning(thinned, store.references.get(structure)) if thinned else ()),
         ]
 
-    def _results(self, chunks: list[Chunk]) -> Iterator[tuple[Any, FitKey, Fitted]]:
+    def _results(self, chunks: list[Chunk]) -> Iterator[tuple[Pool | None, FitKey, Fitted]]:
         """Each fit with its pool, as it comes from the checkpoint or from a task."""
         left = []
         for chunk in chunks:
@@ -200,7 +204,7 @@ class Scheduler:
         return bool(taught)
 
 
-def _labelled(chunk: Chunk, results: list[Fitted]) -> Iterator[tuple[Any, FitKey, Fitted]]:
+def _labelled(chunk: Chunk, results: list[Fitted]) -> Iterator[tuple[Pool | None, FitKey, Fitted]]:
     for request, result in zip(chunk.requests, results, strict=True):
         yield chunk.pool, FitKey(chunk.chunker.structure, request.row), result
 

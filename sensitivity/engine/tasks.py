@@ -144,6 +144,7 @@ def reweigh(
         for places in np.array_split(left, math.ceil(len(left) / size)):
             draws = _weighted(programs, pool, local, hyper, places)
             fits, _, picks = rows_of(programs, hyper[places], draws, base)
+            assert picks is not None
             for i, fit, own in zip(places.tolist(), fits, picks, strict=True):
                 if not fit.outcome.fault and fit.trust[0] == OK:
                     results[i] = Fitted(fit, picks=own, is_compared=base is not None)
