@@ -4,6 +4,7 @@ On a CPU the arrays are NumPy's. On a card they are `Held`, and the host sees on
 `take`, `put` and `fetch` treat both alike, so one piece of code steers the two.
 """
 
+import itertools
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, TypeVar
@@ -61,7 +62,7 @@ def widths(count: int, least: int = NARROWEST_HELD, most: int = 4**15) -> tuple[
 
 def padded(rows: np.ndarray, sizes: tuple[int, ...]) -> list[np.ndarray]:
     """Cut rows into pieces of these sizes, repeating the last row to fill the last piece."""
-    ends = np.cumsum(sizes).tolist()
+    ends = itertools.accumulate(sizes)
     return [
         rows[end - size : end]
         if end <= len(rows)

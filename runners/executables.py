@@ -42,13 +42,16 @@ class Executable:
 
     def __call__(self, device: Any, *arguments: Any) -> Any:
         compiled = self.compile(device, arguments)
-        with jax.enable_x64(self._is_double):
+        with self.precision():
             return compiled(*arguments)
+
+    def precision(self) -> AbstractContextManager[Any]:
+        return jax.enable_x64(self._is_double)
 
     def _build(self, device: Any, tree: Any, shapes: tuple[Any, ...]) -> Any:
         specs = [jax.ShapeDtypeStruct(*x) for x in shapes]
         with (
-            jax.enable_x64(self._is_double),
+            self.precision(),
             jax.default_matmul_precision("highest"),
             jax.default_device(device),
         ):

@@ -52,8 +52,9 @@ def _piece_by_piece(run: Executable, device: Any, arguments: Any, precision: str
 
 def _dtype(array: Any, precision: str) -> Any:
     """Floats follow the precision. In float32, JAX has no wider integers either."""
-    names = {"f": precision} | ({"i": "int32"} if precision == "float32" else {})
-    return np.dtype(names.get(array.dtype.kind, array.dtype))
+    if array.dtype.kind == "f":
+        return np.dtype(precision)
+    return np.dtype(np.int32) if array.dtype.kind == "i" and precision == "float32" else array.dtype
 
 
 def _converted(tree: Any, precision: str) -> Any:
@@ -128,21 +129,22 @@ class Program:
             return _piece_by_piece(self.executable, device, arguments, self.hardware.precision)
         hardware, count, outputs, start = self.hardware, count_of(batch), None, 0
         device, (leaves, tree) = hardware.device, jax.tree.flatten(batch[: self._mapped])
-        sizes = self.widths(count)
-        dtypes = [_dtype(x, hardware.precision) for x in leaves]
-        for size, *pieces in zip(sizes, *(padded(x, sizes) for x in leaves), strict=True):
-            lanes = *tree.unflatten(map(np.asarray, pieces, dtypes)), *batch[self._mapped :]
-            lanes = upload(lanes, device) if hardware.is_card else lanes
-            parts, shape = jax.tree.flatten(
-                self.executable(device, self.placed_model(device), *lanes)
-            )
-            outputs = outputs or [
-                np.empty((count, *x.shape[1:]), _dtype(x, "float64"), order) for x in parts
-            ]
-            arrived = jax.device_get(parts) if hardware.is_card else map(np.asarray, parts)
-            for output, part in zip(outputs, arrived, strict=True):
-                output[start : start + size] = part[: count - start]
-            start += size
+        leaves = [np.asarray(x, _dtype(x, hardware.precision)) for x in leaves]
+        model, sizes, compiled = self.placed_model(device), self.widths(count), {}
+        with self.executable.precision():
+            for size, *pieces in zip(sizes, *(padded(x, sizes) for x in leaves), strict=True):
+                lanes = *tree.unflatten(pieces), *batch[self._mapped :]
+                lanes = upload(lanes, device) if hardware.is_card else lanes
+                if size not in compiled:
+                    compiled[size] = self.executable.compile(device, (model, *lanes))
+                parts, shape = jax.tree.flatten(compiled[size](model, *lanes))
+                outputs = outputs or [
+                    np.empty((count, *x.shape[1:]), _dtype(x, "float64"), order) for x in parts
+                ]
+                arrived = jax.device_get(parts) if hardware.is_card else map(np.asarray, parts)
+                for output, part in zip(outputs, arrived, strict=True):
+                    output[start : start + size] = part[: count - start]
+                start += size
         return shape.unflatten(outputs)
 
 

@@ -135,6 +135,11 @@ class Programs:
         return self._quantities.at(positions, hyper, order="F")
 
     @cached_property
+    def slopes(self) -> Pointwise:
+        """The log density and its gradient, for many points at once."""
+        return self.pointwise(self.model.log_parts, jax.value_and_grad(_log_density, 1), most=32)
+
+    @cached_property
     def varied_prior(self) -> VariedPrior:
         return VariedPrior(self.model, self.draws, self.exact)
 

@@ -100,8 +100,8 @@ import sys, jax, numpy as np
 from runners.executables import Executable
 from tests import support
 
-used, call = set(), Executable.__call__
-Executable.__call__ = lambda self, device, *rest: used.add(device) or call(self, device, *rest)
+used, find = set(), Executable.compile
+Executable.compile = lambda self, device, *rest: used.add(device) or find(self, device, *rest)
 y = jax.device_put(np.array(3.0), jax.local_devices()[1])
 result = support.quick_sweep(support.normal_mean, {"y": y}, vary={"s": np.arange(1.0, 9)}, out=sys.argv[1])
 assert len(used) == 2 and result.about["device"].startswith("2 x")
