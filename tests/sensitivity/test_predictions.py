@@ -4,14 +4,16 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
+import pandas as pd
 import pytest
 from scipy import stats
 
 import sensitivity
-from sensitivity.analyses import loo
+from sensitivity.analyses import checks
 from sensitivity.study.plan import Plan
 from sensitivity.study.spec import make_study
 from tests import support
+from tests.sensitivity.regressions import Regression, random_design
 from tests.support import assert_close, assert_matches
 
 
@@ -97,6 +99,23 @@ def test_tail_probabilities_for_any_setting(regression):
     assert regression.plot_predictive(7, "prior", statistic="sd").get_xlabel() == "sd of y"
 
 
+def test_large_data_are_checked_in_pieces_with_the_same_answer(monkeypatch):
+    def checked():
+        result = support.quick_sweep(line, LINE, vary={}, predictive_checks=True)
+        return result.checks(), result.group("posterior curves", 0)["y"]
+
+    rows, curves = checked()
+    monkeypatch.setattr(checks, "VALUES_AT_ONCE", 14 * len(LINE["y"]))
+    rows_in_pieces, curves_in_pieces = checked()
+    pd.testing.assert_frame_equal(rows_in_pieces, rows)
+    np.testing.assert_array_equal(curves_in_pieces, curves)
+
+
+def test_statistics_that_differ_by_rounding_alone_tie():
+    row = checks._tail(0.3, np.array([0.1 + 0.2, 0.3, 0.2, 0.4]), "ok", "")
+    assert row["tail_probability"] == 0.5
+
+
 def test_loo_equals_refitting(regression):
     rows = regression.loo()
     exact = []
@@ -141,22 +160,20 @@ def test_loo_is_right_where_the_largest_weights_tie():
     assert_close(rows["elpd"], rows["mcse"], exact)
 
 
-@pytest.mark.parametrize(
-    ("above_the_tie", "is_trusted"),
-    [
-        ([], True),
-        (np.linspace(0.1, 2, 60), True),
-        (np.full(60, 1.5), True),
-        (stats.expon(scale=1.5).ppf(np.linspace(0.01, 0.99, 60)), False),
-        ([9.0], False),
-    ],
-    ids=["nothing", "a light tail", "another tie", "a heavy tail", "one draw"],
-)
-def test_weights_above_a_tie_are_judged_by_their_own_tail(above_the_tie, is_trusted):
-    log_ratios = np.r_[np.linspace(-3, 0, 2000), np.zeros(2000), above_the_tie]
-    log_weights, k = loo._smoothed(log_ratios)
-    assert (log_weights == log_ratios).all()
-    assert k < 0.5 if is_trusted else k > 0.7
+def test_loo_is_right_with_half_as_many_slopes_as_rows():
+    def model(x, y, s=2.0):
+        slopes = numpyro.sample("slopes", dist.Normal(0, s).expand([x.shape[1]]))
+        # Two sites, and not in alphabetical order: a gradient must belong to its own observation.
+        numpyro.sample("y", dist.Normal(x[:25] @ slopes, 1), obs=y[:25])
+        numpyro.sample("rest", dist.Normal(x[25:] @ slopes, 1), obs=y[25:])
+
+    case = Regression.simulated(random_design(40, 20), 2.0)
+    scenarios = {"other": {"model": lambda x, y: model(x, y, 1.0)}}
+    rows = support.quick_sweep(
+        model, {"x": case.x, "y": case.y}, vary={}, scenarios=scenarios
+    ).loo()
+    assert (rows["status"] == "ok").all()
+    assert_close(rows["elpd"], rows["mcse"], [case.elpd(), case._replace(prior_sd=1.0).elpd()])
 
 
 def test_a_model_with_no_observations_has_nothing_to_check():
