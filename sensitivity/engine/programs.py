@@ -105,6 +105,8 @@ class Programs:
         self.scout = Scout(self.kernels)
         self.approximation = variational.program(self.kernels, job.rule.effort)
         self._log_density = self.pointwise(model.log_parts, _log_density)
+        slope = jax.value_and_grad(_log_density, 1)
+        self._slopes = self.pointwise(model.log_parts, slope, most=2 * LEAST_POINTS_PER_CALL)
         self._quantities = self.pointwise(model.quantities, outputs=self.quantity_count)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -134,10 +136,13 @@ class Programs:
         # Statistics want each quantity's draws side by side.
         return self._quantities.at(positions, hyper, order="F")
 
-    @cached_property
-    def slopes(self) -> Pointwise:
-        """The log density and its gradient, for many points at once."""
-        return self.pointwise(self.model.log_parts, jax.value_and_grad(_log_density, 1), most=32)
+    def slopes(
+        self, positions: Float[Array, "setting *point coordinate"], hyper: Hyper
+    ) -> tuple[Float[Array, "setting *point"], Float[Array, "setting *point coordinate"]]:
+        """The log density and its gradient. Climbs give them too, if their calls are wide enough."""
+        if self.kernels.starter.climbing.width >= LEAST_POINTS_PER_CALL:
+            return tuple(self.kernels.starter.climb(positions, hyper)[0][1:])
+        return self._slopes.at(positions, hyper)
 
     @cached_property
     def varied_prior(self) -> VariedPrior:

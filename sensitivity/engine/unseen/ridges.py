@@ -11,8 +11,8 @@ import numpy as np
 from jaxtyping import Float
 from scipy.special import softmax
 
-from runners.starts import Starter
 from runners.target import Hyper
+from sensitivity.engine.programs import Programs
 from sensitivity.engine.unseen import outwards
 from sensitivity.engine.unseen.batch import Batch, far, first_axes
 
@@ -48,7 +48,7 @@ def lacking_on_ridges(batch: Batch, rays: outwards.Rays) -> np.ndarray:
         return found
     hyper, directions = batch.hyper_of(walks), np.array([path.direction for path in walks])
     points, logs = _walk(
-        starter, [batch.positions[p.setting][::8] for p in walks], directions, hyper
+        batch.programs, [batch.positions[p.setting][::8] for p in walks], directions, hyper
     )
     # From the median on, a ridge holds half of the posterior.
     logs[:, 0] -= np.log(2)
@@ -69,7 +69,7 @@ def lacking_on_ridges(batch: Batch, rays: outwards.Rays) -> np.ndarray:
 
 
 def _walk(
-    starter: Starter,
+    programs: Programs,
     draws: list[Float[np.ndarray, "draw coordinate"]],
     directions: Float[np.ndarray, "ridge coordinate"],
     hyper: Hyper,
@@ -87,16 +87,18 @@ def _walk(
     pairs, is_clear = is_free[:, :, None] & is_free[:, None], np.ones(count, bool)
     for step in range(STEPS):
         nudged = here[:, None] + np.vstack([np.zeros(size), NUDGE * np.eye(size)]) * scale[:, None]
-        states = starter.climb(nudged, hyper)[0]
-        slopes = np.nan_to_num(states.logdensity_grad * (scale * is_free)[:, None], False, 0, 0, 0)
+        heights, gradients = programs.slopes(nudged, hyper)
+        slopes = np.nan_to_num(gradients * (scale * is_free)[:, None], False, 0, 0, 0)
         bends = (slopes[:, :1] - slopes[:, 1:]) / NUDGE
         values, vectors = np.linalg.eigh(np.where(pairs, (bends + bends.mT) / 2, np.eye(size)))
-        is_clear &= (values > 0).all(1) & np.isfinite(states.logdensity).all(1)
+        is_clear &= (
+            (values > 0).all(1) & np.isfinite(heights).all(1) & np.isfinite(gradients).all((1, 2))
+        )
         values = np.where(is_clear[:, None], values, 1)
         along = (slopes[:, :1] @ vectors)[:, 0] * is_clear[:, None]
         points[:, step] = here + scale * (vectors @ (along / values)[..., None])[..., 0]
         log_volume = np.log(scale).sum(1, where=is_free) - np.log(values).sum(1) / 2
-        height = states.logdensity[:, 0] + np.vecdot(along, along / values) / 2
+        height = heights[:, 0] + np.vecdot(along, along / values) / 2
         logs[:, step] = np.where(is_clear, height + log_volume, -np.inf)
         drift = (points[:, step] - points[:, step - 1]) * is_free if step else drift
         here = points[:, step] + (stride + drift) * is_clear[:, None]
