@@ -1,0 +1,33 @@
+"""The shapes in the annotations of `runners` and `stats`, checked at each call of real sweeps."""
+
+import subprocess
+import sys
+
+from tests import support
+
+CHECKED = """
+import jaxtyping, numpy as np, numpyro, numpyro.distributions as dist, pytest
+
+jaxtyping.install_import_hook(["runners", "sensitivity.stats"], "beartype.beartype")
+from runners import diagnostics
+from tests.support import quick_sweep
+
+with pytest.raises(jaxtyping.TypeCheckError):
+    diagnostics.ess_below(np.zeros((3, 4, 50)), np.zeros(1))
+
+
+def model(s):
+    b = numpyro.sample("b", dist.Normal(0, s).expand([3]))
+    numpyro.sample("y", dist.Normal(b.sum() ** 2, 1), obs=0.5)
+
+
+pooled = quick_sweep(model, vary={"s": np.linspace(0.1, 0.3, 60)}, power_scaling=True).summary()
+assert "reweighted" in set(pooled["method"]), pooled["reason"][0]
+for options in ({"interval": "hdi"}, {"sampler": "vi"}):
+    rows = quick_sweep(model, vary={"s": [0.1, 0.2]}, **options).summary()
+    assert "failed" not in set(rows["status"]), rows["reason"][0]
+"""
+
+
+def test_shapes_are_as_annotated():
+    subprocess.run([sys.executable, "-W", "error::RuntimeWarning", "-c", CHECKED], cwd=support.ROOT, check=True)
