@@ -8,7 +8,7 @@ from jaxtyping import Bool, Float, Int
 from runners.arrays import Array, exponentiated, namespace, only_where, search
 from runners.ordering import largest, ordered
 
-Weights = Float[Array, "row draw"]
+Weights = Float[Array, "row weight"]
 PerRow = Float[Array, " row"]
 
 # Log ratios this close differ only by rounding.

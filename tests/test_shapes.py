@@ -6,9 +6,13 @@ import sys
 from tests import support
 
 CHECKED = """
-import jaxtyping, numpy as np, numpyro, numpyro.distributions as dist, pytest
+from pathlib import Path
+import beartype, jaxtyping, numpy as np, numpyro, numpyro.distributions as dist, pytest
 
-jaxtyping.install_import_hook(["runners", "sensitivity.stats"], "beartype.beartype")
+files = [*Path("runners").glob("*.py"), *Path("sensitivity/stats").glob("*.py")]
+shaped = [".".join(file.with_suffix("").parts) for file in files if "jaxtyping" in file.read_text("utf-8")]
+checker = beartype.beartype(conf=beartype.BeartypeConf(is_pep484_tower=True))
+jaxtyping.install_import_hook(shaped, "__main__.checker")
 from runners import diagnostics
 from tests.support import quick_sweep
 
@@ -21,7 +25,7 @@ def model(s):
     numpyro.sample("y", dist.Normal(b.sum() ** 2, 1), obs=0.5)
 
 
-pooled = quick_sweep(model, vary={"s": np.linspace(0.1, 0.3, 60)}, power_scaling=True).summary()
+pooled = quick_sweep(model, vary={"s": np.linspace(0.1, 0.3, 80)}, power_scaling=True).summary()
 assert "reweighted" in set(pooled["method"]), pooled["reason"][0]
 for options in ({"interval": "hdi"}, {"sampler": "vi"}):
     rows = quick_sweep(model, vary={"s": [0.1, 0.2]}, **options).summary()
@@ -30,4 +34,6 @@ for options in ({"interval": "hdi"}, {"sampler": "vi"}):
 
 
 def test_shapes_are_as_annotated():
-    subprocess.run([sys.executable, "-W", "error::RuntimeWarning", "-c", CHECKED], cwd=support.ROOT, check=True)
+    subprocess.run(
+        [sys.executable, "-W", "error::RuntimeWarning", "-c", CHECKED], cwd=support.ROOT, check=True
+    )

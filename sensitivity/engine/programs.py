@@ -14,7 +14,7 @@ from priors.isolation import isolated
 from priors.model import Model
 from runners import variational
 from runners.arrays import Array
-from runners.devices import Hardware
+from runners.devices import Hardware, at_least
 from runners.draws import first_draws
 from runners.ensemble import Kernels
 from runners.programs import Pointwise, Program, apply
@@ -94,7 +94,8 @@ class Programs:
         self.exact = hardware.in_float64()
 
         # Where statistics are the host's, so are the draws, and it has less room than a card.
-        most = job.count if hardware.holds_draws else HOST_BYTES_PER_CALL // self.draw_bytes
+        most = at_least(HOST_BYTES_PER_CALL // self.draw_bytes + 1) // 4
+        most = job.count if hardware.holds_draws else most
         lanes = max(1, min(math.ceil(job.count / len(hardware.devices)), most))
         lane_bytes = CHAINS * gradient_bytes + hardware.is_card * DRAW_COPIES * self.draw_bytes
         width = hardware.width(lane_bytes, lanes, CPU_SETTINGS_PER_CALL)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from priors.errors import first_line
 from priors.identity import digest
 from runners.devices import Hardware
-from runners.mapping import Backend, completed, progress_bar
+from runners.mapping import Backend, Task, completed, progress_bar
 from sensitivity.columns import OK
 from sensitivity.engine.chain_ends import ChainEnds
 from sensitivity.engine.checkpoint import Checkpoint
@@ -24,6 +24,9 @@ from sensitivity.study.structures import FitKey, Structure
 
 # Where sampled settings' draws would take more than this, only thinned ones are kept.
 MOST_DRAW_BYTES = 2**29
+
+Labelled = tuple[Pool | None, FitKey, Fitted]
+"""A fit, after the pool that it was weighed on, if any."""
 
 
 class Group(NamedTuple):
@@ -155,8 +158,8 @@ class Scheduler:
             *(chunker.thinning(thinned, store.references.get(structure)) if thinned else ()),
         ]
 
-    def _results(self, chunks: list[Chunk]) -> Iterator[tuple[Pool | None, FitKey, Fitted]]:
-        """Each fit with its pool, as it comes from the checkpoint or from a task."""
+    def _results(self, chunks: list[Chunk]) -> Iterator[Labelled]:
+        """Each fit, as it comes from the checkpoint or from a task."""
         left = []
         for chunk in chunks:
             checkpoint, keys = chunk.chunker.checkpoint, [each.key for each in chunk.requests]
@@ -168,16 +171,9 @@ class Scheduler:
         references = self.store.references
         tasks = (c.chunker.task(c, references.get(c.chunker.structure)) for c in left)
         for task, results in completed(self._backend, tasks, max(map(_bytes, left), default=1)):
-            chunk = task.label._replace(requests=task.items)
-            checkpoint, requests = chunk.chunker.checkpoint, chunk.requests
-            if isinstance(results, Exception):
-                results = [_failure(chunk, results)]
-            elif checkpoint and not all(request.is_current for request in requests):
-                by_key = {each.key: result for each, result in zip(requests, results, strict=True)}
-                checkpoint.write(by_key, chunk.chunker.summaries)
-            yield from _labelled(chunk, results)
-            del task, chunk, requests, results
-            by_key = {}
+            yield from _finished(task, results)
+            # Draws can be large, and would otherwise stay while the next task runs.
+            del task, results
 
     def _learn_modes(self, keys: list[FitKey]) -> bool:
         """Drop the fits of structures that have a mode which their chains were not started in.
@@ -201,10 +197,21 @@ class Scheduler:
         self._poolers = {k: pooler for k, pooler in self._poolers.items() if k[0] not in taught}
         if store.base in before.keys() - self._failed.keys():
             store.forget_base()
+            self._poolers.clear()
         return bool(taught)
 
 
-def _labelled(chunk: Chunk, results: list[Fitted]) -> Iterator[tuple[Pool | None, FitKey, Fitted]]:
+def _finished(task: Task, results: list[Fitted] | Exception) -> Iterator[Labelled]:
+    chunk = task.label._replace(requests=task.items)
+    checkpoint, keys = chunk.chunker.checkpoint, [request.key for request in task.items]
+    if isinstance(results, Exception):
+        results = [_failure(chunk, results)]
+    elif checkpoint and not all(request.is_current for request in task.items):
+        checkpoint.write(dict(zip(keys, results, strict=True)), chunk.chunker.summaries)
+    return _labelled(chunk, results)
+
+
+def _labelled(chunk: Chunk, results: list[Fitted]) -> Iterator[Labelled]:
     for request, result in zip(chunk.requests, results, strict=True):
         yield chunk.pool, FitKey(chunk.chunker.structure, request.row), result
 

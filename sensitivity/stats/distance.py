@@ -93,7 +93,7 @@ def cjs_of_draws(first: Float[Array, "series n"], second: Float[Array, "series m
     return cjs(cdf(first, middles), cdf(second, middles), xp.diff(edges))
 
 
-def compare(columns: Columns, base: Columns, distance: Distance) -> Columns:
+def compare(columns: Columns, base: dict[str, Float[Array, " own"]], distance: Distance) -> Columns:
     """The shift and the CJS distance, each beside the root mean square that noise would give."""
     by_median = np.isnan(columns["mean"]) | np.isnan(base["mean"])
     moved = np.where(by_median, columns["median"] - base["median"], columns["mean"] - base["mean"])

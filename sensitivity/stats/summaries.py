@@ -17,7 +17,7 @@ from sensitivity.stats import kde
 from sensitivity.stats.quality import Rule
 
 Columns = dict[str, Float[Array, "*quantity"]]
-Ascending = Float[Array, "series draw"]
+Ascending = Float[Array, "series sorted"]
 Quantiles = Callable[[Float[Array, "... level"]], Float[Array, "*quantity level"]]
 
 NO_VARIANCE = "its tail is too heavy for a mean or sd (Pareto k {:.2f}); compare medians"
