@@ -14,7 +14,7 @@ from priors.isolation import isolated
 from priors.model import Model
 from runners import variational
 from runners.arrays import Array
-from runners.devices import Hardware
+from runners.devices import Hardware, at_least
 from runners.draws import first_draws
 from runners.ensemble import Kernels
 from runners.programs import Pointwise, Program, apply
@@ -94,7 +94,8 @@ class Programs:
         self.exact = hardware.in_float64()
 
         # Where statistics are the host's, so are the draws, and it has less room than a card.
-        most = job.count if hardware.holds_draws else HOST_BYTES_PER_CALL // self.draw_bytes
+        most = at_least(HOST_BYTES_PER_CALL // self.draw_bytes + 1) // 4
+        most = job.count if hardware.holds_draws else most
         lanes = max(1, min(math.ceil(job.count / len(hardware.devices)), most))
         lane_bytes = CHAINS * gradient_bytes + hardware.is_card * DRAW_COPIES * self.draw_bytes
         width = hardware.width(lane_bytes, lanes, CPU_SETTINGS_PER_CALL)
@@ -105,6 +106,8 @@ class Programs:
         self.scout = Scout(self.kernels)
         self.approximation = variational.program(self.kernels, job.rule.effort)
         self._log_density = self.pointwise(model.log_parts, _log_density)
+        slope = jax.value_and_grad(_log_density, 1)
+        self._slopes = self.pointwise(model.log_parts, slope, most=2 * LEAST_POINTS_PER_CALL)
         self._quantities = self.pointwise(model.quantities, outputs=self.quantity_count)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -133,6 +136,14 @@ class Programs:
     ) -> Float[Array, "setting *point quantity"]:
         # Statistics want each quantity's draws side by side.
         return self._quantities.at(positions, hyper, order="F")
+
+    def slopes(
+        self, positions: Float[Array, "setting *point coordinate"], hyper: Hyper
+    ) -> tuple[Float[Array, "setting *point"], Float[Array, "setting *point coordinate"]]:
+        """The log density and its gradient. Climbs give them too, if their calls are wide enough."""
+        if self.kernels.starter.climbing.width >= LEAST_POINTS_PER_CALL:
+            return tuple(self.kernels.starter.climb(positions, hyper)[0][1:])
+        return self._slopes.at(positions, hyper)
 
     @cached_property
     def varied_prior(self) -> VariedPrior:

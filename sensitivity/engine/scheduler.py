@@ -8,20 +8,25 @@ from typing import Any, NamedTuple
 from priors.errors import first_line
 from priors.identity import digest
 from runners.devices import Hardware
-from runners.mapping import Backend, completed, progress_bar
+from runners.mapping import Backend, Task, completed, progress_bar
 from sensitivity.columns import OK
 from sensitivity.engine.chain_ends import ChainEnds
 from sensitivity.engine.checkpoint import Checkpoint
 from sensitivity.engine.chunks import Chunk, Chunker
 from sensitivity.engine.fit import Fit, Fitted
+from sensitivity.engine.pool import Pool
 from sensitivity.engine.pooling import Pooler, Round, least_pooled
 from sensitivity.engine.programs import Programs
 from sensitivity.engine.store import Store
+from sensitivity.results.draws import Slot
 from sensitivity.study.plan import Plan
 from sensitivity.study.structures import FitKey, Structure
 
 # Where sampled settings' draws would take more than this, only thinned ones are kept.
 MOST_DRAW_BYTES = 2**29
+
+Labelled = tuple[Pool | None, FitKey, Fitted]
+"""A fit, after the pool that it was weighed on, if any."""
 
 
 class Group(NamedTuple):
@@ -113,7 +118,8 @@ class Scheduler:
         yield Group(structure, None, iter(rounds))
 
     def _run(self, rounds: list[tuple[Group, Round]], bar: Any) -> None:
-        store, blocks, chunks = self.store, {}, []
+        store, chunks = self.store, []
+        blocks: dict[Pool | None, Slot] = {}
         owners = {FitKey(g.structure, row): g.pooler for g, now in rounds for row in now.rows}
         # The groups of one structure share its calls, since they share its programs.
         sampled = {FitKey(g.structure, row): g.pooler for g, now in rounds for row in now.sample}
@@ -126,20 +132,21 @@ class Scheduler:
                 if not now.sample and any(FitKey(group.structure, r) in store.shown for r in rows):
                     blocks[pool] = store.draws.add(pool.values)
         failed = [(None, k, Fitted(self._failed[k])) for k in sampled if k in self._failed]
-        for pool, key, result in itertools.chain(failed, self._results(chunks)):
+        for source, key, result in itertools.chain(failed, self._results(chunks)):
             if (pooler := owners[key]) is not None:
-                pooler.add(key.row, result, is_sampled=pool is None)
+                pooler.add(key.row, result, is_sampled=source is None)
             # A setting that is both sampled and reweighted is a check of the weights.
-            if pool is None or (result.picks is not None and key not in sampled):
+            if source is None or (result.picks is not None and key not in sampled):
                 bar.update(key not in store.fits)
-                store.add(key, result, blocks.get(pool))
+                store.add(key, result, blocks.get(source))
                 self._ends.add(key, result)
             del result
 
     def _sampling(
         self, structure: Structure, rows: list[int], owners: dict[FitKey, Pooler | None]
     ) -> list[Chunk]:
-        chunker, store, whole, thinned = self.chunker(structure), self.store, [], []
+        chunker, store = self.chunker(structure), self.store
+        whole, thinned = list[int](), list[int]()
         is_large = len(rows) * chunker.programs.draw_bytes > MOST_DRAW_BYTES
         for row in rows:
             pooler = owners[key := FitKey(structure, row)]
@@ -151,8 +158,8 @@ class Scheduler:
             *(chunker.thinning(thinned, store.references.get(structure)) if thinned else ()),
         ]
 
-    def _results(self, chunks: list[Chunk]) -> Iterator[tuple[Any, FitKey, Fitted]]:
-        """Each fit with its pool, as it comes from the checkpoint or from a task."""
+    def _results(self, chunks: list[Chunk]) -> Iterator[Labelled]:
+        """Each fit, as it comes from the checkpoint or from a task."""
         left = []
         for chunk in chunks:
             checkpoint, keys = chunk.chunker.checkpoint, [each.key for each in chunk.requests]
@@ -164,16 +171,9 @@ class Scheduler:
         references = self.store.references
         tasks = (c.chunker.task(c, references.get(c.chunker.structure)) for c in left)
         for task, results in completed(self._backend, tasks, max(map(_bytes, left), default=1)):
-            chunk = task.label._replace(requests=task.items)
-            checkpoint, requests = chunk.chunker.checkpoint, chunk.requests
-            if isinstance(results, Exception):
-                results = [_failure(chunk, results)]
-            elif checkpoint and not all(request.is_current for request in requests):
-                by_key = {each.key: result for each, result in zip(requests, results, strict=True)}
-                checkpoint.write(by_key, chunk.chunker.summaries)
-            yield from _labelled(chunk, results)
-            del task, chunk, requests, results
-            by_key = {}
+            yield from _finished(task, results)
+            # Draws can be large, and would otherwise stay while the next task runs.
+            del task, results
 
     def _learn_modes(self, keys: list[FitKey]) -> bool:
         """Drop the fits of structures that have a mode which their chains were not started in.
@@ -197,10 +197,21 @@ class Scheduler:
         self._poolers = {k: pooler for k, pooler in self._poolers.items() if k[0] not in taught}
         if store.base in before.keys() - self._failed.keys():
             store.forget_base()
+            self._poolers.clear()
         return bool(taught)
 
 
-def _labelled(chunk: Chunk, results: list[Fitted]) -> Iterator[tuple[Any, FitKey, Fitted]]:
+def _finished(task: Task, results: list[Fitted] | Exception) -> Iterator[Labelled]:
+    chunk = task.label._replace(requests=task.items)
+    checkpoint, keys = chunk.chunker.checkpoint, [request.key for request in task.items]
+    if isinstance(results, Exception):
+        results = [_failure(chunk, results)]
+    elif checkpoint and not all(request.is_current for request in task.items):
+        checkpoint.write(dict(zip(keys, results, strict=True)), chunk.chunker.summaries)
+    return _labelled(chunk, results)
+
+
+def _labelled(chunk: Chunk, results: list[Fitted]) -> Iterator[Labelled]:
     for request, result in zip(chunk.requests, results, strict=True):
         yield chunk.pool, FitKey(chunk.chunker.structure, request.row), result
 
