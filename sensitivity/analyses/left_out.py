@@ -21,12 +21,13 @@ MATCHING_STEPS = 8
 # A term seldom depends on more combinations of the coordinates than this.
 MOST_DIRECTIONS = 4
 GRADIENT_DRAWS = 64
-# A copy that is too wide bounds the weights. It is so by at most this factor.
-MOST_SPARE_WIDTH = 2.0
+# A copy that is too wide bounds the weights. It is so by a factor between these.
+SPARE_WIDTH = (1.3, 2.0)
 # Above this k the error of the weights is itself ill estimated, so a better proposal is sought.
 GOOD_K = 0.25
-# A low k is not believed if the weights rest on fewer draws than this.
-LEAST_WEIGHTED_DRAWS = 100
+# A low k is not believed if the weights rest on fewer draws than this. Where moves cannot reach
+# so many, the left-out posterior has a shape of its own, and part of it may lie beyond them all.
+LEAST_WEIGHTED_DRAWS = 400
 
 Chains = Float[np.ndarray, "chain draw coordinate"]
 Points = Float[np.ndarray, "point coordinate"]
@@ -56,7 +57,7 @@ class LeftOut(NamedTuple):
 
     @property
     def is_good(self) -> Bool[np.ndarray, " observation"]:
-        return self.are_even | (self.k <= GOOD_K) & (self.effective >= 4 * LEAST_WEIGHTED_DRAWS)
+        return self.are_even | (self.k <= GOOD_K) & (self.effective >= LEAST_WEIGHTED_DRAWS)
 
     @property
     def is_stable(self) -> Bool[np.ndarray, " observation"]:
@@ -194,7 +195,7 @@ class _Move(NamedTuple):
         counts = weights / (weights @ weights) + (np.arange(len(weights)) < len(plain))
         counted = (offsets @ to_scores).T * counts
         slopes = np.linalg.solve(counted @ offsets @ to_scores, counted @ offsets)
-        return cls(centre, to_scores, slopes, sd * np.minimum(sd, MOST_SPARE_WIDTH), mean @ axes)
+        return cls(centre, to_scores, slopes, sd * sd.clip(*SPARE_WIDTH), mean @ axes)
 
     def __call__(self, points: Chains) -> Chains:
         scores = (points - self.centre) @ self.to_scores

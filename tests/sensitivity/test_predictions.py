@@ -176,6 +176,35 @@ def test_loo_is_right_with_half_as_many_slopes_as_rows():
     assert_close(rows["elpd"], rows["mcse"], [case.elpd(), case._replace(prior_sd=1.0).elpd()])
 
 
+def test_loo_of_a_hierarchy_is_right_or_unreliable():
+    def log_evidence(y, sigma, scale):
+        tau = np.geomspace(1e-5, 3000, 2000)
+        covariances = 25 + np.eye(len(y)) * (sigma**2 + tau[:, None, None] ** 2)
+        logs = -(
+            np.linalg.slogdet(2 * np.pi * covariances)[1] + np.linalg.solve(covariances, y) @ y
+        )
+        return np.log(np.trapezoid(np.exp(logs / 2) * stats.halfcauchy(0, scale).pdf(tau), tau))
+
+    def elpd(y, sigma, scale):
+        others = (log_evidence(np.delete(y, i), np.delete(sigma, i), scale) for i in range(8))
+        return 8 * log_evidence(y, sigma, scale) - sum(others)
+
+    def stretched(y, sigma, tau_scale=5.0):
+        support.schools(3 * y, sigma, tau_scale=tau_scale)
+
+    (y, sigma), scales = support.SCHOOLS.values(), [5.0, 10.0, 20.0, 40.0]
+    scenarios = {f"s{s}": {"values": {"tau_scale": s}} for s in scales[1:]}
+    # Without the first school, this posterior has a neck that no draw with it is near.
+    scenarios["stretched"] = {"model": stretched}
+    rows = support.quick_sweep(
+        support.schools, support.SCHOOLS, vary={"tau_scale": scales[:1]}, scenarios=scenarios
+    ).loo()
+    exact = np.array([*(elpd(y, sigma, s) for s in scales), elpd(3 * y, sigma, scales[0])])
+    is_ok = rows["status"] == "ok"
+    assert is_ok[:4].mean() > 0.5
+    assert_close(rows["elpd"][is_ok], rows["mcse"][is_ok], exact[is_ok])
+
+
 def test_a_model_with_no_observations_has_nothing_to_check():
     result = sensitivity.sweep(support.normal_mean, {"y": np.zeros(0)}, vary={})
     assert_matches(result.summary(), stats.norm())
