@@ -86,7 +86,7 @@ def search(
 ) -> Int[Array, "*rows m"]:
     """`searchsorted` in each row. The rows of `ascending` broadcast."""
     if not is_eager(ascending):
-        one = partial(jnp.searchsorted, side=side, method="scan_unrolled")
+        one = partial(jnp.searchsorted, side=side)
         return jnp.vectorize(one, signature="(n),(m)->(m)")(ascending, points)
     rows = np.broadcast_to(ascending, (*points.shape[:-1], ascending.shape[-1]))
     found = [rows[index].searchsorted(points[index], side) for index in np.ndindex(rows.shape[:-1])]

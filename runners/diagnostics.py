@@ -132,7 +132,9 @@ def convergence(draws: Series) -> Convergence:
     xp, flat = namespace(draws), draws.reshape(len(draws), -1)
     scores = _normal_scores(flat.shape[1])
     ascending, bulk = scored(flat, scores)
-    low, median, high = quantiles(ascending, np.array([0.05, 0.5, 0.95])).T
+    low, high = quantiles(ascending, np.array([0.05, 0.95])).T
+    # Rounded as ArviZ's is, since that decides whether the two middle values tie when folded.
+    median = (ascending[:, (flat.shape[1] - 1) // 2] + ascending[:, flat.shape[1] // 2]) / 2
     folded = scored(xp.abs(flat - median[:, None]), scores)[1]
     bulk, folded = bulk.reshape(draws.shape), folded.reshape(draws.shape)
     return Convergence(

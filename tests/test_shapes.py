@@ -10,7 +10,7 @@ from pathlib import Path
 import beartype, jaxtyping, numpy as np, numpyro, numpyro.distributions as dist, pytest
 
 files = [*Path("runners").glob("*.py"), *Path("sensitivity/stats").glob("*.py")]
-shaped = [".".join(file.with_suffix("").parts) for file in files if "jaxtyping" in file.read_text("utf-8")]
+shaped = [".".join(f.with_suffix("").parts) for f in files if b"jaxtyping" in f.read_bytes()]
 checker = beartype.beartype(conf=beartype.BeartypeConf(is_pep484_tower=True))
 jaxtyping.install_import_hook(shaped, "__main__.checker")
 from runners import diagnostics

@@ -168,7 +168,7 @@ class Programs:
         else:
             # Forward evaluation fuses well, and needs far less than the sum of its intermediates.
             width = self.exact.width(lane_bytes / 128, most, CPU_POINTS_PER_CALL)
-            width = max(width, min(LEAST_POINTS_PER_CALL, HOST_BYTES_PER_CALL // lane_bytes))
+            width = max(width, min(LEAST_POINTS_PER_CALL, most, HOST_BYTES_PER_CALL // lane_bytes))
         example = self.example[0] if point is None else point, self.example[1]
         at_once = self.exact.width(lane_bytes, 2**30, 1)
         return Pointwise(function, model, example, width, self.exact, at_once=at_once)

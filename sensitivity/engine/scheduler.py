@@ -24,6 +24,8 @@ from sensitivity.study.structures import FitKey, Structure
 
 # Where sampled settings' draws would take more than this, only thinned ones are kept.
 MOST_DRAW_BYTES = 2**29
+# A few more settings join a pool that exists if one gradient of each adds up to this much work.
+LEAST_REPOOLED_BYTES = 10**7
 
 Labelled = tuple[Pool | None, FitKey, Fitted]
 """A fit, after the pool that it was weighed on, if any."""
@@ -75,7 +77,7 @@ class Scheduler:
         """Fits from new chains, independent of every other."""
         rows = ((self.chunker(structure), own) for structure, own in _by_structure(keys).items())
         chunks = [chunk for c, own in rows for chunk in c.sampling(c.requests(own, purpose))]
-        return {key: result for _, key, result in self._results(chunks)}
+        return {key: result._replace(values=None) for _, key, result in self._results(chunks)}
 
     def _solve(self, keys: list[FitKey]) -> None:
         wanted = _by_structure(key for key in keys if key not in self.store.fits)
@@ -95,7 +97,9 @@ class Scheduler:
         featured = {key.row for key in self.store.featured if key.structure is structure}
         least, needed = least_pooled(programs, chunker.layout), programs.needed()
         for label, group in labels.items():
-            if run.method != "auto" or run.sampler != "mcmc" or len(group) < least:
+            is_dear = len(group) * programs.kernels.gradient_bytes > LEAST_REPOOLED_BYTES
+            is_few = len(group) < least and not (is_dear and (structure, label) in self._poolers)
+            if run.method != "auto" or run.sampler != "mcmc" or is_few:
                 unpooled += group
                 continue
             pooler = Pooler(structure, programs, chunker.layout)

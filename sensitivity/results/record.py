@@ -162,8 +162,11 @@ class Record:
         """Store arrays as `group` returns them. Only a result that is being made can take more."""
         if arrays:
             assert isinstance(self.stored_draws, DrawWriter)
-            block = np.concatenate([array.reshape(len(array), -1).T for array in arrays.values()])
-            self.slots.setdefault(group, {})[setting] = self.stored_draws.add(block)
+            # Blocks that are added one after another lie together, so nothing need be copied.
+            blocks = (np.asarray(a, float).reshape(len(a), -1).T for a in arrays.values())
+            slots = [self.stored_draws.add(block) for block in blocks]
+            whole = slots[0]._replace(quantities=sum(slot.quantities for slot in slots))
+            self.slots.setdefault(group, {})[setting] = whole
             self.about["groups"].setdefault(group, {})[str(setting)] = {
                 k: list(a.shape[1:]) for k, a in arrays.items()
             }

@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy import sparse
 
-from runners.arrays import Array, is_eager, namespace, row_by_row
+from runners.arrays import Array, is_eager, iterate, namespace, row_by_row
 from runners.ordering import ordered
 from runners.weights import Weights
 from sensitivity.stats import distance, summaries
@@ -75,10 +75,14 @@ class Ranks(NamedTuple):
         xp, (count, quantities, edges) = namespace(self.weights), self.cumulative.shape
         levels, flat = xp.clip(xp.nan_to_num(levels), 1e-7, 1 - 1e-7), self.cumulative.ravel()
         firsts = edges * xp.arange(count * quantities).reshape(count, quantities, 1)
-        places = firsts.repeat(levels.shape[-1], 2)
-        for step in 1 << np.arange(int(edges).bit_length())[::-1]:
+
+        def halve(now: tuple[Array, Array]) -> tuple[Array, Array]:
+            places, step = now
             further = xp.minimum(places + step, firsts + (edges - 2))
-            places += (further - places) * (flat.take(further) < levels)
+            return xp.where(flat.take(further) < levels, further, places), step // 2
+
+        start = firsts.repeat(levels.shape[-1], 2), np.int64(1 << int(edges).bit_length() - 1)
+        places = iterate(halve, start, lambda now: now[1] > 0, edges)[0]
         below = flat.take(places)
         return places - firsts, levels - below, flat.take(places + 1) - below
 

@@ -116,6 +116,10 @@ def test_a_light_mode_that_chains_seldom_reach_is_in_the_error():
         .summary()
         .query("status == 'ok'")
     )
+    # Draws that barely touch the mode can look heavy-tailed, and then give no sd at all.
+    is_blank = rows["reason"].str.contains("too heavy for a mean or sd")
+    assert is_blank.mean() < 0.25
+    rows = rows[~is_blank]
     t = np.linspace(-12, 12, 8001)
     logs = stats.cauchy(t[:, None], 0.2).logpdf(y).sum(1) + stats.norm(0.7, rows[["s"]]).logpdf(t)
     weights = special.softmax(logs, 1)
