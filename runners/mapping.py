@@ -8,7 +8,6 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple, Protocol
 
 from threadpoolctl import threadpool_limits
-from tqdm.auto import tqdm
 
 from runners.cluster import Cluster
 from runners.devices import Hardware
@@ -132,15 +131,16 @@ def _outcome_of(future: Future[Any]) -> Any:
         return error.with_traceback(None)
 
 
-def progress_bar(total: int, wanted: bool | None) -> "tqdm[Any]":
-    """A bar with the time left. By default it shows in a terminal or notebook, on long runs."""
+@contextmanager
+def progress_bar(total: int, wanted: bool | None) -> Iterator[Callable[[int], Any]]:
+    """Advances a bar with the time left. By default it shows in a terminal or notebook, on long runs."""
     if wanted is None:
         wanted = sys.stderr.isatty() or "ipykernel" in sys.modules
-    return tqdm(
-        total=total,
-        disable=not wanted,
-        delay=PROGRESS_DELAY_SECONDS,
-        unit=" fits",
-        leave=False,
-        smoothing=0.1,
-    )
+    if not wanted:
+        yield lambda _: None
+        return
+    from tqdm.auto import tqdm
+
+    options = {"delay": PROGRESS_DELAY_SECONDS, "leave": False, "smoothing": 0.1}
+    with tqdm(total=total, unit=" fits", **options) as bar:
+        yield bar.update

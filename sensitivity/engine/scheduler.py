@@ -2,8 +2,8 @@
 
 import itertools
 import warnings
-from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
 
 from priors.errors import first_line
 from priors.identity import digest
@@ -82,9 +82,9 @@ class Scheduler:
     def _solve(self, keys: list[FitKey]) -> None:
         wanted = _by_structure(key for key in keys if key not in self.store.fits)
         groups = [group for each in wanted.items() for group in self._groups(*each)]
-        with progress_bar(sum(map(len, wanted.values())), self._progress) as bar:
+        with progress_bar(sum(map(len, wanted.values())), self._progress) as advance:
             for rounds in itertools.zip_longest(*(group.rounds for group in groups)):
-                self._run([(g, now) for g, now in zip(groups, rounds, strict=True) if now], bar)
+                self._run([(g, now) for g, now in zip(groups, rounds, strict=True) if now], advance)
 
     def _groups(self, structure: Structure, rows: list[int]) -> Iterator[Group]:
         """Split rows into groups within which the likelihood cancels, and pool the large ones."""
@@ -121,7 +121,7 @@ class Scheduler:
             rounds = [Round(sample=first), Round(sample=sorted(set(unpooled) - featured))]
         yield Group(structure, None, iter(rounds))
 
-    def _run(self, rounds: list[tuple[Group, Round]], bar: Any) -> None:
+    def _run(self, rounds: list[tuple[Group, Round]], advance: Callable[[int], object]) -> None:
         store, chunks = self.store, []
         blocks: dict[Pool | None, Slot] = {}
         owners = {FitKey(g.structure, row): g.pooler for g, now in rounds for row in now.rows}
@@ -141,7 +141,7 @@ class Scheduler:
                 pooler.add(key.row, result, is_sampled=source is None)
             # A setting that is both sampled and reweighted is a check of the weights.
             if source is None or (result.picks is not None and key not in sampled):
-                bar.update(key not in store.fits)
+                advance(key not in store.fits)
                 store.add(key, result, blocks.get(source))
                 self._ends.add(key, result)
             del result
