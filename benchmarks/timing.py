@@ -2,6 +2,7 @@
 
 import json
 import tempfile
+from collections import Counter
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -41,9 +42,11 @@ def time_product(name, count, *flags, cache=None):
             "-m", "sensitivity", "run", study, "--out", folder / "out", *flags, cache=cache
         )
         only_status = csv.ConvertOptions(include_columns=["status"])
-        rows = csv.read_csv(folder / "out" / "summary.csv", convert_options=only_status)
-    statuses = rows["status"].to_pylist()
-    return Run(found.seconds, statuses.count("ok") / len(statuses), found.megabytes)
+        # A child's peak memory starts at this process's, so the table is read piece by piece.
+        statuses = Counter()
+        for rows in csv.open_csv(folder / "out" / "summary.csv", convert_options=only_status):
+            statuses.update(rows["status"].to_pylist())
+    return Run(found.seconds, statuses["ok"] / statuses.total(), found.megabytes)
 
 
 def product_runs(name, jobs):

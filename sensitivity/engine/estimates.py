@@ -12,6 +12,7 @@ from runners.diagnostics import Convergence
 from runners.draws import Draws
 from runners.programs import portable
 from runners.target import Positions
+from sensitivity.engine.fit import UNSEEN
 from sensitivity.engine.judging import Judgement, Values
 from sensitivity.engine.pool import Neighbourhood, Pool
 from sensitivity.engine.programs import Programs
@@ -30,6 +31,8 @@ MEASURED_SETTINGS = 64
 _HEAVY_RATIO = 4.0
 # Where unseen mass widened an anchor's errors this much, its neighbours are looked into too.
 _DELICATE = 1.5
+# With more coordinates a probe costs far more than the weights, and the anchors' probes stand in.
+MOST_PROBED_SIZE = 16
 
 
 class Estimates(NamedTuple):
@@ -122,6 +125,11 @@ def _of_weights(programs: Programs, draws: Draws, base: Ascending | None) -> Est
     for i in np.flatnonzero(suspects.any(1)):
         columns["tail_k"][i, suspects[i]] = summaries.heavy_tail(resampled(i, suspects[i]))
     suspects |= (columns["widened"] > _DELICATE) & np.isnan(columns["tail_k"]) & is_sound[:, None]
+    if programs.model.size > MOST_PROBED_SIZE:
+        # What is left is to see whether a quantity that looks heavy-tailed is bounded.
+        suspects &= ~np.isnan(columns["tail_k"])
+        for name in UNSEEN.keys() & columns.keys() if len(values) else ():
+            columns[name] = np.hypot(columns[name], columns[UNSEEN[name]] * columns["robust_sd"])
     cjs = found.distance
     if base is not None and cjs is not None and (steps := kinds.discrete & ~kinds.constant).any():
         # A step function is lost between the edges of rank bins.
@@ -159,14 +167,16 @@ def _weighed(
         counted = (by_anchor[..., None] > least_share) & ~xp.isnan(of_anchors)
         return xp.nan_to_num(xp.where(counted, of_anchors, -np.inf).max(1), neginf=np.nan)
 
-    columns |= {name: worst(local.inherited[name], 0.1) for name in ("tail_k", "widened")}
+    known = local.inherited
+    is_heavy = by_anchor @ xp.isfinite(known["tail_k"]).astype(float) > 0.1
+    columns["tail_k"] = xp.where(is_heavy, worst(known["tail_k"], 0), np.nan)
+    columns["widened"] = worst(known["widened"], 0.1)
+    columns |= {name: by_anchor @ xp.nan_to_num(known[name], posinf=0) for name in UNSEEN.values()}
     cjs, is_far = None, xp.zeros((count, 0), bool)
     if len(draws.values):
         ranks = draws.ranks(shares)
         columns |= draws.intervals(ranks, rule, alike)
-        found = Convergence(
-            worst(local.inherited["r_hat"], 0.01), columns["ess"], columns["tail_ess"]
-        )
+        found = Convergence(worst(known["r_hat"], 0.01), columns["ess"], columns["tail_ess"])
         columns |= local.kinds.blanked(found)._asdict()
         span = draws.quantiles(ranks, np.array([0.5, length - 0.5]) / length)[0]
         usual = draws.rough_quantiles(ranks, np.array([0.025, 0.975]))

@@ -21,7 +21,10 @@ from sensitivity.results.draws import Slot
 from sensitivity.stats.estimate import Estimate
 from sensitivity.stats.summaries import Columns
 
-COLUMNS = (*ESTIMATES, *ERRORS, *DIAGNOSTICS, *DISTANCES, "robust_sd", "tail_k", "widened")
+UNSEEN = {error: f"unseen_{error}" for error in ("mcse", "sd_mcse", "lower_mcse", "upper_mcse")}
+"""The part of each error that is for what the draws have not seen, in robust sds."""
+TAILS = ("tail_k", "widened", *UNSEEN.values())
+COLUMNS = (*ESTIMATES, *ERRORS, *DIAGNOSTICS, *DISTANCES, "robust_sd", *TAILS)
 PLACE = {name: place for place, name in enumerate(COLUMNS)}
 
 

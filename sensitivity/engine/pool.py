@@ -15,7 +15,7 @@ from runners.programs import portable
 from runners.target import Hyper
 from runners.weights import normalise
 from sensitivity.columns import OK
-from sensitivity.engine.fit import Fit
+from sensitivity.engine.fit import TAILS, Fit
 from sensitivity.engine.programs import Programs
 from sensitivity.stats import weighted
 from sensitivity.stats.mixture import Mixture
@@ -96,7 +96,7 @@ class Pool:
         self.efficiency = np.array([anchor.efficiency for anchor in anchors])
         self.inherited = {
             name: np.stack([anchor.fit[name][: len(self.values)] for anchor in anchors])
-            for name in ("r_hat", "tail_k", "widened")
+            for name in ("r_hat", *TAILS)
         }
 
         # The mixture gives evidence up to one term. The anchors' bridge estimates supply it.

@@ -85,12 +85,18 @@ def test_a_likelihood_that_levels_off_leaves_a_cauchy_prior_its_tail():
 
 
 @pytest.mark.parametrize("groups", [2, 5])
-def test_the_scale_of_a_few_groups_keeps_its_tail(groups):
+@pytest.mark.parametrize("is_large", [False, True], ids=["sampled", "large and pooled"])
+def test_the_scale_of_a_few_groups_keeps_its_tail(groups, is_large):
+    def model(y, sigma, mu_sd, tau_scale):
+        support.schools(y, sigma, mu_sd=mu_sd, tau_scale=tau_scale)
+        if is_large:
+            numpyro.sample("others", dist.Normal(0, 1).expand([16]))
+
     y, sigma = np.array([1, -1.5, 0.4, 2, -0.3])[:groups], np.full(groups, 0.4)
     rows = quick_sweep(
-        support.schools,
+        model,
         {"y": y, "sigma": sigma, "mu_sd": 2.0},
-        vary={"tau_scale": np.linspace(1, 3, 24)},
+        vary={"tau_scale": np.linspace(1, 3, 100 if is_large else 24)},
         summary_only=True,
     ).rows("tau")
     tau = np.exp(np.linspace(-12, 25, 4000))
@@ -100,7 +106,7 @@ def test_the_scale_of_a_few_groups_keeps_its_tail(groups):
         logs + stats.halfcauchy(0, rows[["tau_scale"]]).logpdf(tau) + np.log(tau), 1
     )
     mean = weights @ tau
-    assert set(rows["status"]) == {"ok"}
+    assert set(rows["status"]) == {"ok"} and (rows["method"] == "reweighted").any() == is_large
     assert_close(rows["mean"], rows["mcse"], mean)
     assert_close(rows["sd"], rows["sd_mcse"], np.sqrt(weights @ tau**2 - mean**2))
 

@@ -6,6 +6,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from runners.target import Hyper
+from sensitivity.engine.fit import UNSEEN
 from sensitivity.engine.programs import Programs
 from sensitivity.engine.some_quantities import VALUES_AT_ONCE
 from sensitivity.engine.unseen.batch import MOST_EXTREMES, Batch
@@ -90,6 +91,7 @@ def _revise(batch: Batch, suspects: np.ndarray) -> np.ndarray:
         error = np.maximum(np.hypot(columns[name], beyond), deficit / MOST_DEFICIT)
         error = np.where(wanted, error, columns[name])
         columns["widened"] = np.fmax(columns["widened"], error / columns[name])
+        columns[UNSEEN[name]] = np.sqrt(error**2 - columns[name] ** 2) / columns["robust_sd"]
         columns[name] = error
     return np.asarray(np.where(wanted, missed, 0).max(1))
 
