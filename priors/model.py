@@ -16,6 +16,7 @@ from priors.design import Values
 from priors.identity import Identity
 from priors.linear import Shapes
 from priors.sites import Sites
+from priors.standardising.levels import Level
 from priors.uses import Use
 
 Levels = Mapping[str, Sequence[str]]
@@ -132,6 +133,10 @@ class Model(Protocol):
     @property
     def replicate(self) -> Partial:
         """(key, position, hyper) -> for each observed site, flat new values; NaN with no sampler"""
+
+    @property
+    def levels(self) -> tuple[Level, ...]:
+        """The sites whose scale depends on other sites, parents first."""
 
     @property
     def identity(self) -> Identity:

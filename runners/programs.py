@@ -92,6 +92,10 @@ class Program:
         )
         self._placed: dict[Any, Any] = {}
 
+    def adopt(self, other: "Program") -> None:
+        """Use the compilations of the same function for other data."""
+        self.executable = other.executable
+
     def placed_model(self, device: Any) -> Any:
         if device not in self._placed:
 

@@ -21,8 +21,10 @@ from priors.numpyro_model import drawing, observations
 from priors.numpyro_model.audit import Audit
 from priors.numpyro_model.dependence import POSITION
 from priors.numpyro_model.inspection import Inspection
+from priors.numpyro_model.levels import described, may_have_levels
 from priors.numpyro_model.structure import blaming_the_model
 from priors.numpyro_model.top_level import TopLevel
+from priors.standardising.levels import Level, find_levels
 
 T = TypeVar("T")
 
@@ -47,6 +49,7 @@ class NumPyroModel:
         self.bounded, self.has_fixed_region = tuple(audit.bounded), audit.has_fixed_region
         self.undefined_evidence = audit.undefined_evidence
         self.helpers, self.multivariate = frozenset(audit.helpers), frozenset(audit.multivariate)
+        self._may_have_levels = may_have_levels(audit)
         self.density, self._precision = density, "float64"
         self._made: dict[Hashable, Any] = {"audit": audit}
         """What has been traced in this process, for this model and its twin in another precision."""
@@ -95,6 +98,14 @@ class NumPyroModel:
     def replicate(self) -> Partial:
         replicate = partial(observations.replicate, self.density)
         return self._function("replicate", replicate, _key(), self._position, self._hyper)
+
+    @property
+    def levels(self) -> tuple[Level, ...]:
+        def find() -> tuple[Level, ...]:
+            with jax.enable_x64(self._precision == "float64"):
+                return find_levels(partial(described, self.density), self.latent_shapes, self.names)
+
+        return self._once(("levels", self._precision), find) if self._may_have_levels else ()
 
     @property
     def identity(self) -> Identity:

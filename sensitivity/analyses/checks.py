@@ -55,7 +55,7 @@ class Checker:
         prior = self._prior_positions(key, seed)
         values = self.scheduler.programs(key.structure).quantities(prior[None], key.hyper[None])[0]
         groups: Groups = {"prior": by_site(values.T, key.structure.layout)}
-        model = key.structure.model
+        model = self.scheduler.programs(key.structure).model
         program = self._program(("data", model), key, model.shown_data, apply, prior, 1)
         data = program.at(np.zeros((1, model.size)), key.hyper[None])
         if not (shown := {site: mask for site, (_, [mask]) in data.items() if mask.any()}):
@@ -96,7 +96,7 @@ class Checker:
     def _prior_positions(self, key: FitKey, seed: int) -> np.ndarray:
         """Draws from the prior; NaN where it is improper. Sites under the prior's factors come
         from the chains that normalised it."""
-        model, normaliser = key.structure.model, key.normaliser
+        model, normaliser = self.scheduler.programs(key.structure).model, key.normaliser
         bits, hyper = random_bits(seed, PRIOR_DRAWS), key.hyper[None]
         known = np.full((PRIOR_DRAWS, model.size), np.nan)
         if normaliser is None:
@@ -117,7 +117,7 @@ class Checker:
         self, key: FitKey, positions: np.ndarray, size: int, shown: Shown, rng: np.random.Generator
     ) -> Digest:
         """Simulate data sets of `size` values each, as many as can be stored as equal chains."""
-        model, count = key.structure.model, int(np.clip(REPLICATED_VALUES // size, *REPLICATES))
+        model, count = self.scheduler.programs(key.structure).model, int(np.clip(REPLICATED_VALUES // size, *REPLICATES))
         count -= count % STORED_CHAINS
         points = random_bits(rng, count), _thinned(positions, count)
         program = self._program(

@@ -26,7 +26,8 @@ def pointwise(
     """Each observation's log likelihood with axes (chain, draw, ...), if there are not too many."""
     if not _is_pointwise(scheduler, key, most):
         return None
-    terms = scheduler.programs(key.structure).pointwise(key.structure.model.pointwise_likelihood)
+    programs = scheduler.programs(key.structure)
+    terms = programs.pointwise(programs.model.pointwise_likelihood)
     return dict(terms.at(scheduler.store.positions[key], key.hyper[None]))
 
 

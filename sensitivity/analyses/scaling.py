@@ -23,8 +23,9 @@ def scaling_table(scheduler: Scheduler) -> tuple[pd.DataFrame, dict[str, dict[st
     table[["status", "reason"]] = [flag if flag[0] != OK else (OK, "") for flag in flags]
     if fit.slot is None:
         return table, {}
-    evaluate = scheduler.programs(structure).pointwise(
-        (structure.model.top_level_log_priors(key.hyper), structure.model.log_parts),
+    programs = scheduler.programs(structure)
+    evaluate = programs.pointwise(
+        (programs.model.top_level_log_priors(key.hyper), programs.model.log_parts),
         lambda both, position, hyper: (both[0](position, hyper), both[1](position, hyper)[1]),
     )
     priors, likelihood = evaluate.at(scheduler.store.positions[key][None], key.hyper[None])

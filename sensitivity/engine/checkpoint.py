@@ -7,7 +7,7 @@ import json
 import math
 import re
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -75,6 +75,12 @@ class Checkpoint:
                 "or choose another folder."
             )
         self._update("inputs", inputs)
+
+    def coordinates(self, model: str, fit: Callable[[], Any]) -> Any:
+        """The arrays behind a model's coordinates. Its stored positions are in these."""
+        if model not in self._manifest.setdefault("coordinates", {}):
+            self._update("coordinates", {model: [each.tolist() for each in fit()]})
+        return list(map(np.array, self._manifest["coordinates"][model]))
 
     def first_anchors(self, group: str, sampled: list[int]) -> list[int]:
         """The rows that a pooled group found sampled when it was first seen.

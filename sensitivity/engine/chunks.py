@@ -7,10 +7,11 @@ import numpy as np
 
 from priors.identity import digest
 from priors.isolation import MODEL_LOCK
+from priors.standardising.model import Standardised
 from runners.devices import Hardware
 from runners.mapping import Backend, Task
 from runners.starts import Summits
-from sensitivity.engine import tasks
+from sensitivity.engine import piloting, tasks
 from sensitivity.engine.checkpoint import Checkpoint
 from sensitivity.engine.pool import CARD_SETTINGS, Pool
 from sensitivity.engine.pooling import NEIGHBOURS
@@ -52,13 +53,26 @@ class Chunker:
     ) -> None:
         self.structure, self._seed, self._backend = structure, run.seed, backend
         self.programs = Programs(Job.of(structure, run, with_evidence), hardware)
+        self._checkpoint, self._coordinates = checkpoint, ""
+        if isinstance(model := self.programs.model, Standardised):
+            self._standardise(model)
         with MODEL_LOCK:
             self._shared = backend.share(self.programs, lasting=True)
         self.layout: Layout = backend.ask(Programs.layout, self._shared)
         self.learnt: Summits | None = None
         """Modes that scouting missed."""
-        self._checkpoint = checkpoint
         self._sent: dict[bool, tuple[Any, Any]] = {}
+
+    def _standardise(self, model: Standardised) -> None:
+        def fit() -> list[np.ndarray]:
+            return piloting.fitted(self.programs).arrays
+
+        for program in () if self.programs.kernels.hardware.is_card else self.programs.needed():
+            self._backend.prepare(program.compile)
+        checkpoint = self.checkpoint
+        arrays = checkpoint.coordinates(model.identity.name, fit) if checkpoint else fit()
+        self.programs = self.programs.with_model(model.with_arrays(arrays))
+        self._coordinates = digest(*arrays)
 
     @property
     def checkpoint(self) -> Checkpoint | None:
@@ -78,7 +92,9 @@ class Chunker:
         """`purpose` gives chains other random numbers than the setting's own."""
         structure, hyper = self.structure, [self.structure.vectors[row] for row in rows]
         seeds = [structure.seed(self._seed, np.array(each), purpose) for each in hyper]
-        name = self.checkpoint and digest(structure.model.identity.name, *self.learnt or ())
+        name = self.checkpoint and digest(
+            structure.model.identity.name, self._coordinates, *self.learnt or ()
+        )
         keys = [f"{name}-{seed:x}" if name else "" for seed in seeds]
         return list(map(Request, rows, hyper, keys, seeds))
 
@@ -134,7 +150,7 @@ class Chunker:
         if not self.checkpoint:
             return ""
         identity = self.structure.model.identity.name
-        return digest(identity, self.summaries, base and base.ascending, *more)
+        return digest(identity, self._coordinates, self.summaries, base and base.ascending, *more)
 
     def _send(self, value: Any, lasting: bool = False) -> Any:
         """The base and the pool travel once, for all the tasks in a row that take them."""

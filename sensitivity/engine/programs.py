@@ -12,6 +12,7 @@ from jaxtyping import Float
 
 from priors.isolation import isolated
 from priors.model import Model
+from priors.standardising.model import Standardised
 from runners import variational
 from runners.arrays import Array
 from runners.devices import Hardware, at_least
@@ -64,7 +65,10 @@ class Job:
         points = geometry.scaled(hyper)
         far = geometry.spread_out(points, points[:1], min(2 * points.shape[1], MOST_EXTREMES))
         landmarks = hyper[[0, *(row for row in far if (hyper[row] != hyper[0]).any())]]
-        return cls(structure.model, landmarks, len(hyper) - 1, rule, run.precision, with_evidence)
+        model: Model = structure.model
+        if model.levels:
+            model = Standardised.non_centred(model, structure.base)
+        return cls(model, landmarks, len(hyper) - 1, rule, run.precision, with_evidence)
 
 
 class Layout(NamedTuple):
@@ -80,17 +84,17 @@ class Layout(NamedTuple):
 
 class Programs:
     @isolated()
-    def __init__(self, job: Job, hardware: Hardware | None = None) -> None:
+    def __init__(self, job: Job, hardware: Hardware | None = None, known_bytes: int = 0) -> None:
         self.job, self.model, self.rule = job, job.model, job.rule
         model, self.example = job.model, (np.zeros(job.model.size), job.landmarks[0])
         self.quantity_count = sum(map(math.prod, model.reported_shapes.values()))
         self.draws = CHAINS * first_draws(job.rule.effort)
         self.draw_bytes = 8 * self.draws * (model.size + self.quantity_count + 1)
-        self._evaluation_bytes = evaluation_bytes(model.log_parts, self.example)
+        self._evaluation_bytes = known_bytes or evaluation_bytes(model.log_parts, self.example)
         gradient_bytes = 2 * self._evaluation_bytes
 
-        hardware = hardware or Hardware.local(job.precision)
-        hardware = replace(_suited(hardware, job, gradient_bytes), tracing=isolated)
+        self._offered = hardware or Hardware.local(job.precision)
+        hardware = replace(_suited(self._offered, job, gradient_bytes), tracing=isolated)
         self.exact = hardware.in_float64()
 
         # Where statistics are the host's, so are the draws, and it has less room than a card.
@@ -112,6 +116,13 @@ class Programs:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Programs, (self.job,)
+
+    def with_model(self, model: Model) -> "Programs":
+        """For a model that differs only in its data. What is compiled is shared."""
+        programs = Programs(replace(self.job, model=model), self._offered, self._evaluation_bytes)
+        for new, old in zip(programs.needed(), self.needed(), strict=True):
+            new.adopt(old)
+        return programs
 
     def layout(self) -> Layout:
         hardware = self.kernels.hardware

@@ -1,0 +1,1 @@
+"""Give the effects of a hierarchy coordinates in which they are standard normal under any scale."""

@@ -1,0 +1,196 @@
+"""Fit the coordinates of a hierarchy to its likelihood, from a short run under the base prior.
+
+In good coordinates the gradient of the log density is -y at y. What is left over is put down to
+the likelihood. So a level whose effects are only the means of another's gets its share too.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Float
+
+from priors.standardising.form import Form, Likelihood, Prior, Vector, times
+from priors.standardising.model import Coordinates, Standardised
+from runners import modes, warmup
+from runners.ensemble import Kernels, advance
+from runners.kernels import BLOCK
+from runners.programs import Pointwise
+from runners.randomness import keys_for
+from sensitivity.engine.programs import Programs
+
+MOST_RUNS = 4
+# A run is the last if its fit changes the scale of no coordinate by more than this factor.
+SETTLED = 2.0
+TUNING, MOST_STEPS = warmup.Tuning("hmc", 0.8, (BLOCK,)), 64
+POINTS = 64
+# Curvature is a difference of gradients over this share of a standard coordinate's sd.
+NUDGE = 0.03
+# A likelihood's peak counts as at most this many of its sds from the effects.
+MOST_SURPRISE = 4.0
+# The information is tried at these multiples. One replaces the first if it divides the variance of
+# the parents' gradients by `LEAST_GAIN`.
+STRENGTHS = (1.0, 0.0, 0.125, 8.0, 512.0)
+LEAST_GAIN = 1.5
+
+Points = Float[np.ndarray, "point coordinate"]
+
+
+class _Sample(NamedTuple):
+    """Points in the model's own coordinates, and each level's prior at them."""
+
+    own: Points
+    priors: list[Prior]
+
+
+@np.errstate(all="ignore")
+def fitted(programs: Programs) -> Standardised:
+    pilot = _Pilot(programs)
+    for _ in range(MOST_RUNS):
+        if (points := pilot.explored()) is None:
+            return pilot.model
+        before, (pilot, sample) = pilot, pilot.refitted(points)
+        if not abs(pilot.log_rates(sample) - before.log_rates(sample)).max() > np.log(SETTLED):
+            break
+    for level in reversed(range(len(pilot.model.levels))):
+        pilot = pilot.rescaled(level, sample)
+    return pilot.model
+
+
+class _Pilot:
+    def __init__(self, programs: Programs, locate: Pointwise | None = None) -> None:
+        assert isinstance(programs.model, Standardised)
+        self.programs, self.model = programs, programs.model
+        self.kernels: Kernels = programs.kernels
+        self.hyper, self.keys = self.model.reference[None], keys_for([0])
+        self._coordinates = self.model.coordinates
+        self._ends = np.cumsum([0, *self._coordinates.sizes])
+        self._locating = programs.pointwise(self._coordinates, _located, most=POINTS)
+        if locate is not None:
+            self._locating.adopt(locate)
+
+    def explored(self) -> Points | None:
+        """Rough draws, from the chains that are where the mass is."""
+        rows, chains = warmup.begin(self.kernels, self.hyper, self.keys, None)
+        if not rows.size:
+            return None
+        chains = warmup.tune(self.kernels, chains, TUNING)
+        chains, block = advance(self.kernels.hmc, chains, np.zeros(BLOCK), max_steps=MOST_STEPS)
+        is_kept = ~modes.negligible(modes.locate(block, chains.metric.scale))[0]
+        draws = np.concatenate(block.position[0, is_kept].swapaxes(0, 1))
+        return draws[np.linspace(0, len(draws) - 1, POINTS).astype(int)]
+
+    def refitted(self, points: Points) -> tuple["_Pilot", _Sample]:
+        sample, slopes = _Sample(*self._locating.at(points, self.hyper)), self._slopes(points)
+        levels = range(len(sample.priors))
+        return self._with([self._likelihood(i, points, slopes, sample) for i in levels]), sample
+
+    def rescaled(self, level: int, sample: _Sample) -> "_Pilot":
+        """Where effects are confounded, each alone looks better known than it is. The parents move
+        most freely in the coordinates in which their gradients vary least."""
+        known, parents = self.model.likelihoods, self.model.levels[level].parents
+        is_parent = np.repeat([site in parents for site in self.model.latent_shapes], self._coordinates.sizes)
+        pilots = [
+            self._with([*known[:level], _strengthened(known[level], by), *known[level + 1 :]])
+            for by in STRENGTHS
+        ]
+        slopes = (each._slopes(each.standard(sample))[:, is_parent] for each in pilots)
+        # Each coordinate counts by the least variance that it has in any, as a ratio.
+        variances = np.array([each.var(0) for each in slopes])
+        excess = np.log(np.nan_to_num(variances / np.fmin.reduce(variances), nan=np.inf)).max(1)
+        return pilots[np.argmin(excess + np.log(LEAST_GAIN) * np.not_equal(STRENGTHS, 1))]
+
+    def log_rates(self, sample: _Sample) -> Float[np.ndarray, " effect"]:
+        """How much narrower than its prior each effect is taken to be, on average."""
+        roots = (Form.of(*each).root for each in zip(sample.priors, self.model.likelihoods, strict=True))
+        return np.hstack([np.log(row[i]).mean(0) for root in roots for i, row in enumerate(root)])
+
+    def standard(self, sample: _Sample) -> Points:
+        found = sample.own.copy()
+        for level, prior in enumerate(sample.priors):
+            form = Form.of(prior, self.model.likelihoods[level])
+            self._place(level, form.standard(self._own(level, sample)), found)
+        return found
+
+    def _likelihood(self, level: int, points: Points, slopes: Points, sample: _Sample) -> Likelihood:
+        """Regress the change in the slope on that in the effects, block by block."""
+        known, prior = self.model.likelihoods[level], sample.priors[level]
+        form, rng = Form.of(prior, known), np.random.default_rng(level)
+        steps = [NUDGE * rng.choice([-1, 1], each.shape) for each in self._cut(level, points)]
+        moves = self._place(level, steps, np.zeros_like(points))
+
+        def stacked(vector: Vector) -> Float[np.ndarray, "point block component"]:
+            return np.stack([np.broadcast_to(each, steps[0].shape) for each in vector], -1)
+
+        def effects_moved(step: Vector) -> np.ndarray:
+            return stacked(times(prior.factor, form.own_step(step)))
+
+        # The derivative of the effects by the standard coordinates, transposed.
+        rates = np.stack([effects_moved(list(unit)) for unit in np.eye(len(steps))], -2)
+        left_over = slopes + points, self._slopes(points + moves) + moves - slopes
+        left_over = np.stack([stacked(self._cut(level, each)) for each in left_over], -1)
+        left_over /= prior.power[..., None, None]
+        is_known = np.isfinite(left_over).all((2, 3)) & np.isfinite(np.log(np.linalg.det(rates) ** 2))
+        rates = np.where(is_known[..., None, None], rates, np.eye(len(steps)))
+        slope, change, moved, effects = (
+            np.where(is_known[..., None], each, 0)
+            for each in (
+                *np.moveaxis(np.linalg.solve(rates, left_over), -1, 0),
+                effects_moved(steps),
+                stacked(times(prior.factor, self._own(level, sample))),
+            )
+        )
+        before = np.moveaxis(np.array(known.information), -1, 0)
+        slope += np.transpose(known.slope) - np.vecdot(before, (effects - np.transpose(known.centre))[:, :, None])
+        # Points count by the variance that they leave the effects, beside that of the noise.
+        counted = moved * prior.power[..., None]
+        spread, response = (np.einsum("pba,pbc->bac", counted, each) for each in (moved, change))
+        information = _corrected(before, spread, response)
+        weights = (moved * counted).sum(-1, keepdims=True) + 1e-300
+        centre, slope = ((weights * each).sum(0) / weights.sum(0) for each in (effects, slope))
+        least = (slope / MOST_SURPRISE) ** 2 * np.median(prior.power) - np.einsum("bii->bi", information)
+        information += np.maximum(least, 0)[..., None] * np.eye(len(steps))
+        parts = (np.nan_to_num(each, posinf=0, neginf=0) for each in (centre, slope, information))
+        centre, slope, information = (np.moveaxis(each, 0, -1) for each in parts)
+        return Likelihood(list(centre), list(slope), list(map(list, information)))
+
+    def _slopes(self, points: Points) -> Points:
+        return self.kernels.starter.climb(points, self.hyper)[0].logdensity_grad
+
+    def _with(self, likelihoods: list[Likelihood]) -> "_Pilot":
+        model = self.model.with_likelihoods(likelihoods)
+        return _Pilot(self.programs.with_model(model), self._locating)
+
+    def _columns(self, level: int) -> slice:
+        place = self._coordinates.layouts[level].place
+        return slice(*self._ends[place : place + 2])
+
+    def _own(self, level: int, sample: _Sample) -> Vector:
+        return self._coordinates.layouts[level].cut(sample.own[:, self._columns(level)])
+
+    def _cut(self, level: int, points: Points) -> Vector:
+        return self.model.levels[level].blocks.cut(points[:, self._columns(level)])
+
+    def _place(self, level: int, vector: Vector, points: Points) -> Points:
+        points[:, self._columns(level)] = self.model.levels[level].blocks.joined(vector)
+        return points
+
+
+def _located(coordinates: Coordinates, position: Any, hyper: Any) -> tuple[Any, list[Prior]]:
+    return coordinates.own(position, hyper)[::2]
+
+
+def _corrected(before: np.ndarray, spread: np.ndarray, response: np.ndarray) -> np.ndarray:
+    """The new information, with no negative eigenvalue. It is found in units of the effects'
+    spread, which is the same in all components only in those."""
+    unit = np.sqrt(np.einsum("bii->bi", spread))[..., None] + 1e-100
+    spread = spread / unit / unit.mT + 1e-9 * np.eye(spread.shape[-1])
+    found = before * unit * unit.mT - np.linalg.solve(spread, response / unit) * unit.mT
+    values, vectors = np.linalg.eigh(np.nan_to_num(found + found.mT, posinf=0, neginf=0) / 2)
+    return (vectors * np.maximum(values, 0)[:, None] @ vectors.mT) / unit / unit.mT
+
+
+def _strengthened(likelihood: Likelihood, by: float) -> Likelihood:
+    slope = [min(by, 1) * each for each in likelihood.slope]
+    information = jax.tree.map(lambda each: by * each, likelihood.information)
+    return Likelihood(likelihood.centre, slope, information)
