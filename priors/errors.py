@@ -11,7 +11,7 @@ class StudyError(ValueError):
 
 
 class DiscreteLatentError(StudyError):
-    """A discrete site has no observed value."""
+    """A discrete site has no observed value, and cannot be summed out."""
 
 
 def unknown(kind: str, name: str, known: Iterable[str], where: str = "") -> StudyError:

@@ -1,9 +1,13 @@
 """What the rest of the project knows of a model, whichever library it was written in.
 
-A position is one flat vector with the unconstrained values of all latent sites, in the order of
-`latent_shapes`. `hyper` is the vector of the varied numbers, in the order of `names`.
+A position is one flat vector with the unconstrained values of all continuous latent sites, in the
+order of `latent_shapes`. `hyper` is the vector of the varied numbers, in the order of `names`.
+
+Discrete latent sites are summed out, so their probabilities count as likelihood. Where their values
+are needed they are drawn given the position and the data, with the position as the seed.
 """
 
+import math
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -74,6 +78,8 @@ class Model(Protocol):
     moves_supports: bool
     random_sites: frozenset[str]
     """The reported sites that depend on the position."""
+    drawn_sites: frozenset[str]
+    """Those that depend on a discrete latent site."""
     used: frozenset[str]
     """The names that reach the density or a quantity."""
     prior_only: frozenset[str]
@@ -109,6 +115,10 @@ class Model(Protocol):
         """(position, hyper) -> every reported value, flat, in the order of `reported_shapes`"""
 
     @property
+    def prior_quantities(self) -> Partial:
+        """The same for a position from the prior: discrete sites are drawn without the data."""
+
+    @property
     def draw_prior(self) -> Partial:
         """(key, fallback, hyper) -> a position; that of `fallback` for sites with no sampler"""
 
@@ -134,6 +144,10 @@ class Model(Protocol):
         """(key, position, hyper) -> for each observed site, flat new values; NaN with no sampler"""
 
     @property
+    def prior_replicate(self) -> Partial:
+        """The same for a position from the prior."""
+
+    @property
     def identity(self) -> Identity:
         """Names the density and its gradient: all that they call and read, and the data."""
 
@@ -150,6 +164,10 @@ class Model(Protocol):
         """(position, hyper) -> in constrained space, the log density of each prior that is the
         analyst's choice under this setting, and of each factor of the prior"""
 
+    def log_parts_given_draw(self, hyper: np.ndarray) -> Partial:
+        """(position, hyper) -> at the values that `quantities` draws for the discrete sites, the log
+        probability of the top-level ones among them, and the log likelihood"""
+
     def in_precision(self, precision: str) -> "Model":
         """This model with functions and data in "float64", the default, or "float32"."""
 
@@ -158,6 +176,13 @@ class Model(Protocol):
 
     def name_constants(self, hyper: np.ndarray, taken: set[str]) -> NamedConstants:
         """The constants of the top-level priors under one setting, by names that are not `taken`."""
+
+
+def are_drawn(model: Model) -> np.ndarray:
+    """Which of the flat `quantities` depend on a discrete latent site."""
+    shapes = model.reported_shapes
+    flags = np.array([site in model.drawn_sites for site in shapes], bool)
+    return flags.repeat([math.prod(shape) for shape in shapes.values()])
 
 
 class FrontEnd(Protocol):

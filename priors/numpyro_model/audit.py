@@ -13,7 +13,7 @@ from priors.numpyro_model.distributions.reshaping import Bounded, is_improper, l
 from priors.numpyro_model.distributions.supports import bounds
 from priors.numpyro_model.interception import Message
 from priors.numpyro_model.replacement import IS_PRIOR, PART_OF
-from priors.numpyro_model.running import Trace, is_latent
+from priors.numpyro_model.running import SEED, Trace, is_latent
 from priors.numpyro_model.terms import (
     IS_LIKELIHOOD,
     counted,
@@ -59,6 +59,11 @@ class Audit:
         """For each site whose term some of those names reach, which do."""
         self.moves_supports = bool(reach["values",] - {POSITION})
         self.random_sites = {site for site, names in quantities.items() if POSITION in names}
+        self.drawn_sites = {
+            site
+            for site in quantities
+            if self.traced.sites["quantity", site] & set(density.discrete)
+        }
 
     @property
     def undefined_evidence(self) -> str:
@@ -95,13 +100,13 @@ class Audit:
 
     def _outputs(self, position: Any, hyper: Any) -> Outputs:
         trace, replacer = self.density.run(position, hyper)
-        prior, likelihood = self.density.parts_of(trace, position)
+        prior, likelihood = self.density.parts_of(trace, position, hyper)
         out: Outputs = {("prior",): prior, ("likelihood",): likelihood}
         out |= {("observed",): jnp.zeros(3), ("flat",): 0.0, ("values",): 0.0}
         for name, value in self.density.reported(trace, replacer).items():
             out["quantity", name] = value
         for name, site in trace.items():
-            if site["type"] != "sample":
+            if site["type"] != "sample" or name == SEED:
                 continue
             out["term", name] = log_term(site)
             if is_latent(site):

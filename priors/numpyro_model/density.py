@@ -1,11 +1,13 @@
 """Pure functions of (position, hyperparameters) for one model structure.
 
-A position is one flat vector with the unconstrained values of all latent sites.
+A position is one flat vector with the unconstrained values of all continuous latent sites. The
+discrete ones are summed out of the density, and drawn given the position where they are reported.
 """
 
 import math
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import jax
@@ -16,12 +18,22 @@ from jax import Array
 from priors.binding import Binding
 from priors.errors import StudyError
 from priors.numpyro_model.charts import chart_of
+from priors.numpyro_model.discrete.spans import SPAN, is_discrete
+from priors.numpyro_model.discrete.summation import Codes, Discrete, Summation, Terms
 from priors.numpyro_model.distributions.supports import is_circular
 from priors.numpyro_model.interception import Message
 from priors.numpyro_model.predictions import predict
 from priors.numpyro_model.replacement import PART_OF, Replacer, factor
-from priors.numpyro_model.running import Filler, Trace, at_origin, is_latent, run_model, site_shape
-from priors.numpyro_model.terms import FREE, counted, is_prior, log_term
+from priors.numpyro_model.running import (
+    Filler,
+    Trace,
+    at_origin,
+    is_continuous,
+    is_latent,
+    run_model,
+    site_shape,
+)
+from priors.numpyro_model.terms import FREE, counted, is_prior, log_elements, log_term
 
 EARLIER = "earlier data"
 
@@ -35,6 +47,9 @@ class Density:
         self.binding = binding
         self.latent_shapes: Shapes = {}
         self.reported_shapes: Shapes = {}
+        self.discrete: dict[str, Discrete] = {}
+        self.summation: Summation | None = None
+        """How the discrete sites are summed out. `build_density` finds that."""
         self.masked: list[str] = []
         self.has_angles = False
         jax.eval_shape(self._measure, np.zeros(len(binding.names)))
@@ -42,17 +57,20 @@ class Density:
 
     def log_parts(self, position: Array, hyper: Array) -> tuple[Array, Array]:
         """The log prior, with its Jacobians, and the log likelihood. No constant is dropped."""
-        return self.parts_of(self.run(position, hyper)[0], position)
+        return self.parts_of(self.run(position, hyper)[0], position, hyper)
 
-    def parts_of(self, trace: Trace, position: Array) -> tuple[Array, Array]:
+    def parts_of(self, trace: Trace, position: Array, hyper: Array) -> tuple[Array, Array]:
         """`log_parts`, from a trace that was run at `position`."""
         free = self._split(position)
         log_prior = log_likelihood = jnp.zeros(())
+        if self.discrete:
+            assert self.summation is not None
+            log_prior, log_likelihood = self.summation.log_parts(self.terms_at(position, hyper))
         for name, site in trace.items():
-            if site["type"] != "sample":
-                continue
-            if is_latent(site):
+            if is_continuous(site):
                 log_prior += chart_of(site["fn"]).log_jacobian(free[name])
+            if site["type"] != "sample" or name in self.tied:
+                continue
             if is_prior(site, self.binding.factors):
                 log_prior += log_term(site)
             else:
@@ -67,14 +85,40 @@ class Density:
         )
         return jnp.stack([sum(each, jnp.zeros(())) for each in terms])
 
-    def quantities(self, position: Array, hyper: Array) -> Array:
+    def quantities(self, position: Array, hyper: Array, given_data: bool = True) -> Array:
         """Every reported value, flattened in the order of `reported_shapes`."""
+        codes = self.draw_codes(position, hyper, given_data)
         # A value that rounds to a bound is shown so. Its logarithm is then not finite, not wrong.
-        return flatten(self.reported(*self._run(hyper, self.filler(position, inner=False))))
+        return flatten(self.reported(*self._run(hyper, self.filler(position, codes, inner=False))))
 
-    def run(self, position: Array, hyper: Array) -> tuple[Trace, Replacer]:
-        """Trace the model at a position."""
-        trace, replacer = self._run(hyper, self.filler(position))
+    @property
+    def tied(self) -> Collection[str]:
+        """The sample sites whose terms depend on discrete latent ones."""
+        return self.summation.ties if self.summation else ()
+
+    def tied_terms(
+        self, names: Iterable[str], position: Array, hyper: Array, codes: Codes
+    ) -> dict[str, Array]:
+        trace, _ = self.run(position, hyper, codes)
+        return {name: log_elements(trace[name]) for name in names}
+
+    def terms_at(self, position: Array, hyper: Array) -> Terms:
+        return partial(self.tied_terms, self.tied, position, hyper)
+
+    def draw_codes(
+        self, position: Array, hyper: Array, given_data: bool = True, key: Array | None = None
+    ) -> Codes:
+        """The discrete sites, given the others. With no key they are a function of the position."""
+        if self.summation is None:
+            return {}
+        key = _key_of(position) if key is None else key
+        return self.summation.draw(self.terms_at(position, hyper), key, given_data)
+
+    def run(
+        self, position: Array, hyper: Array, codes: Codes | None = None
+    ) -> tuple[Trace, Replacer]:
+        """Trace the model at a position. A discrete site with no codes takes some fixed value."""
+        trace, replacer = self._run(hyper, self.filler(position, codes))
         for name, free in self._split(position).items():
             trace[name][FREE] = free
         return trace, replacer
@@ -98,13 +142,20 @@ class Density:
             )
         return trace, replacer
 
-    def filler(self, position: Array, inner: bool = True) -> Callable[[Message], Any]:
+    def filler(
+        self, position: Array, codes: Codes | None = None, inner: bool = True
+    ) -> Callable[[Message], Any]:
         """The function that gives each latent site its constrained value at `position`."""
-        free = self._split(position)
+        given = self._split(position) | dict(codes or self._codes_in(position))
 
         def fill(site: Message) -> Any:
-            step = site["infer"].get("_scan_current_index")
-            own = free[site["name"]] if step is None else free[site["name"]][step]
+            name, step = site["name"], site["infer"].get("_scan_current_index")
+            if is_discrete(site) and name not in given:
+                return at_origin(site)
+            own = given[name] if step is None else given[name][step]
+            if is_discrete(site):
+                own = own if step is None else jnp.reshape(own, site_shape(site))
+                return site["infer"][SPAN].value(own)
             chart = chart_of(site["fn"])
             own = jnp.reshape(own, chart.free_shape(site_shape(site)))
             return chart.inner_value(own) if inner else chart.value(own)
@@ -116,16 +167,25 @@ class Density:
         shapes = self.latent_shapes
         sizes = [math.prod(shape) for shape in shapes.values()]
         is_cut = isinstance(position, list) or not sizes
-        pieces = list(position) if is_cut else jax.lax.split(position, sizes)
+        pieces = list(position)[: len(sizes)] if is_cut else jax.lax.split(position, sizes)
         return dict(zip(shapes, map(jnp.reshape, pieces, shapes.values()), strict=True))
+
+    def _codes_in(self, position: Array) -> Codes:
+        """Such a list may go on with one code for each discrete site."""
+        extra = position[len(self.latent_shapes) :] if isinstance(position, list) else ()
+        pairs = zip(self.discrete.items(), extra, strict=False)
+        return {name: jnp.broadcast_to(code, site.shape) for (name, site), code in pairs}
 
     def _measure(self, hyper: Array) -> None:
         trace, replacer = self._run(hyper, at_origin)
         for name, site in trace.items():
-            if is_latent(site):
+            if is_discrete(site):
+                in_scan = bool(site.get("_control_flow_done"))
+                self.discrete[name] = Discrete(site["infer"][SPAN], site["value"].shape, in_scan)
+            elif is_latent(site):
                 self.latent_shapes[name] = chart_of(site["fn"]).free_shape(jnp.shape(site["value"]))
                 self.has_angles |= is_circular(site["fn"].support)
-                self.masked += [name] if np.ndim(counted(site)) else []
+            self.masked += [name] if is_latent(site) and np.ndim(counted(site)) else []
         reported = self.reported(trace, replacer)
         self.reported_shapes = {name: jnp.shape(value) for name, value in reported.items()}
 
@@ -134,7 +194,7 @@ class Density:
         values = _site_values(trace)
         scope = replacer.scope | values
         if self.binding.internal:
-            values = {name: site["value"] for name, site in trace.items() if is_latent(site)}
+            values = {name: site["value"] for name, site in trace.items() if is_continuous(site)}
         for name, prediction in self.binding.predictions.items():
             hyper = [replacer.given[varied] for varied in self.binding.names]
             seed = flatten({name: site["value"] for name, site in trace.items() if is_latent(site)})
@@ -146,6 +206,13 @@ class Density:
                 raise StudyError(f"The quantity '{name}' has the name of a site. Rename it.")
             scope[name] = values[name] = jnp.asarray(formula.evaluate(scope), float)
         return {name: value for name, value in values.items() if name not in self.binding.exclude}
+
+
+def _key_of(position: Array) -> Array:
+    """A key from the position's bits. Whole numbers add up alike in any order, and on any device."""
+    bits = jax.lax.bitcast_convert_type(position, jnp.uint32).ravel()
+    odd = np.random.default_rng(0).integers(2**32, size=(2, bits.size), dtype=np.uint32) | 1
+    return jax.random.wrap_key_data((odd * bits).sum(1, dtype=jnp.uint32), impl="threefry2x32")
 
 
 def _from(trace: Trace) -> Filler:

@@ -23,12 +23,13 @@ class Traced:
     """A function of a density's (position, hyper) that returns a dictionary, traced once.
 
     `reach[key]` holds the varied names that an output depends on, and `POSITION` if it does on
-    any latent site; `sites[key]` says which. Both err towards dependence: `0 * x` depends on x.
+    any latent site, discrete or not; `sites[key]` says which. Both err towards dependence:
+    `0 * x` depends on x.
     """
 
     @isolated()
     def __init__(self, function: Callable[[Any, Any], Mapping[Any, Any]], density: Density) -> None:
-        self._latent, names = list(density.latent_shapes), density.binding.names
+        self._latent, names = [*density.latent_shapes, *density.discrete], density.binding.names
         self._sizes = [math.prod(shape) for shape in density.latent_shapes.values()]
         self.keys: list[Any] = []
 
@@ -38,6 +39,7 @@ class Traced:
             return [jnp.asarray(output) for output in outputs.values()]
 
         pieces = [jax.ShapeDtypeStruct((size,), float) for size in self._sizes]
+        pieces += [jax.ShapeDtypeStruct((), int)] * len(density.discrete)
         self._closed = jax.make_jaxpr(flat)(pieces, [jax.ShapeDtypeStruct((), float)] * len(names))
         self.jaxpr = self._closed.jaxpr
         self.reach: dict[Any, Taint] = {}
@@ -52,7 +54,9 @@ class Traced:
         wanted = [key in keys for key in self.keys]
         jaxpr, _ = dce_jaxpr(self.jaxpr, wanted, instantiate=True)
         kept = list(itertools.compress(self.keys, wanted))
-        return Part(jaxpr, self._closed.consts, kept, self._sizes)
+        return Part(
+            jaxpr, self._closed.consts, kept, self._sizes, len(self._latent) - len(self._sizes)
+        )
 
     def scaled_sites(self) -> set[str]:
         """The sites that, unmixed with others, get multiplied by something made of other sites."""
@@ -69,10 +73,13 @@ class Part:
     constants: Sequence[Any]
     keys: list[Any]
     sizes: list[int]
+    discrete_sites: int
 
     def __call__(self, position: jax.Array, hyper: jax.Array) -> dict[Any, jax.Array]:
         pieces = jax.lax.split(position, self.sizes) if self.sizes else []
-        outputs = jax.core.eval_jaxpr(self.jaxpr, self.constants, *pieces, *hyper)
+        # Positions of either sign then try two values of each discrete site.
+        codes = [(position.sum() > 0).astype(int) for _ in range(self.discrete_sites)]
+        outputs = jax.core.eval_jaxpr(self.jaxpr, self.constants, *pieces, *codes, *hyper)
         return dict(zip(self.keys, outputs, strict=True))
 
     @property

@@ -13,6 +13,7 @@ from numpyro.distributions import Distribution, TransformedDistribution
 from priors.binding import COUNTED
 from priors.numpyro_model.charts import chart_of
 from priors.numpyro_model.density import Density, flatten
+from priors.numpyro_model.discrete.spans import is_discrete
 from priors.numpyro_model.distributions.reshaping import (
     Bounded,
     Elements,
@@ -26,6 +27,7 @@ from priors.numpyro_model.distributions.tails import has_cdf, log_mass
 from priors.numpyro_model.interception import Message, unvalidated
 from priors.numpyro_model.replacement import Replacer
 from priors.numpyro_model.running import Trace, is_latent, run_model, site_shape
+from priors.numpyro_model.terms import log_term
 
 REJECTION_TRIES = 32
 
@@ -65,6 +67,9 @@ def log_share_inside(density: Density, key: Array, hyper: Array) -> tuple[Array,
     sites = [site for site in trace.values() if is_latent(site) and isinstance(site["fn"], Bounded)]
     counted = density.binding.quantities.get(COUNTED)
     total, exact = jnp.zeros(()), None
+    for site in filter(is_discrete, trace.values()):
+        # A whole number cannot carry the NaN of an improper prior onwards.
+        total += jnp.nan if is_improper(site["fn"]) else 0 * log_term(site)
     for site in sites:
         fn, value = site["fn"], site["value"]
         exact = _log_mass(fn) if site is sites[-1] and counted is None else None
@@ -98,12 +103,12 @@ def _run(
     restricted: bool,
     given: Collection[str] = (),
 ) -> tuple[Trace, Replacer]:
-    from_fallback = density.filler(fallback)
+    from_fallback, names = density.filler(fallback), [*density.latent_shapes, *density.discrete]
 
     def fill(site: Message) -> Any:
         if site["name"] in given:
             return from_fallback(site)
-        site_key = jax.random.fold_in(key, list(density.latent_shapes).index(site["name"]))
+        site_key = jax.random.fold_in(key, names.index(site["name"]))
         if (step := site["infer"].get("_scan_current_index")) is not None:
             site_key = jax.random.fold_in(site_key, step)
         fn = (

@@ -106,8 +106,10 @@ class _Check:
         return trace_watched(self.density, binding, self._outputs, watch)
 
     def _outputs(self, density: Density, position: Any) -> Any:
-        trace, replacer = density.run(position, jax.numpy.asarray(self.hyper))
-        return sum(density.parts_of(trace, position)), flatten(density.reported(trace, replacer))
+        hyper = jax.numpy.asarray(self.hyper)
+        trace, replacer = density.run(position, hyper)
+        parts = density.parts_of(trace, position, hyper)
+        return sum(parts), flatten(density.reported(trace, replacer))
 
     def _indices(self, program: Any) -> tuple[list[Access], list[np.ndarray]]:
         replay = Replay()

@@ -8,7 +8,7 @@ import numpy as np
 from priors.checking import for_checks
 from priors.model import Labels, Levels
 from priors.numpyro_model.density import Density
-from priors.numpyro_model.observations import pointwise_likelihood
+from priors.numpyro_model.observations import plain_likelihood
 from priors.numpyro_model.usage import find_uses
 
 
@@ -39,7 +39,7 @@ def find_labels(density: Density, hyper: np.ndarray, levels: Levels) -> Labels:
     origin = np.random.default_rng(0).uniform(0.1, 0.5, density.size)
     evaluate = for_checks(
         lambda x: (
-            pointwise_likelihood(density, x, hyper),
+            plain_likelihood(density, density.run(x, hyper)[0]),
             density.reported(*density.run(x, hyper)),
         ),
         origin,

@@ -37,6 +37,7 @@ class NumPyroModel:
         self.reported_shapes: Shapes = density.reported_shapes
         self.labels, self.has_angles = labels, density.has_angles
         self.moves_supports, self.random_sites = audit.moves_supports, frozenset(audit.random_sites)
+        self.drawn_sites = frozenset(audit.drawn_sites)
         self.used, self.prior_only = audit.used, audit.prior_only
         self.varied_priors: Mapping[str, frozenset[str]] = audit.varied_priors
         self.observed_names = audit.traced.reach["observed",] - {POSITION}
@@ -68,6 +69,13 @@ class NumPyroModel:
         return self._function("quantities", self.density.quantities, self._position, self._hyper)
 
     @property
+    def prior_quantities(self) -> Partial:
+        if not self.drawn_sites:
+            return self.quantities
+        quantities = partial(self.density.quantities, given_data=False)
+        return self._function("prior_quantities", quantities, self._position, self._hyper)
+
+    @property
     def draw_prior(self) -> Partial:
         return self.draw_prior_given(())
 
@@ -97,6 +105,13 @@ class NumPyroModel:
         return self._function("replicate", replicate, _key(), self._position, self._hyper)
 
     @property
+    def prior_replicate(self) -> Partial:
+        if not self.density.discrete:
+            return self.replicate
+        replicate = partial(observations.replicate, self.density, given_data=False)
+        return self._function("prior_replicate", replicate, _key(), self._position, self._hyper)
+
+    @property
     def identity(self) -> Identity:
         def log_density(position: jax.Array, hyper: jax.Array, log_parts: Partial) -> jax.Array:
             return sum(log_parts(position, hyper))
@@ -124,6 +139,10 @@ class NumPyroModel:
     def top_level_log_priors(self, hyper: np.ndarray) -> Partial:
         top = self._top_level(hyper)
         return self._function(top, top.log_priors, self._position, self._hyper)
+
+    def log_parts_given_draw(self, hyper: np.ndarray) -> Partial:
+        top = self._top_level(hyper)
+        return self._function((top, "given_draw"), top.given_draw, self._position, self._hyper)
 
     def in_precision(self, precision: str) -> "NumPyroModel":
         return self._twins[precision]

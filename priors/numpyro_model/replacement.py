@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
@@ -13,6 +14,7 @@ from numpyro.distributions import Distribution
 
 from priors.errors import StudyError
 from priors.linear import Shapes, from_front
+from priors.numpyro_model.discrete.spans import span_of
 from priors.numpyro_model.distributions.hierarchies import Hierarchy
 from priors.numpyro_model.distributions.mending import mended
 from priors.numpyro_model.distributions.reshaping import Bounded, Elements, elementwise, spread_over
@@ -85,12 +87,21 @@ class Replacer:
             raise StudyError(f"'{name}' is masked or scaled, so it can only be replaced whole.")
         if (on_whole and (parts or on_whole != bounds)) or (bounds and whole and whole.fixed):
             raise StudyError(f"'{name}' cannot be bounded as a whole and changed in part.")
+        if old.support.is_discrete and (parts or bounds):
+            raise StudyError(
+                f"'{name}' is discrete, so it can only be replaced or fixed whole. In a hypothesis, "
+                f"state an element's value by inequalities, as in '{name}[0] > 0'."
+            )
+        if whole is not None and whole.fixed and old.support.is_discrete:
+            return _deterministic(message, jnp.full(shape, self._fixed_code(whole, name, old)))
         if whole is not None and whole.fixed:
             return _deterministic(message, self._fixed_value(whole, shape))
         fn = old if whole is None else self._distribution(whole, old)
         if isinstance(fn, Hierarchy):
             return _deterministic(message, self._build(message, name, fn, parts, bounds))
         self.sampled[name] = fn
+        if fn.support.is_discrete and (parts or bounds):
+            raise StudyError(f"The new prior of '{name}' is discrete, so it must cover it whole.")
         if on_whole:
             fn = self._bounded(spread_over(elementwise(fn, name), shape, name), on_whole)
         elif parts or bounds:
@@ -136,6 +147,18 @@ class Replacer:
 
     def _fixed_value(self, prior: Prior, shape: tuple[int, ...]) -> Any:
         return jnp.broadcast_to(jnp.asarray(prior.formula.evaluate(self.scope), float), shape)
+
+    def _fixed_code(self, prior: Prior, name: str, fn: Distribution) -> Any:
+        """The value that a hypothesis gives to a discrete site."""
+        with jax.ensure_compile_time_eval():
+            value = prior.formula.evaluate(self.scope)
+        low, size = span_of(name, fn)
+        if isinstance(value, jax.core.Tracer) or not np.isin(value, range(low, low + size)).all():
+            raise StudyError(
+                f"'{name}' is discrete, so a hypothesis can only fix it at a whole number from "
+                f"{low} to {low + size - 1}, and not at {prior.formula.text}."
+            )
+        return np.asarray(value).astype(int)
 
     def _bounded(self, fn: Distribution, bounds: list[Bound]) -> Distribution:
         ends = [(bound.formula.evaluate(self.scope), bound.is_upper) for bound in bounds]

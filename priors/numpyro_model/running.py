@@ -7,11 +7,14 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpyro
 from numpyro import handlers
+from numpyro.distributions import Normal
 
 from priors.binding import Binding
-from priors.errors import DiscreteLatentError, StudyError
+from priors.errors import StudyError
 from priors.numpyro_model.charts import chart_of
+from priors.numpyro_model.discrete.spans import SPAN, USUAL_CODE, is_discrete, span_of
 from priors.numpyro_model.distributions.mending import mending
 from priors.numpyro_model.distributions.precision import (
     in_a_precision_that_works,
@@ -20,7 +23,7 @@ from priors.numpyro_model.distributions.precision import (
 )
 from priors.numpyro_model.distributions.reshaping import unmasked
 from priors.numpyro_model.interception import Message, intercepted
-from priors.numpyro_model.replacement import Replacer
+from priors.numpyro_model.replacement import PART_OF, Replacer
 from priors.signatures import call_by_name, named_parameters, takes_any_keyword
 
 Trace = dict[str, Message]
@@ -29,6 +32,8 @@ Filler = Callable[[Message], Any]
 
 # The key, in an observed site, of the names of the data that it observes unchanged.
 ARGUMENTS = "arguments"
+# Discrete sites are drawn by the position, so a model with no other latent site is given this one.
+SEED = "(seed)"
 
 
 def run_model(binding: Binding, hyper: Any, fill: Filler) -> tuple[Trace, Replacer]:
@@ -61,6 +66,8 @@ def _run(
         _refuse_unsupported(site)
         if not is_latent(site):
             return None
+        if site["fn"].support.is_discrete:
+            site["infer"] = site["infer"] | {SPAN: span_of(site["name"], site["fn"])}
         if site["name"] in binding.padded:
             # Without a density these elements would wander for ever; with one they sum out.
             site["fn"] = unmasked(site["fn"])
@@ -68,9 +75,11 @@ def _run(
             exact[site["name"]] = fill(site) if is_kept(site) else at_origin(site)
         return in_precision(exact[site["name"]])
 
-    with intercepted(replacer), mending():
-        model = partial(call_by_name, binding.model, arguments)
-        trace = handlers.trace(handlers.substitute(model, substitute_fn=substitute)).get_trace()
+    filling = handlers.substitute(substitute_fn=substitute)
+    with intercepted(replacer), mending(), handlers.trace() as trace, filling:
+        call_by_name(binding.model, arguments)
+        if any(map(is_discrete, trace.values())) and not any(map(is_continuous, trace.values())):
+            numpyro.sample(SEED, Normal(), infer={PART_OF: SEED})
     for name, site in trace.items():
         if site.get("is_observed"):
             site[ARGUMENTS] = [key for key, value in given.items() if value is site["value"]]
@@ -83,12 +92,19 @@ def is_latent(site: Message) -> bool:
     return bool(site["type"] == "sample" and not site["is_observed"])
 
 
+def is_continuous(site: Message) -> bool:
+    """Whether it is a latent site that the position holds."""
+    return is_latent(site) and not is_discrete(site)
+
+
 def site_shape(site: Message) -> tuple[int, ...]:
     return tuple(site["fn"].shape(site["kwargs"]["sample_shape"]))
 
 
 def at_origin(site: Message) -> Any:
     """A filler that puts every site at the origin of its unconstrained space."""
+    if is_discrete(site):
+        return jnp.broadcast_to(site["infer"][SPAN].value(USUAL_CODE), site_shape(site))
     chart = chart_of(site["fn"])
     return chart.value(jnp.zeros(chart.free_shape(site_shape(site))))
 
@@ -98,10 +114,4 @@ def _refuse_unsupported(site: Message) -> None:
         raise StudyError(
             f"The plate '{site['name']}' is subsampled, which makes the density random. "
             "Remove its subsample_size."
-        )
-    if is_latent(site) and site["fn"].support.is_discrete:
-        raise DiscreteLatentError(
-            f"The site '{site['name']}' is a discrete latent variable, which gradient-based chains "
-            "cannot sample. If it is data, pass it in; otherwise sum it out, for example with "
-            "numpyro.distributions.Mixture."
         )

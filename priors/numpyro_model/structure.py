@@ -16,12 +16,16 @@ from priors.checking import run_once
 from priors.design import Values
 from priors.errors import StudyError, first_line
 from priors.isolation import isolated
-from priors.numpyro_model.density import Density
+from priors.numpyro_model.density import Density, flatten
+from priors.numpyro_model.discrete.planning import find_ties, plan_summation
+from priors.numpyro_model.discrete.summation import Codes
 from priors.numpyro_model.inspection import missing_values
 from priors.numpyro_model.interception import Message
 from priors.numpyro_model.running import run_model
-from priors.numpyro_model.terms import counted, log_term
+from priors.numpyro_model.terms import counted, log_elements, log_term
 from priors.signatures import written_function
+
+PADDING_TRIALS = 16
 
 
 @contextmanager
@@ -55,7 +59,9 @@ def can_build(binding: Binding, values: Values, names: tuple[str, ...] | None = 
     if names is None:
         return can_build(binding, values, numeric_names(values)) or can_build(binding, values, ())
     try:
-        Density(replace(binding, constants={**binding.constants, **values}, names=names))
+        density = Density(replace(binding, constants={**binding.constants, **values}, names=names))
+        if density.discrete and binding.bounds:
+            find_ties(density)
     except Exception:
         return False
     return True
@@ -75,26 +81,46 @@ def traceable_names(binding: Binding, values: Values) -> tuple[str, ...]:
 def build_density(binding: Binding, hyper: np.ndarray) -> Density:
     """The density of a binding; `hyper` is any one of its settings."""
     density = Density(binding)
-    padded = frozenset(name for name in density.masked if _is_padding(density, name, hyper))
-    return Density(replace(binding, padded=padded)) if padded else density
+    if padded := frozenset(name for name in density.masked if _is_padding(density, name, hyper)):
+        density = Density(replace(binding, padded=padded))
+    if density.discrete:
+        density.summation = plan_summation(density, hyper)
+    return density
 
 
 def _is_padding(density: Density, name: str, hyper: np.ndarray) -> bool:
     """Whether moving a latent site's masked elements leaves the density as it was."""
-    position = np.random.default_rng(0).uniform(0.1, 1.0, density.size)
+    random = np.random.default_rng(0)
+    position, trials = (
+        random.uniform(0.1, 1.0, density.size),
+        PADDING_TRIALS * bool(density.discrete) or 1,
+    )
+    first, second = (
+        {
+            k: random.integers(s.span.size, size=(trials, *s.shape))
+            for k, s in density.discrete.items()
+        }
+        for _ in range(2)
+    )
 
-    def total(shift: jax.Array) -> Any:
-        here, there = density.filler(position), density.filler(position + shift)
+    def terms(shift: jax.Array, codes: Codes, other: Codes) -> jax.Array:
+        here, there = density.filler(position, codes), density.filler(position + shift, other)
 
         def fill(site: Message) -> Any:
             moved = site["name"] == name
             return jnp.where(counted(site), here(site), there(site)) if moved else here(site)
 
         trace, _ = run_model(density.binding, hyper, fill)
-        return sum(log_term(site) for site in trace.values() if site["type"] == "sample")
+        sites = {key: site for key, site in trace.items() if site["type"] == "sample"}
+        if density.discrete:
+            # Some elements are impossible under random codes, and would hide the others in a sum.
+            return flatten({key: log_elements(site) for key, site in sites.items()})
+        return sum(map(log_term, sites.values()))
 
-    before, after = run_once(jax.vmap(total), np.array([0.0, 0.7]))
-    return bool(np.isclose(before, after, rtol=1e-13, atol=0))
+    others = jax.tree.map(lambda *pair: np.concatenate(pair), first, second)
+    codes = jax.tree.map(lambda each: np.concatenate([each, each]), first)
+    found = run_once(jax.vmap(terms), np.repeat([0.0, 0.7], trials), codes, others)
+    return bool(np.allclose(*np.split(found, 2), rtol=1e-13, atol=0))
 
 
 def refuse_moving_predictions(density: Density, hyper: np.ndarray) -> None:

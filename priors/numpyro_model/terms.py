@@ -10,11 +10,11 @@ from numpyro.distributions import constraints
 
 from priors.binding import Binding
 from priors.numpyro_model.charts import exact_log_prob
-from priors.numpyro_model.distributions.reshaping import is_improper, layers
+from priors.numpyro_model.distributions.reshaping import is_improper, layers, with_still_edges
 from priors.numpyro_model.distributions.supports import elementary
 from priors.numpyro_model.interception import Message, unvalidated
 from priors.numpyro_model.replacement import IS_PRIOR
-from priors.numpyro_model.running import Trace, is_latent
+from priors.numpyro_model.running import Trace, is_continuous, is_latent
 
 # Keys in a site's `infer` dictionary, set by `from_log_likelihood`.
 NEEDS_PRIOR = "needs_prior"
@@ -56,7 +56,8 @@ def imputed(site: Message, trace: Trace) -> Any:
 
     That is how NumPyro's tutorials fill gaps. It is told by equality, so not at a round position.
     """
-    flat = [jnp.ravel(s["value"]) for s in trace.values() if is_latent(s) and is_improper(s["fn"])]
+    latent = filter(is_continuous, trace.values())
+    flat = [jnp.ravel(each["value"]) for each in latent if is_improper(each["fn"])]
     if not (flat and isinstance(site["value"], jax.core.Tracer)):
         return False
     # The default compares all pairs, which a long column with many gaps has no room for.
@@ -66,6 +67,11 @@ def imputed(site: Message, trace: Trace) -> Any:
 
 def in_support(site: Message) -> Any:
     """Whether every observed value that counts lies in the site's support."""
+    inside = _inside(site)
+    return inside if inside is True else jnp.all(inside)
+
+
+def _inside(site: Message) -> Any:
     support = elementary(site["fn"].support)
     # A user's own likelihood need not declare a support.
     is_open = support is None or support is constraints.real or constraints.is_dependent(support)
@@ -73,15 +79,27 @@ def in_support(site: Message) -> Any:
         return True
     inside = support(jnp.asarray(site["value"]))
     inside = jnp.reshape(inside, jnp.shape(inside) + (1,) * support.event_dim)
-    return jnp.all(inside | jnp.logical_not(counted(site)))
+    return inside | jnp.logical_not(counted(site))
 
 
 def log_term(site: Message) -> jax.Array:
     """The site's scaled log probability, summed."""
-    with unvalidated():
-        log_prob = exact_log_prob(site["fn"], site[FREE], site["value"]) if FREE in site else None
-        log_prob = site["fn"].log_prob(site["value"]) if log_prob is None else log_prob
-    total = jnp.sum(log_prob if site["scale"] is None else site["scale"] * log_prob)
+    total = jnp.sum(_scaled_log_prob(site))
     # Several of NumPyro's families return a finite density outside their support.
     inside = True if is_latent(site) else in_support(site)
     return total if inside is True else jnp.where(inside, total, -jnp.inf)
+
+
+def log_elements(site: Message) -> jax.Array:
+    """The parts of `log_term`, for a site that some values of discrete ones may rule out."""
+    logs = jnp.asarray(_scaled_log_prob(site | {"fn": with_still_edges(site["fn"])}))
+    if is_continuous(site) or (inside := _inside(site)) is True:
+        return logs
+    return jnp.where(inside.all(tuple(range(-site["fn"].event_dim, 0))), logs, -jnp.inf)
+
+
+def _scaled_log_prob(site: Message) -> jax.Array:
+    with unvalidated():
+        log_prob = exact_log_prob(site["fn"], site[FREE], site["value"]) if FREE in site else None
+        log_prob = site["fn"].log_prob(site["value"]) if log_prob is None else log_prob
+    return log_prob if site["scale"] is None else site["scale"] * log_prob

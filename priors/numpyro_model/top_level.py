@@ -17,7 +17,7 @@ from priors.numpyro_model.distributions.constants import Constants, UnsupportedE
 from priors.numpyro_model.distributions.reshaping import Elements, is_improper, layers
 from priors.numpyro_model.interception import unvalidated
 from priors.numpyro_model.replacement import PART_OF, Replacer
-from priors.numpyro_model.running import Trace, is_latent
+from priors.numpyro_model.running import SEED, Trace, is_latent
 from priors.numpyro_model.terms import is_prior, log_term
 
 
@@ -28,6 +28,7 @@ class TopLevel:
     def __init__(self, density: Density, hyper: np.ndarray) -> None:
         self.density = density
         self.left_out: dict[str, str] = {}
+        self._discrete: list[str] = []
         self._trees: dict[str, Any] = {}
         self._vectors: set[str] = set()
         with jax.enable_x64(True):
@@ -43,6 +44,9 @@ class TopLevel:
             fn = tree.unflatten([values[key] for key in keys])
             if any(POSITION in traced.reach[key] for key in keys):
                 self.left_out[name] = "its prior depends on other sites"
+            elif name in density.discrete:
+                self.left_out[name] = "it is discrete"
+                self._discrete.append(name)
             elif name in scaled & self._vectors and _is_standard(fn):
                 self.left_out[name] = "it only standardises another site"
             else:
@@ -50,7 +54,7 @@ class TopLevel:
 
     def log_priors(self, position: Any, hyper: Any) -> dict[str, Any]:
         """The log density of each top-level prior, in constrained space."""
-        trace, replacer = self.density.run(position, hyper)
+        trace, replacer = self._run(position, hyper)
         terms = {}
         for name, site in trace.items():
             is_plain = site["type"] == "sample" and is_prior(site, self.density.binding.factors)
@@ -60,6 +64,17 @@ class TopLevel:
                 with unvalidated():
                     terms[name] = jnp.sum(replacer.sampled[name].log_prob(site["value"]))
         return terms
+
+    def given_draw(self, position: Any, hyper: Any) -> tuple[Any, Any]:
+        """At the reported values of the discrete sites: the log probability of the top-level ones,
+        and the log likelihood."""
+        trace, factors = self._run(position, hyper)[0], self.density.binding.factors
+        data = (s for s in trace.values() if s["type"] == "sample" and not is_prior(s, factors))
+        chosen = (trace[name] for name in self._discrete)
+        return sum(map(log_term, chosen), jnp.zeros(())), sum(map(log_term, data), jnp.zeros(()))
+
+    def _run(self, position: Any, hyper: Any) -> tuple[Trace, Replacer]:
+        return self.density.run(position, hyper, self.density.draw_codes(position, hyper))
 
     def name_constants(self, taken: set[str], helpers: Collection[str]) -> NamedConstants:
         constants, priors, left_out = Constants(taken), {}, dict(self.left_out)
@@ -91,7 +106,7 @@ class TopLevel:
             is_helper = PART_OF in site.get("infer", ())
             if (
                 site.get("is_observed")
-                or name in assembled
+                or name in (*assembled, SEED)
                 or not (is_helper or name in replacer.sampled)
             ):
                 continue

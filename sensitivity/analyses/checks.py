@@ -53,9 +53,13 @@ class Checker:
         seed = key.structure.seed(self.plan.study.run.seed, key.hyper, "checks")
         rng, rows = np.random.default_rng([seed, 1]), []
         prior = self._prior_positions(key, seed)
-        values = self.scheduler.programs(key.structure).quantities(prior[None], key.hyper[None])[0]
-        groups: Groups = {"prior": by_site(values.T, key.structure.layout)}
         model = key.structure.model
+        quantities: Any = self.scheduler.programs(key.structure).quantities
+        if model.drawn_sites:
+            own = model.prior_quantities
+            quantities = self._program(("values", own), key, own, apply, prior, PRIOR_DRAWS).at
+        values = quantities(prior[None], key.hyper[None])[0]
+        groups: Groups = {"prior": by_site(values.T, key.structure.layout)}
         program = self._program(("data", model), key, model.shown_data, apply, prior, 1)
         data = program.at(np.zeros((1, model.size)), key.hyper[None])
         if not (shown := {site: mask for site, (_, [mask]) in data.items() if mask.any()}):
@@ -69,7 +73,8 @@ class Checker:
             chains = np.concatenate(self.scheduler.store.positions[key])
             kinds["posterior"] = chains, self.scheduler.store.fits[key].trust
         for kind, (positions, verdict) in kinds.items():
-            replicated = self._replicate(key, positions, size, shown, rng)
+            replicate = model.prior_replicate if kind == "prior" else model.replicate
+            replicated = self._replicate(key, replicate, positions, size, shown, rng)
             for site, (curves, statistics) in replicated.items():
                 real_curve, observed = real[site]
                 curves = _coarsened(np.concatenate([real_curve, curves]))
@@ -114,14 +119,20 @@ class Checker:
         return self._program(("prior", model), key, *drawing).at((bits, known), hyper)
 
     def _replicate(
-        self, key: FitKey, positions: np.ndarray, size: int, shown: Shown, rng: np.random.Generator
+        self,
+        key: FitKey,
+        replicate: Any,
+        positions: np.ndarray,
+        size: int,
+        shown: Shown,
+        rng: np.random.Generator,
     ) -> Digest:
         """Simulate data sets of `size` values each, as many as can be stored as equal chains."""
-        model, count = key.structure.model, int(np.clip(REPLICATED_VALUES // size, *REPLICATES))
+        count = int(np.clip(REPLICATED_VALUES // size, *REPLICATES))
         count -= count % STORED_CHAINS
         points = random_bits(rng, count), _thinned(positions, count)
         program = self._program(
-            ("replicate", model), key, model.replicate, _simulate, points, _per_call(size)
+            ("replicate", replicate), key, replicate, _simulate, points, _per_call(size)
         )
         step = min(program.width, max(1, VALUES_AT_ONCE // size))
 

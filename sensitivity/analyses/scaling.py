@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from priors.model import are_drawn
 from runners.weights import is_stable, tail_k, tail_of
 from sensitivity.columns import FAILED, OK, UNRELIABLE
 from sensitivity.engine.scheduler import Scheduler
@@ -27,16 +28,24 @@ def scaling_table(scheduler: Scheduler) -> tuple[pd.DataFrame, dict[str, dict[st
         (structure.model.top_level_log_priors(key.hyper), structure.model.log_parts),
         lambda both, position, hyper: (both[0](position, hyper), both[1](position, hyper)[1]),
     )
-    priors, likelihood = evaluate.at(scheduler.store.positions[key][None], key.hyper[None])
+    at = scheduler.store.positions[key][None], key.hyper[None]
+    priors, likelihood = evaluate.at(*at)
     priors, likelihood = {site: terms[0] for site, terms in priors.items()}, likelihood[0]
     with np.errstate(all="ignore"):
         terms = {"prior": sum(priors.values(), 0 * likelihood), "likelihood": likelihood}
-        weights = {name: power_scaling.weights_of(each) for name, each in terms.items()}
-        for name, own in weights.items():
+        is_drawn = are_drawn(structure.model)[: len(table)]
+        scaled = [(name, each, ~is_drawn) for name, each in terms.items()]
+        if is_drawn.any():
+            # The sum over a discrete site is the same whatever is drawn, and so cannot move it.
+            given = structure.model.log_parts_given_draw(key.hyper)
+            [own], [data] = scheduler.programs(structure).pointwise(given).at(*at)
+            scaled += [("prior", terms["prior"] + own, is_drawn), ("likelihood", data, is_drawn)]
+        weights = [power_scaling.weights_of(each) for _, each, _ in scaled]
+        for (name, _, rows), own in zip(scaled, weights, strict=True):
             pieces = map(scheduler.store.draws.read, fit.slot.pieces())
             found = np.hstack([power_scaling.sensitivity(draws, own) for draws in pieces])
-            table[name], table[f"{name}_mcse"] = found[:, : len(table)]
-        every = np.concatenate(list(weights.values()))
+            table.loc[rows, [name, f"{name}_mcse"]] = found.T[: len(table)][rows]
+        every = np.concatenate(weights)
         table["pareto_k"] = k = np.fmax.reduce(tail_k(tail_of(every)))
         are_stable = is_stable(every).all()
     if not are_stable:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
+from priors.model import are_drawn
 from runners.arrays import in_tiles
 from runners.diagnostics import Convergence
 from runners.draws import Draws
@@ -50,6 +51,9 @@ def rows_of(programs: Programs, hyper: Hyper, draws: Draws, base: Reference | No
         missed = account_for_tails(programs, hyper, found.sample, found.suspects, columns)
     least_ess = np.fmin(np.fmin.reduce(columns["ess"], axis=1, initial=np.inf), found.most_ess)
     columns = summaries.finish(columns, kinds, _events(programs, kinds.binary), least_ess[:, None])
+    if programs.model.drawn_sites:
+        are_whole = kinds.discrete & are_drawn(programs.model)
+        columns = summaries.allow_for_steps(columns, are_whole, least_ess[:, None])
     if base is not None and found.distance is not None:
         columns |= distance.compare(columns, base.columns, found.distance)
 

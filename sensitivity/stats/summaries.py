@@ -24,6 +24,8 @@ NO_VARIANCE = "its tail is too heavy for a mean or sd (Pareto k {:.2f}); compare
 ROUNDING = 1e-12
 _QUARTILES = np.array([0.25, 0.75])
 _PIECES = 8
+# A value may be this many times as common as one draw in the ESS, and yet go unseen.
+_UNSEEN_DRAWS = 3
 
 
 class Kinds(NamedTuple):
@@ -176,3 +178,18 @@ def finish(columns: Columns, kinds: Kinds, events: np.ndarray, ess: float | np.n
     for name in ("mean", "sd", "mcse", "sd_mcse"):
         done[name] = np.where(np.isnan(done["tail_k"]), done[name], np.nan)
     return done
+
+
+def allow_for_steps(columns: Columns, are_whole: np.ndarray, ess: float | np.ndarray) -> Columns:
+    """Widen the errors of whole numbers that are drawn by chance, such as a mixture's labels.
+
+    A value that was drawn seldom or never shows too little spread. A quantile that may be wrong at
+    all is wrong by a whole step.
+    """
+    rare, sd = _UNSEEN_DRAWS / ess, columns["sd"]
+    least = {"mcse": rare, "sd_mcse": np.sqrt(sd**2 + rare) - sd}
+    least |= {ERROR_OF[q]: 0.5 * (columns[ERROR_OF[q]] > 0) for q in ("median", "lower", "upper")}
+    return columns | {
+        name: np.where(are_whole, np.hypot(columns[name], error), columns[name])
+        for name, error in least.items()
+    }

@@ -18,7 +18,7 @@ def plan(model=schools, data=SCHOOLS, **study):
 
 
 def discrete():
-    numpyro.sample("switch", dist.Bernoulli(0.5))
+    numpyro.sample("switch", dist.Poisson(0.5))
 
 
 def subsampled():

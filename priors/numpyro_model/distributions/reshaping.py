@@ -1,5 +1,6 @@
 """Fit a distribution to a site's shape, or cut it down to some of the site's elements."""
 
+import copy
 from typing import Any
 
 import jax
@@ -37,6 +38,23 @@ def unmasked(fn: Distribution) -> Distribution:
     """The same distribution with no element masked."""
     core = layers(fn)[-1]
     return spread_over(core, fn.shape(), "").to_event(fn.event_dim - core.event_dim)
+
+
+def with_still_edges(fn: Distribution) -> Distribution:
+    """A count's distribution, with no gradient through a rate of 0 or a probability of 0 or 1.
+
+    In `Poisson(present * rate)` that gradient is infinite, and its product with 0 is NaN.
+    """
+    changed = {}
+    if isinstance(fn, _WRAPPERS):
+        changed["base_dist"] = with_still_edges(fn.base_dist)
+    for name, top in (("rate", np.inf), ("probs", 1)):
+        if isinstance(value := vars(fn).get(name), jax.core.Tracer) and fn.support.is_discrete:
+            is_edge = (value == 0) | (value == top)
+            changed[name] = jnp.where(is_edge, jax.lax.stop_gradient(value), value)
+    fn = copy.copy(fn)
+    vars(fn).update(changed)
+    return fn
 
 
 def is_improper(fn: Distribution) -> bool:
