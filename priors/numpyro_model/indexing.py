@@ -108,8 +108,14 @@ class _Check:
     def _outputs(self, density: Density, position: Any) -> Any:
         hyper = jax.numpy.asarray(self.hyper)
         trace, replacer = density.run(position, hyper)
-        parts = density.parts_of(trace, position, hyper)
-        return sum(parts), flatten(density.reported(trace, replacer))
+        total = sum(density.parts_of(trace, position, hyper))
+        if density.discrete:
+            # The sum gives all of a site's elements one value, and so hides an index into them.
+            random, sites = np.random.default_rng(0), density.discrete.items()
+            codes = {name: random.integers(s.span.size, size=s.shape) for name, s in sites}
+            terms = flatten(dict(density.terms_at(position, hyper)(codes)))
+            total += jax.numpy.nan_to_num(terms, neginf=0.0).sum()
+        return total, flatten(density.reported(trace, replacer))
 
     def _indices(self, program: Any) -> tuple[list[Access], list[np.ndarray]]:
         replay = Replay()

@@ -175,7 +175,8 @@ def _weighed(
     cjs, is_far = None, xp.zeros((count, 0), bool)
     if len(draws.values):
         ranks = draws.ranks(shares)
-        columns |= draws.intervals(ranks, rule, alike)
+        whole_ess = xp.where(local.kinds.discrete, columns["ess"], np.nan)
+        columns |= draws.intervals(ranks, rule, alike, whole_ess)
         found = Convergence(worst(known["r_hat"], 0.01), columns["ess"], columns["tail_ess"])
         columns |= local.kinds.blanked(found)._asdict()
         span = draws.quantiles(ranks, np.array([0.5, length - 0.5]) / length)[0]

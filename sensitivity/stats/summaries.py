@@ -9,7 +9,7 @@ from jaxtyping import Bool, Float
 from scipy.special import ndtri
 
 from runners import diagnostics
-from runners.arrays import Array, namespace, only_where, special
+from runners.arrays import Array, is_eager, namespace, only_where, special
 from runners.diagnostics import Convergence, Series
 from runners.weights import tail_k
 from sensitivity.columns import ERROR_OF
@@ -57,6 +57,10 @@ class Kinds(NamedTuple):
 
 def diagnose(draws: Series) -> tuple[Kinds, Convergence]:
     kinds = Kinds.of(draws.reshape(len(draws), -1))
+    if is_eager(draws) and kinds.binary.all():
+        # Ranking and folding only rescale a quantity of 0 and 1, and a mixture has one for each row.
+        ess = diagnostics.ess(draws)
+        return kinds, kinds.blanked(Convergence(diagnostics.split_r_hat(draws), ess, ess))
     return kinds, kinds.blanked(diagnostics.convergence(draws))
 
 
@@ -65,11 +69,19 @@ def estimate(draws: Series, ascending: Ascending, rule: Rule) -> Columns:
     xp, mean = namespace(draws), ascending.mean(1)
     squares = (draws - mean[:, None, None]) ** 2
     sd = xp.sqrt(squares.sum((1, 2)) / (ascending.shape[1] - 1))
-    columns = {"mean": mean, "sd": sd, "mcse": sd / xp.sqrt(diagnostics.ess(draws))}
-    columns["sd_mcse"] = squares.std((1, 2)) / xp.sqrt(diagnostics.ess(squares)) / (2 * sd)
+    mean_ess = diagnostics.ess(draws)
+    # Whatever is made of a quantity of 0 and 1 has its ESS.
+    is_binary = is_eager(draws) and ((ascending == 0) | (ascending == 1)).all()
+    columns = {"mean": mean, "sd": sd, "mcse": sd / xp.sqrt(mean_ess)}
+    square_ess = mean_ess if is_binary else diagnostics.ess(squares)
+    columns["sd_mcse"] = squares.std((1, 2)) / xp.sqrt(square_ess) / (2 * sd)
     quantiles, levels = partial(diagnostics.quantiles, ascending), rule.levels
     points = quantiles(levels)
-    ess = xp.stack([diagnostics.ess_below(draws, each) for each in points.T], 1)
+    ess = xp.stack(
+        [mean_ess if is_binary else diagnostics.ess_below(draws, x) for x in points.T], 1
+    )
+    # Every draw is at or below a whole number's greatest value, which shows no autocorrelation.
+    ess = xp.where(points == ascending[:, -1:], mean_ess[:, None], ess)
     columns |= of_quantiles(points, levels * (1 - levels) / ess, quantiles, rule)
     return columns | {"tail_k": heavy_tail(ascending)}
 

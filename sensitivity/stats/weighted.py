@@ -184,11 +184,12 @@ class PooledDraws(NamedTuple):
         low, high = (self.ascending[np.arange(bins.shape[1])[:, None], below + i] for i in (0, 1))
         return low + xp.clip(place - below, 0, 1) * (high - low)
 
-    def intervals(self, ranks: Ranks, rule: Rule, alike: int) -> Columns:
+    def intervals(self, ranks: Ranks, rule: Rule, alike: int, whole_ess: Array = np.nan) -> Columns:
         """The median and the equal-tailed interval, with errors and the tails' ESS.
 
         Each run of `alike` neighbouring settings shares one measurement of how much more the
-        CDF varies than independent draws would make it.
+        CDF varies than independent draws would make it. That says nothing of a whole number, whose
+        CDF jumps at the quantile, so `whole_ess` has the ESS of each such mean, and otherwise NaN.
         """
         xp, levels, count = namespace(ranks.weights), rule.levels, len(ranks.weights)
         points, below = self.quantiles(ranks, levels)
@@ -199,6 +200,7 @@ class PooledDraws(NamedTuple):
         probes = (starts + np.minimum(starts + alike, count)) // 2
         actual = row_by_row(self._cdf_variance, ranks.weights[probes], points[probes])
         variance *= (actual / variance[probes])[np.arange(count) // alike]
+        variance = xp.fmax(variance, levels * (1 - levels) / xp.asarray(whole_ess)[..., None])
         columns = summaries.of_quantiles(
             points, variance, partial(self.rough_quantiles, ranks), rule
         )

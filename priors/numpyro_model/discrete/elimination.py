@@ -5,6 +5,7 @@ time. Every array here ends in the same number of axes for rows, of which the fi
 """
 
 import functools
+import itertools
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -204,7 +205,10 @@ def _filtered(logs: Array) -> tuple[Array, Array]:
 
 
 def _choose(logs: Array, uniform: Array) -> Array:
-    """An index along the first axis."""
+    """An index along the first axis, whose probabilities add up to 1."""
+    if 1 < len(logs) <= FEW_SLICES:
+        sums = itertools.accumulate(map(jnp.exp, jnp.unstack(logs[:-1])))
+        return functools.reduce(jnp.add, ((each <= uniform).astype(int) for each in sums))
     below = jnp.cumsum(jnp.exp(logs), 0)
     return jnp.sum(below[:-1] <= uniform * below[-1], 0)
 

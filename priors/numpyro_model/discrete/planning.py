@@ -1,5 +1,6 @@
 """Find how a model's terms depend on its discrete sites, and prove that on trial values."""
 
+import itertools
 import math
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
@@ -16,7 +17,7 @@ from priors.numpyro_model.charts import chart_of
 from priors.numpyro_model.density import Density
 from priors.numpyro_model.dependence import Traced
 from priors.numpyro_model.discrete.elimination import refuse_too_many
-from priors.numpyro_model.discrete.summation import Summation, Tie
+from priors.numpyro_model.discrete.summation import Owners, Summation, Tie
 from priors.numpyro_model.distributions.reshaping import broadcasts
 from priors.numpyro_model.terms import FREE, is_prior, log_elements
 
@@ -73,7 +74,8 @@ def plan_summation(density: Density, hyper: np.ndarray) -> Summation:
                 return replace(plan, is_compact=True)
             if not (wrong := trials.wrong_terms(plan)):
                 return plan
-        plan = _with_whole(plan, *wrong[0])
+        term, sites = wrong[0]
+        plan = trials.with_owners(plan, term) or _with_whole(plan, term, sites)
 
 
 def _vectors(plan: Summation, names: Collection[str]) -> list[str]:
@@ -84,7 +86,7 @@ def _vectors(plan: Summation, names: Collection[str]) -> list[str]:
 def _misshapen(plan: Summation) -> Iterator[tuple[str, list[str]]]:
     """Each term whose rows cannot be those of a site that it depends on, with that site."""
     for name, tie in plan.ties.items():
-        for site, lag in tie.lags.items():
+        for site, lag in () if tie.owners else tie.lags.items():
             if lag > MOST_HISTORY or not broadcasts(plan.unknowns[site].rows, plan.rows(name)):
                 yield name, [site]
 
@@ -102,11 +104,11 @@ def _with_whole(plan: Summation, term: str, sites: list[str]) -> Summation:
         raise DiscreteLatentError(
             f"The site '{term}' ties the elements of the discrete site '{name}' together, so all "
             f"{size}^{count} of their combinations would have to be summed; the limit is "
-            f"{MOST_COMBINATIONS:,}. Each row may depend on its own element, as in a plate, or on "
+            f"{MOST_COMBINATIONS:,}. Each row may depend on one element, or on "
             f"the last {MOST_HISTORY} steps of a scan. To select predictors, use SpikeAndSlab."
         )
     ties = {
-        key: tie._replace(lags={site: lag * (site != name) for site, lag in tie.lags.items()})
+        key: tie._replace(lags={**tie.lags, name: 0}, owners=None) if name in tie.lags else tie
         for key, tie in plan.ties.items()
     }
     return replace(plan, ties=ties, whole=plan.whole | {name})
@@ -119,6 +121,7 @@ class _Trials:
         self._density, self._random = density, np.random.default_rng(0)
         # The given setting may be one that happens to switch a dependence off.
         settings = hyper, hyper + 0.01 * (1 + abs(hyper))
+        self._compiled: Any = None
         self._points = [(self._random.uniform(-1, 1, density.size), each) for each in settings]
 
     def with_lags(self, plan: Summation) -> Summation:
@@ -127,25 +130,35 @@ class _Trials:
         if not scanned:
             return plan
         lags = {name: dict(tie.lags) for name, tie in plan.ties.items()}
-        terms = partial(self._density.tied_terms, plan.ties)
-        evaluate = for_checks(terms, *self._points[0], self._site_codes(plan))
         for site in scanned:
-            span, shape, _ = plan.sites[site]
+            shape = plan.sites[site].shape
             steps = np.linspace(0, shape[0] - 1, TRIED_STEPS).round().astype(int)
             for trial, step in enumerate(steps):
-                point, codes = self._points[trial % 2], self._site_codes(plan)
-                other = codes[site].copy()
-                other[step] = (other[step] + 1) % span.size
-                before, after = evaluate(*point, codes), evaluate(*point, codes | {site: other})
-                for name in (name for name in lags if site in lags[name]):
-                    differs = np.atleast_1d(~_alike(np, before[name], after[name]))
+                for name, differs in self._moved(plan, trial, site, step).items():
                     moved = np.nonzero(differs)[0] - step
                     follows = len(differs) == shape[0] and (moved >= 0).all()
                     lag = int(moved.max(initial=0)) if follows else MOST_HISTORY + 1
                     lags[name][site] = max(lags[name][site], lag)
         return replace(plan, ties={k: tie._replace(lags=lags[k]) for k, tie in plan.ties.items()})
 
+    def with_owners(self, plan: Summation, term: str) -> Summation | None:
+        """Find each row's element, one binary digit of its place at a time, if there may be one."""
+        tie = plan.ties[term]
+        sites = _vectors(plan, tie.lags)
+        if tie.owners or len(sites) != 1 or plan.sites[sites[0]].in_scan:
+            return None
+        shape, found = plan.sites[sites[0]].shape, np.zeros(math.prod(tie.shape), int)
+        places = np.arange(math.prod(shape)).reshape(shape)
+        for digit, trial in itertools.product(range(int(places.max()).bit_length()), range(8)):
+            moved = self._moved(plan, trial, sites[0], (places >> digit) % 2 == 1)[term]
+            found |= moved.ravel().astype(int) << digit
+        if found.max() >= places.size:
+            return None
+        return replace(plan, ties={**plan.ties, term: tie._replace(owners=Owners(sites[0], found))})
+
     def confirm_compact(self, plan: Summation) -> bool:
+        if any(tie.owners for tie in plan.ties.values()):
+            return False
         if all(plan.sites[name].in_scan for name in _vectors(plan, plan.sites)):
             return False
         try:
@@ -166,7 +179,7 @@ class _Trials:
             def at(codes: Mapping[str, Any]) -> dict[str, Any]:
                 own = terms({name: plan.spread(name, code) for name, code in codes.items()})
                 return {
-                    name: _alike(jnp, table.at(codes).ravel(), own[name].ravel()).all()
+                    name: _alike(jnp, plan.look_up(name, table, codes), own[name]).all()
                     for name, table in tables.items()
                 }
 
@@ -186,8 +199,16 @@ class _Trials:
             if not all(each[name].all() for each in found)
         ]
 
-    def _site_codes(self, plan: Summation) -> dict[str, np.ndarray]:
-        return {name: self._codes(s.span.size, s.shape) for name, s in plan.sites.items()}
+    def _moved(self, plan: Summation, trial: int, site: str, index: Any) -> dict[str, np.ndarray]:
+        """Which elements of the terms that a site reaches move when these of its own do."""
+        codes = {name: self._codes(s.span.size, s.shape) for name, s in plan.sites.items()}
+        point, other = self._points[trial % 2], codes[site].copy()
+        other[index] = (other[index] + 1) % plan.sites[site].span.size
+        terms = partial(self._density.tied_terms, plan.ties)
+        self._compiled = self._compiled or for_checks(terms, *point, codes)
+        before, after = (self._compiled(*point, codes | {site: x}) for x in (codes[site], other))
+        reached = (name for name, tie in plan.ties.items() if site in tie.lags)
+        return {name: np.atleast_1d(~_alike(np, before[name], after[name])) for name in reached}
 
     def _codes(self, size: int, shape: tuple[int, ...], share_alike: float = 0.0) -> np.ndarray:
         common, own = self._random.integers(size), self._random.integers(size, size=shape)

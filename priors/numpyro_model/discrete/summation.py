@@ -43,6 +43,14 @@ class Discrete(NamedTuple):
     in_scan: bool
 
 
+class Owners(NamedTuple):
+    """For a term whose rows do not line up with a site's elements, as in `kind[subject]`."""
+
+    site: str
+    elements: np.ndarray
+    """The flat place of the element that each row depends on."""
+
+
 class Tie(NamedTuple):
     """How a sample site's term depends on discrete sites."""
 
@@ -50,6 +58,7 @@ class Tie(NamedTuple):
     lags: Mapping[str, int]
     """For each of those, how many steps of a scan it looks back."""
     is_prior: bool
+    owners: Owners | None = None
 
 
 @dataclass(frozen=True)
@@ -63,7 +72,7 @@ class Summation:
 
     def log_parts(self, terms: Terms) -> tuple[Array, Array]:
         """What the tied terms add to the log prior and the log likelihood."""
-        tables = self.tables(terms)
+        tables = self._folded(self.tables(terms))
         total, prior = Elimination(self.unknowns, tables.values()).total, jnp.zeros(())
         # The discrete sites' own probabilities add up to 1.
         if any(tie.is_prior and name not in self.sites for name, tie in self.ties.items()):
@@ -74,7 +83,7 @@ class Summation:
         )
 
     def draw(self, terms: Terms, key: Array, given_data: bool) -> Codes:
-        tables = self.tables(terms)
+        tables = self._folded(self.tables(terms))
         product = (
             Elimination(self.unknowns, tables.values()) if given_data else self._of_prior(tables)
         )
@@ -83,10 +92,14 @@ class Summation:
     def given_the_rest(self, terms: Terms, names: Collection[str]) -> dict[str, Array]:
         """The log probability of each element of these tied sites, given all the other data."""
         tables = self.tables(terms, _ALL_BUT_IMPOSSIBLE)
-        marginals, found = Elimination(self.unknowns, tables.values()).marginals(), {}
+        folded = self._folded(tables)
+        marginals, found = Elimination(self.unknowns, folded.values()).marginals(), {}
         for name in names:
-            table = tables[name]
-            inverse = Table(table.keys, marginals[table] - table.logs).over(())
+            table, logs = tables[name], marginals[folded[name]]
+            if owners := self.ties[name].owners:
+                flat = logs.reshape(*logs.shape[: len(table.keys)], -1)
+                logs = flat[..., owners.elements].reshape(table.logs.shape)
+            inverse = Table(table.keys, logs - table.logs).over(())
             found[name] = -inverse.reshape(self.ties[name].shape)
         return found
 
@@ -104,6 +117,13 @@ class Summation:
             name: Table(table.keys, jnp.where(table.logs == -jnp.inf, impossible, table.logs))
             for name, table in tables.items()
         }
+
+    def look_up(self, name: str, table: Table, codes: Codes) -> Array:
+        """A term's elements, from its table and the codes of the unknowns."""
+        if owners := self.ties[name].owners:
+            own = codes[owners.site].ravel()[owners.elements]
+            codes = {**codes, owners.site: own.reshape(table.rows)}
+        return table.at(codes).reshape(self.ties[name].shape)
 
     def spread(self, name: str, code: Array) -> Array:
         """A site's codes, from those of its unknown."""
@@ -196,6 +216,17 @@ class Summation:
         turns = np.arange(rows[0]).reshape(-1, *[1] * (len(rows) - 1)) % period
         needed = tuple((site, lag) for site, lag in keys if lag <= lags[site])
         return Table(needed, _by_turn(turns, list(map(by_lag, range(period)))))
+
+    def _folded(self, tables: Mapping[str, Table]) -> dict[str, Table]:
+        """With the rows that an element owns added up."""
+        folded = dict(tables)
+        for name, table in tables.items():
+            if owners := self.ties[name].owners:
+                rows, sizes = self.unknowns[owners.site].rows, table.logs.shape[: len(table.keys)]
+                empty = jnp.zeros((*sizes, math.prod(rows)), table.logs.dtype)
+                logs = empty.at[..., owners.elements].add(table.logs.reshape(*sizes, -1))
+                folded[name] = Table(table.keys, logs.reshape(*sizes, *rows))
+        return folded
 
     def _of_prior(self, tables: Mapping[str, Table]) -> Elimination:
         return Elimination(self.unknowns, (tables[k] for k, t in self.ties.items() if t.is_prior))
