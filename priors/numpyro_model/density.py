@@ -152,7 +152,7 @@ class Density:
             name, step = site["name"], site["infer"].get("_scan_current_index")
             if is_discrete(site) and name not in given:
                 return at_origin(site)
-            own = given[name] if step is None else given[name][step]
+            own = given[name] if step is None else jnp.asarray(given[name])[step]
             if is_discrete(site):
                 own = own if step is None else jnp.reshape(own, site_shape(site))
                 return site["infer"][SPAN].value(own)

@@ -38,6 +38,8 @@ def find_ties(density: Density) -> dict[str, Tie]:
             if site["type"] == "sample":
                 out["term", name] = logs = log_elements(site)
                 plain[name] = Tie(logs.shape, {}, is_prior(site, density.binding.factors))
+            if name in density.discrete:
+                out["code", name] = site["value"]
             if FREE in site:
                 jacobian = chart_of(site["fn"]).log_jacobian(site[FREE])
                 out["value", name] = jnp.sum(site["value"]) + jacobian
@@ -46,13 +48,18 @@ def find_ties(density: Density) -> dict[str, Tie]:
     ties = {}
     for (kind, name), sites in Traced(outputs, density).sites.items():
         parents = [each for each in density.discrete if each in sites or each == name]
+        if kind == "code" and sites != {name}:
+            raise DiscreteLatentError(
+                f"The discrete site '{name}' gets its name or its value outside the scan that holds "
+                "it, so it cannot be summed out. Move any scope into the scanned function."
+            )
         if parents and kind == "value":
             raise DiscreteLatentError(
                 f"The support of '{name}', or the transform that makes it, depends on the discrete "
                 f"site '{parents[0]}', which then cannot be summed out. Sample a standard site, and "
                 "compute this one from it."
             )
-        if parents:
+        if parents and kind == "term":
             ties[name] = plain[name]._replace(lags=dict.fromkeys(parents, 0))
     return ties
 
@@ -105,7 +112,8 @@ def _with_whole(plan: Summation, term: str, sites: list[str]) -> Summation:
             f"The site '{term}' ties the elements of the discrete site '{name}' together, so all "
             f"{size}^{count} of their combinations would have to be summed; the limit is "
             f"{MOST_COMBINATIONS:,}. Each row may depend on one element, or on "
-            f"the last {MOST_HISTORY} steps of a scan. To select predictors, use SpikeAndSlab."
+            f"the last {MOST_HISTORY} steps of a scan, and `to_event` joins rows into one. To select "
+            "among many predictors, use the prior SpikeAndSlab."
         )
     ties = {
         key: tie._replace(lags={**tie.lags, name: 0}, owners=None) if name in tie.lags else tie
