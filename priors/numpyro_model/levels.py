@@ -48,4 +48,4 @@ def described(
         if type(family := layers(site["fn"])[-1]) in (*_WIDENING, dist.StudentT)
         and jnp.size(family.scale) == 1
     ]
-    return Description(sum(density.parts_of(trace, pieces)), families, noisy)
+    return Description(sum(density.parts_of(trace, pieces, hyper)), families, noisy)

@@ -36,6 +36,8 @@ class Likelihood(NamedTuple):
     centre: Vector
     slope: Vector
     information: Matrix
+    noise: Any
+    """The usual variance of the data's noise; 0 until that is known."""
 
 
 class Form(NamedTuple):

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -107,7 +107,7 @@ class Standardised:
     def non_centred(cls, plain: Model, reference: np.ndarray) -> "Standardised":
         def flat(blocks: Blocks) -> Likelihood:
             zeros = blocks.cut(np.zeros(math.prod(blocks.shape)))
-            return Likelihood(zeros, zeros, [zeros] * blocks.size)
+            return Likelihood(zeros, zeros, [zeros] * blocks.size, np.zeros(()))
 
         return cls(plain, reference, (flat(level.blocks) for level in plain.levels))
 
@@ -116,8 +116,7 @@ class Standardised:
 
     def __getattr__(self, name: str) -> Any:
         found = getattr(self.plain, name)
-        if name in ("quantities", "pointwise_likelihood", "shown_data"):
-            return self._of_position(found)
+        assert not isinstance(found, Partial), f"{name} would be given standard positions"
         return found
 
     @property
@@ -136,21 +135,52 @@ class Standardised:
         plain = self.plain.in_precision(precision)
         return Standardised(plain, self.reference, self.likelihoods, precision)
 
-    @property
+    @cached_property
     def log_parts(self) -> Partial:
         return Partial(_log_parts, self.coordinates, self.plain.log_parts)
 
-    @property
+    @cached_property
+    def climbing_parts(self) -> Partial:
+        """`log_parts` with the same sum, for climbs that all but ignore the first."""
+        return Partial(_climbing_parts, self.coordinates, self.plain.log_parts)
+
+    @cached_property
+    def quantities(self) -> Partial:
+        return self._of_position(self.plain.quantities)
+
+    @cached_property
+    def prior_quantities(self) -> Partial:
+        return self._of_position(self.plain.prior_quantities)
+
+    @cached_property
     def draw_prior(self) -> Partial:
         return self.draw_prior_given(())
 
-    @property
+    @cached_property
     def carry(self) -> Partial:
         return Partial(_carried, self.coordinates, self.plain.carry)
 
     @property
+    def share_inside(self) -> Partial:
+        return self.plain.share_inside
+
+    @cached_property
+    def pointwise_likelihood(self) -> Partial:
+        return self._of_position(self.plain.pointwise_likelihood)
+
+    @cached_property
+    def shown_data(self) -> Partial:
+        return self._of_position(self.plain.shown_data)
+
+    @cached_property
     def replicate(self) -> Partial:
         return Partial(_replicated, self.coordinates, self.plain.replicate)
+
+    @cached_property
+    def prior_replicate(self) -> Partial:
+        if self.plain.prior_replicate is self.plain.replicate:
+            return self.replicate
+        return Partial(_replicated, self.coordinates, self.plain.prior_replicate)
 
     def log_terms(self, groups: Iterable[Collection[str]]) -> Partial:
         return self._of_position(self.plain.log_terms(groups))
@@ -160,6 +190,9 @@ class Standardised:
 
     def top_level_log_priors(self, hyper: np.ndarray) -> Partial:
         return self._of_position(self.plain.top_level_log_priors(hyper))
+
+    def log_parts_given_draw(self, hyper: np.ndarray) -> Partial:
+        return self._of_position(self.plain.log_parts_given_draw(hyper))
 
     def _of_position(self, function: Partial) -> Partial:
         return Partial(_evaluated, self.coordinates, function)
@@ -173,6 +206,17 @@ def _log_parts(coordinates: Coordinates, log_parts: Partial, position: Any, hype
     own, log_jacobian, _ = coordinates.own(position, hyper)
     log_prior, log_likelihood = log_parts(own, hyper)
     return log_prior + log_jacobian, log_likelihood
+
+
+def _climbing_parts(coordinates: Coordinates, log_parts: Partial, position: Any, hyper: Any) -> Any:
+    """Where effects can fit every row, the likelihood grows without end as the noise shrinks, and
+    in these coordinates a climb would follow it. So that growth is counted as the prior's."""
+    own, log_jacobian, priors = coordinates.own(position, hyper)
+    log_prior, log_likelihood = log_parts(own, hyper)
+    pairs = zip(priors, coordinates.likelihoods, strict=True)
+    shrunk = sum(prior.power.sum() * likelihood.noise for prior, likelihood in pairs)
+    growth = position.size / 2 * jnp.log1p(shrunk)
+    return log_prior + log_jacobian + growth, log_likelihood - growth
 
 
 def _replicated(coordinates: Coordinates, replicate: Partial, key: Any, position: Any, hyper: Any) -> Any:

@@ -152,7 +152,8 @@ class _Pilot:
         information += np.maximum(least, 0)[..., None] * np.eye(len(steps))
         parts = (np.nan_to_num(each, posinf=0, neginf=0) for each in (centre, slope, information))
         centre, slope, information = (np.moveaxis(each, 0, -1) for each in parts)
-        return Likelihood(list(centre), list(slope), list(map(list, information)))
+        noise = np.nan_to_num(1 / np.median(prior.power), posinf=0)
+        return Likelihood(list(centre), list(slope), list(map(list, information)), noise)
 
     def _slopes(self, points: Points) -> Points:
         return self.kernels.starter.climb(points, self.hyper)[0].logdensity_grad
@@ -193,4 +194,4 @@ def _corrected(before: np.ndarray, spread: np.ndarray, response: np.ndarray) -> 
 def _strengthened(likelihood: Likelihood, by: float) -> Likelihood:
     slope = [min(by, 1) * each for each in likelihood.slope]
     information = jax.tree.map(lambda each: by * each, likelihood.information)
-    return Likelihood(likelihood.centre, slope, information)
+    return likelihood._replace(slope=slope, information=information)

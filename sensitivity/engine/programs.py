@@ -105,7 +105,8 @@ class Programs:
         width = hardware.width(lane_bytes, lanes, CPU_SETTINGS_PER_CALL)
         own = model.in_precision(hardware.precision)
         carry = own.carry if model.moves_supports else None
-        target = Target(model.size, job.landmarks, own.log_parts, own.draw_prior, carry)
+        parts = own.climbing_parts if isinstance(own, Standardised) else own.log_parts
+        target = Target(model.size, job.landmarks, parts, own.draw_prior, carry)
         self.kernels = Kernels(target, width, gradient_bytes, hardware)
         self.scout = Scout(self.kernels)
         self.approximation = variational.program(self.kernels, job.rule.effort)
