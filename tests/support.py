@@ -10,6 +10,8 @@ import pytest
 from scipy import stats
 
 import sensitivity
+from sensitivity.study.plan import Plan
+from sensitivity.study.spec import FULL, make_study
 
 ROOT = Path(__file__).parents[1]
 SCHOOLS = {
@@ -22,6 +24,17 @@ def quick_sweep(*arguments, **study):
     """A sweep without the extras that a test does not look at."""
     extras = dict.fromkeys(("importance", "power_scaling", "predictive_checks"), False)
     return sensitivity.sweep(*arguments, **extras | study)
+
+
+def built(model, data, **study):
+    """The `Model` of a study's base."""
+    plan = Plan(make_study({"model": model, "data": data, "vary": {}, **study}))
+    return plan.settings[0].fits[FULL].structure.model
+
+
+def all_ok(table):
+    assert (table["status"] == "ok").all(), table["reason"].unique()
+    return table
 
 
 def public_data(name):
@@ -123,6 +136,7 @@ def schools_exact(mu_sd, tau_scale):
     return {
         "mu": np.average(mu, weights=weight),
         "tau": np.average(tau, weights=weight),
+        "median_tau": np.interp(0.5, (weight.cumsum() - weight / 2) / weight.sum(), tau),
         "evidence": evidence,
     }
 

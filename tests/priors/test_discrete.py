@@ -14,9 +14,8 @@ from scipy.special import logsumexp, softmax
 from priors.checking import run_once
 from priors.isolation import isolated
 from priors.numpyro_model.charts import chart_of
-from sensitivity.study.plan import Plan
-from sensitivity.study.spec import FULL, make_study
 from tests import discrete_models as models
+from tests.support import built
 
 Y = np.array([0.3, 2.2, -1.0, 1.4, 2.9])
 SEEN = np.array([[1, 0, 1], [0, 0, 0], [0, 1, 0], [0, 0, 0]])
@@ -41,11 +40,6 @@ CASES = {
     models.gaps: {"x": np.array([1, -1, 0, -1, 1]), "y": Y},
 }
 DRAWS = 4000
-
-
-def built(model, data, **study):
-    plan = Plan(make_study({"model": model, "data": data, "vary": {}, **study}))
-    return plan.settings[0].fits[FULL].structure.model
 
 
 def by_brute_force(model, position):

@@ -12,7 +12,7 @@ from scipy.special import gammaln, logsumexp, softmax
 
 import sensitivity
 from tests import discrete_models as models
-from tests.support import assert_calibrated, assert_close, quick_sweep
+from tests.support import all_ok, assert_calibrated, assert_close, quick_sweep
 
 RANDOM = np.random.default_rng(0)
 Y = RANDOM.normal(np.where(RANDOM.random(30) < 0.4, 2, -1), 1)
@@ -21,11 +21,6 @@ PARTS = np.stack(
     [np.outer(1 - WEIGHTS, stats.norm.pdf(Y, -1)), np.outer(WEIGHTS, stats.norm.pdf(Y, 2))]
 )
 ROWS = np.log(PARTS.sum(0))
-
-
-def all_ok(table):
-    assert (table["status"] == "ok").all(), table["reason"].unique()
-    return table
 
 
 def rows_of(table, quantity):

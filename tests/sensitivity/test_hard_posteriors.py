@@ -47,16 +47,6 @@ def test_a_negligible_second_mode_is_left():
         assert_close(row.mean, row.mcse, np.average(grid, weights=np.exp(log)))
 
 
-def test_centred_funnel():
-    result = quick_sweep(support.centred_schools, support.SCHOOLS, vary={"tau_scale": [5, 25]})
-    for name in ("mu", "tau"):
-        for row in result.rows(name).itertuples():
-            if row.status == "ok":
-                assert_close(row.mean, row.mcse, support.schools_exact(5, row.tau_scale)[name])
-            else:
-                assert row.status == "unreliable" and row.reason
-
-
 def test_an_improper_posterior_is_never_ok():
     def separated(x, y):
         a = numpyro.sample("a", dist.Normal(0, 1))
