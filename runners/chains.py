@@ -175,10 +175,7 @@ def _faults(
         faults[i] = f"{divergences[i]:,} divergences in {draws:,} draws"
         needed[i] = np.inf if _is_beyond_chance(divergences[i], draws) else max(needed[i], GROWTH)
     for i in np.flatnonzero(r_hat > GROSS_R_HAT):
-        faults[i] = (
-            f"the chains disagree (split R-hat {r_hat[i]:.3g}): the posterior may have "
-            "several modes, or be improper"
-        )
+        faults[i] = f"the chains disagree (split R-hat {r_hat[i]:.3g})"
     return needed, faults
 
 

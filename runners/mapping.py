@@ -1,6 +1,5 @@
 """Run tasks side by side, and hand back each result as it arrives."""
 
-import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, ThreadPoolExecutor, wait
@@ -14,7 +13,6 @@ from runners.devices import Hardware
 from runners.errors import ClusterError
 from runners.interrupts import is_interrupted
 
-PROGRESS_DELAY_SECONDS = 2
 RETRIES = 2
 HOST_BYTES = 10**9
 
@@ -129,18 +127,3 @@ def _outcome_of(future: Future[Any]) -> Any:
     except Exception as error:
         # Its frames would keep the task's arrays, and their memory.
         return error.with_traceback(None)
-
-
-@contextmanager
-def progress_bar(total: int, wanted: bool | None) -> Iterator[Callable[[int], Any]]:
-    """Advances a bar with the time left. By default it shows in a terminal or notebook, on long runs."""
-    if wanted is None:
-        wanted = sys.stderr.isatty() or "ipykernel" in sys.modules
-    if not wanted:
-        yield lambda _: None
-        return
-    from tqdm.auto import tqdm
-
-    options = {"delay": PROGRESS_DELAY_SECONDS, "leave": False, "smoothing": 0.1}
-    with tqdm(total=total, unit=" fits", **options) as bar:
-        yield bar.update

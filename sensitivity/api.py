@@ -42,6 +42,7 @@ def sweep(
     client: Any = None,
     summary_only: bool = False,
     progress: bool | None = None,
+    keep_going: bool = False,
     **study: Any,
 ) -> Result:
     """Fit a NumPyro model under many priors, and compare the posteriors.
@@ -52,6 +53,7 @@ def sweep(
 
     With `out`, chunks are kept in that folder as they finish and the result is saved there. The
     same call then goes on where it stopped, unless it is `fresh`. `client` is a Dask client.
+    A costly design is left unfitted if its base is not `ok`, unless you `keep_going`.
     """
     fields = {name: value for name, value in study.items() if value is not None}
     options = {name: fields.pop(name) for name in RunOptions.model_fields if name in fields}
@@ -60,7 +62,7 @@ def sweep(
     if options and isinstance(given := fields.get("run", {}), Mapping):
         fields["run"] = {**given, **options}
     output = None if out is None else Output(out, fresh, report=False)
-    return execute(make_study(fields), Options(summary_only, progress, client), output)
+    return execute(make_study(fields), Options(summary_only, progress, client, keep_going), output)
 
 
 def run(
@@ -71,10 +73,11 @@ def run(
     client: Any = None,
     summary_only: bool = False,
     progress: bool | None = None,
+    keep_going: bool = False,
 ) -> Result:
     """Run a study file. The options are those of `sweep`."""
     output = None if out is None else Output(out, fresh, report=False)
-    return execute(read_study(Path(study)), Options(summary_only, progress, client), output)
+    return execute(read_study(Path(study)), Options(summary_only, progress, client, keep_going), output)
 
 
 def execute(study: Study, options: Options, output: Output | None, cluster: Any = None) -> Result:

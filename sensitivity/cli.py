@@ -99,6 +99,9 @@ def _parser() -> argparse.ArgumentParser:
         "--no-report", action="store_true", help="write the tables, but no plots or page"
     )
     run.add_argument("--summary-only", action="store_true", help="compute summary.csv alone")
+    run.add_argument(
+        "--keep-going", action="store_true", help="fit the other priors even if the base fails"
+    )
     run.add_argument("--fresh", action="store_true", help="discard the chunks of an earlier run")
 
     commands.add_parser(
@@ -158,7 +161,8 @@ def _run_study(options: argparse.Namespace, helper: SecondCore | None) -> int:
     workers = cluster.start_local(options.workers) if options.workers else None
     workers = cluster.connect(options.scheduler) if options.scheduler else workers
     try:
-        result = execute(study, Options(options.summary_only), output, workers)
+        how = Options(options.summary_only, keep_going=options.keep_going)
+        result = execute(study, how, output, workers)
     except cluster.ClusterError as error:
         return _complain(f"{error} {_GO_ON}", STOPPED)
     print(f"Tables: {options.out / ('summary.csv' if options.summary_only else '*.csv')}")

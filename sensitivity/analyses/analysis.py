@@ -42,6 +42,7 @@ class Options:
     summary_only: bool = False
     progress: bool | None = None
     client: Any = None
+    keep_going: bool = False
     checkpoint: Checkpoint | None = None
 
 
@@ -60,6 +61,7 @@ def solving(plan: Plan, options: Options, featured: Iterable[FitKey]) -> Iterato
             options.checkpoint,
             not options.summary_only,
             options.progress,
+            options.keep_going,
         )
 
 

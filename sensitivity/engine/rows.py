@@ -9,6 +9,7 @@ from jaxtyping import Bool, Float, Int
 
 from priors.model import are_drawn
 from runners.arrays import in_tiles
+from runners.batches import fetch, take
 from runners.diagnostics import Convergence
 from runners.draws import Draws
 from runners.target import Hyper
@@ -16,6 +17,7 @@ from sensitivity.columns import OK, REWEIGHTED, SAMPLED, UNRELIABLE, VARIATIONAL
 from sensitivity.engine.estimates import estimates_of
 from sensitivity.engine.fit import COLUMNS, Fit
 from sensitivity.engine.programs import Programs
+from sensitivity.engine.trouble import advice
 from sensitivity.engine.unseen.accounting import MOST_MISSED, account_for_tails
 from sensitivity.stats import bridge, distance, summaries
 from sensitivity.stats.distance import Reference
@@ -35,7 +37,11 @@ def rows_of(programs: Programs, hyper: Hyper, draws: Draws, base: Reference | No
     """`hyper` has a row for each of the record's settings."""
     rule, count = programs.rule, len(draws.rows)
     if draws.positions is None:
-        failures = [Fit.failed(programs.quantity_count, each.fault) for each in draws.outcomes]
+        faults = [
+            each.fault + advice(programs, own, each, None)
+            for own, each in zip(hyper, draws.outcomes, strict=True)
+        ]
+        failures = [Fit.failed(programs.quantity_count, fault) for fault in faults]
         return Rows(failures, np.zeros(count, bool))
     found = estimates_of(programs, draws, base and base.ascending)
     kinds, faults, shape = found.kinds, found.faults, found.suspects.shape
@@ -77,12 +83,14 @@ def rows_of(programs: Programs, hyper: Hyper, draws: Draws, base: Reference | No
     for i, (table, (log, error), outcome, fault, has_remarks) in enumerate(zip(*each, strict=True)):
         fit = Fit(table, {}, Estimate(log, error), outcome, method)
         if fault:
+            fault += "" if misses_mass[i] else _advice(programs, hyper, draws, i)
             fit.flags = dict.fromkeys(range(shape[1]), (UNRELIABLE, fault))
             fit.outcome = outcome._replace(fault=fault)
         elif has_remarks:
             complaints = rule.complaints(Convergence(*(column[i] for column in convergence)))
             fit.flags = _remarks(fit["tail_k"], kinds.undefined[i])
-            fit.flags |= {place: (UNRELIABLE, why) for place, why in complaints.items()}
+            more = _advice(programs, hyper, draws, i) if complaints else ""
+            fit.flags |= {place: (UNRELIABLE, why + more) for place, why in complaints.items()}
             fault = next((f"the chains fall short: {why}" for why in complaints.values()), "")
         if fault or not error <= bridge.MAX_ERROR:
             fit.evidence = Estimate(log, error, UNRELIABLE, fault or UNSTABLE)
@@ -103,6 +111,13 @@ def compared(
             done += len(values)
         cjs, noise = np.concatenate(found, 1)
         return fit.table_with(distance.compare(fit.columns, base.columns, (cjs, noise)))
+
+
+def _advice(programs: Programs, hyper: Hyper, draws: Draws, row: int) -> str:
+    if draws.outcomes[row].sampler not in ("hmc", "nuts"):
+        return ""
+    [chains] = fetch(take(draws.positions, np.array([row])))
+    return advice(programs, hyper[row], draws.outcomes[row], chains)
 
 
 def _events(programs: Programs, binary: Bool[np.ndarray, "setting quantity"]) -> np.ndarray:

@@ -8,7 +8,8 @@ from typing import NamedTuple
 from priors.errors import first_line
 from priors.identity import digest
 from runners.devices import Hardware
-from runners.mapping import Backend, Task, completed, progress_bar
+from runners.mapping import Backend, Task, completed
+from runners.progress import progress_bar
 from sensitivity.columns import OK
 from sensitivity.engine.chain_ends import ChainEnds
 from sensitivity.engine.checkpoint import Checkpoint
@@ -26,6 +27,14 @@ from sensitivity.study.structures import FitKey, Structure
 MOST_DRAW_BYTES = 2**29
 # A few more settings join a pool that exists if one gradient of each adds up to this much work.
 LEAST_REPOOLED_BYTES = 10**7
+
+# After a base that failed, the rest are still tried if the like effort for each would take up to about
+# twenty seconds. It is counted in the bytes of gradients, and a gradient has a cost besides.
+MOST_HOPELESS_BYTES, GRADIENT_OVERHEAD_BYTES = 4e11, 5000
+NOT_TRIED = (
+    "not fitted, since the base could not be; to go on regardless, use --keep-going "
+    "(keep_going=True in Python)"
+)
 
 Labelled = tuple[Pool | None, FitKey, Fitted]
 """A fit, after the pool that it was weighed on, if any."""
@@ -49,6 +58,7 @@ class Scheduler:
         checkpoint: Checkpoint | None,
         with_evidence: bool,
         progress: bool | None,
+        keep_going: bool,
     ) -> None:
         self.plan, self.store, self.with_evidence = plan, store, with_evidence
         self._backend, self._progress = backend, progress
@@ -57,6 +67,9 @@ class Scheduler:
         self._poolers: dict[tuple[Structure, bytes], Pooler] = {}
         self._ends = ChainEnds()
         self._failed: dict[FitKey, Fit] = {}
+        self._early: dict[FitKey, Fitted] = {}
+        """The base, from when it is tried until its round."""
+        self._keeps_going, self._has_stopped = keep_going, False
 
     def chunker(self, structure: Structure) -> Chunker:
         if structure not in self._chunkers:
@@ -70,7 +83,7 @@ class Scheduler:
         """Add fits. Those of the first call, which is for the design, share the modes they find."""
         is_first, keys = not self.store.fits, list(dict.fromkeys(keys))
         self._solve(keys)
-        if is_first and self._learn_modes(keys):
+        if is_first and not self._has_stopped and self._learn_modes(keys):
             self._solve(keys)
 
     def afresh(self, keys: Iterable[FitKey], purpose: str) -> dict[FitKey, Fitted]:
@@ -81,10 +94,36 @@ class Scheduler:
 
     def _solve(self, keys: list[FitKey]) -> None:
         wanted = _by_structure(key for key in keys if key not in self.store.fits)
-        groups = [group for each in wanted.items() for group in self._groups(*each)]
-        with progress_bar(sum(map(len, wanted.values())), self._progress) as advance:
+        count = sum(map(len, wanted.values()))
+        with progress_bar(count, self._progress) as advance:
+            groups = [
+                group
+                for each in (() if self._has_stopped else wanted.items())
+                for group in self._groups(*each)
+            ]
+            if not (self._keeps_going or self.store.fits or self._failed) and self.store.base in keys:
+                self._has_stopped = self._is_hopeless(count)
+            if self._has_stopped:
+                return self._give_up(wanted)
             for rounds in itertools.zip_longest(*(group.rounds for group in groups)):
                 self._run([(g, now) for g, now in zip(groups, rounds, strict=True) if now], advance)
+
+    def _is_hopeless(self, count: int) -> bool:
+        """Try the base before a design of so many fits, unless they all share one call."""
+        chunker = self.chunker((base := self.store.base).structure)
+        if count <= chunker.layout.width:
+            return False
+        [(_, _, result)] = self._results(list(chunker.sampling(chunker.requests([base.row]))))
+        self._early[base], fit = result, result.fit
+        each = chunker.programs.kernels.gradient_bytes + GRADIENT_OVERHEAD_BYTES
+        effort = (count - 1) * fit.outcome.gradients * each
+        return fit.trust[0] != OK and effort > MOST_HOPELESS_BYTES
+
+    def _give_up(self, wanted: dict[Structure, list[int]]) -> None:
+        for structure, rows in wanted.items():
+            for key in (FitKey(structure, row) for row in rows):
+                untried = Fitted(Fit.failed(len(structure.quantities), NOT_TRIED))
+                self.store.add(key, self._early.pop(key, untried))
 
     def _groups(self, structure: Structure, rows: list[int]) -> Iterator[Group]:
         """Split rows into groups within which the likelihood cancels, and pool the large ones."""
@@ -127,7 +166,9 @@ class Scheduler:
         owners = {FitKey(g.structure, row): g.pooler for g, now in rounds for row in now.rows}
         # The groups of one structure share its calls, since they share its programs.
         sampled = {FitKey(g.structure, row): g.pooler for g, now in rounds for row in now.sample}
-        for structure, rows in _by_structure(k for k in sampled if k not in self._failed).items():
+        known = {key: Fitted(fit) for key, fit in self._failed.items() if key in sampled}
+        known |= {key: self._early.pop(key) for key in self._early.keys() & sampled}
+        for structure, rows in _by_structure(k for k in sampled if k not in known).items():
             chunks += self._sampling(structure, sorted(rows), sampled)
         for group, now in rounds:
             base, chunker = store.references.get(group.structure), self.chunker(group.structure)
@@ -135,8 +176,8 @@ class Scheduler:
                 chunks += chunker.reweighing(pool, rows, base)
                 if not now.sample and any(FitKey(group.structure, r) in store.shown for r in rows):
                     blocks[pool] = store.draws.add(pool.values)
-        failed = [(None, k, Fitted(self._failed[k])) for k in sampled if k in self._failed]
-        for source, key, result in itertools.chain(failed, self._results(chunks)):
+        ready = ((None, key, known.pop(key)) for key in list(known))
+        for source, key, result in itertools.chain(ready, self._results(chunks)):
             if (pooler := owners[key]) is not None:
                 pooler.add(key.row, result, is_sampled=source is None)
             # A setting that is both sampled and reweighted is a check of the weights.

@@ -1,0 +1,120 @@
+"""Say where chains that failed had trouble, of what kind, and what may help.
+
+This is advice, from draws that cannot be trusted. No status depends on it.
+"""
+
+import math
+
+import numpy as np
+from jaxtyping import Bool, Float
+
+from runners import diagnostics
+from runners.chains import GROSS_R_HAT, MAX_DIVERGENT_SHARE
+from runners.draws import Outcome
+from runners.randomness import keys_for
+from sensitivity.engine.programs import Programs
+
+POINTS = 128
+NAMED_SITES = 3
+# A direction is flat if the density falls by less than a Cauchy's, this many ranges beyond the draws.
+BEYOND, FLAT_FALL = 10, 3.0
+# A chain with this ESS of its own has explored the place where it is.
+SETTLED_ESS = 20
+
+NOT_FINITE = (
+    "The {} is not finite for some values of {}: bound the prior to where it is, and keep a log, "
+    "root or division from seeing 0, even in the unused branch of a `where`"
+)
+FLAT = (
+    "There is a flat direction in {}: give it a proper prior, or remove what the data cannot tell "
+    "from it"
+)
+MODES = (
+    "There are several modes in {}: if they are labels that switch, or signs, order or bound the "
+    "site; otherwise narrow its prior to the mode that you mean"
+)
+FUNNEL = (
+    "There is a funnel in {}: write what it scales in non-centred form, or give it a prior with "
+    "less weight at the extremes"
+)
+RIDGE = (
+    "The chains creep along a ridge in {}: centre and scale the predictors, or give it a narrower "
+    "prior"
+)
+
+Points = Float[np.ndarray, "point coordinate"]
+
+
+def advice(
+    programs: Programs,
+    hyper: Float[np.ndarray, " name"],
+    outcome: Outcome,
+    chains: Float[np.ndarray, "chain draw coordinate"] | None,
+) -> str:
+    """The end of a fault's text. There are no `chains` where none could start."""
+    setting = _Setting(programs, hyper)
+    if chains is None:
+        found = setting.not_finite(programs.kernels.starter.draw(hyper[None], keys_for([0]), 16)[0])
+    else:
+        found = setting.of_chains(outcome, chains)
+    return f". {found}" if found else ""
+
+
+class _Setting:
+    def __init__(self, programs: Programs, hyper: Float[np.ndarray, " name"]) -> None:
+        self._programs, self._hyper, shapes = programs, hyper[None], programs.model.latent_shapes
+        self._sites = np.repeat(list(shapes), list(map(math.prod, shapes.values())))
+
+    def of_chains(self, outcome: Outcome, chains: np.ndarray) -> str:
+        flat = chains.reshape(-1, chains.shape[-1])
+        points = flat[np.linspace(0, len(flat) - 1, POINTS).astype(int)]
+        heights, slopes = self._evaluated(points)
+        if (direction := self._flat_direction(points, heights)) is not None:
+            return FLAT.format(self._named(abs(direction) > abs(direction).max() / 4))
+        series = np.moveaxis(chains, -1, 0)
+        r_hat = np.nan_to_num(diagnostics.split_r_hat(series), nan=np.inf)
+        if (disagree := r_hat > GROSS_R_HAT).any():
+            own = np.ascontiguousarray(series[r_hat.argmax()][:, None])
+            if (diagnostics.ess(own) > SETTLED_ESS).all():
+                return MODES.format(self._named(disagree))
+        if outcome.divergences >= MAX_DIVERGENT_SHARE * outcome.draws:
+            stiffness = np.log(((slopes * points.std(0)) ** 2).sum(1))
+            wider = 2 * points - points.mean(0)
+            return self.not_finite(wider) or FUNNEL.format(self._named(_driver(points, stiffness)))
+        ess = np.nan_to_num(diagnostics.ess(series))
+        is_slow = ess.min() < self._programs.rule.effort
+        return RIDGE.format(self._named(ess <= 2 * ess.min())) if is_slow else ""
+
+    def not_finite(self, points: Points) -> str:
+        heights, slopes = self._evaluated(points)
+        if (has_no_slope := ~np.isfinite(slopes).all(0)).any():
+            return NOT_FINITE.format("gradient", self._named(has_no_slope))
+        if 0 < (is_lost := ~np.isfinite(heights)).mean() < 1:
+            return NOT_FINITE.format("density", self._named(_driver(points, 1.0 * is_lost)))
+        return ""
+
+    def _flat_direction(self, points: Points, heights: np.ndarray) -> np.ndarray | None:
+        centred = np.nan_to_num(points - points.mean(0), posinf=0, neginf=0)
+        widest = np.linalg.svd(centred, full_matrices=False).Vh[0]
+        top, reach = heights.argmax(), BEYOND * np.ptp(centred @ widest)
+        # Data that separate perfectly leave a whole cone flat, which need not hold the widest.
+        moves = np.stack([reach * widest, -reach * widest, BEYOND * points[top]])
+        is_flat = self._evaluated(points[top] + moves)[0] > heights[top] - FLAT_FALL
+        is_flat &= abs(moves).max(1) > BEYOND * max(points.std(0).max(), 1)
+        return moves[is_flat.argmax()] if is_flat.any() else None
+
+    def _evaluated(self, points: Points) -> tuple[np.ndarray, Points]:
+        state = self._programs.kernels.starter.climb(points, self._hyper)[0]
+        return state.logdensity, state.logdensity_grad
+
+    def _named(self, coordinates: Bool[np.ndarray, " coordinate"]) -> str:
+        sites = list(dict.fromkeys(self._sites[coordinates]))
+        return ", ".join(f"'{site}'" for site in sites[:NAMED_SITES]) + " and others" * (
+            len(sites) > NAMED_SITES
+        )
+
+
+def _driver(points: Points, response: Float[np.ndarray, " point"]) -> Bool[np.ndarray, " coordinate"]:
+    """Marks the coordinate that best predicts the response."""
+    strength = np.nan_to_num(abs((response - response.mean()) @ points / points.std(0)))
+    return np.arange(len(strength)) == strength.argmax()
