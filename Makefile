@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test audit lint bench bench-product bench-peers-tuning bench-device-path accelerator
+.PHONY: demo test audit audit-idioms lint bench bench-product bench-peers-tuning bench-device-path accelerator
 
 demo: $(VENV)/dev
 	$(BIN)/sensitivity run configs/eight_schools/study.toml --out out/demo --fresh --format png --format pdf
@@ -13,6 +13,10 @@ test: $(VENV)/dev
 # For example: make audit AUDIT="--study 17", or AUDIT="--first 500 --log audit.jsonl".
 audit: $(VENV)/dev
 	$(BIN)/python -m tests.audit $(AUDIT)
+
+# For example: make audit-idioms IDIOMS="radon cafes".
+audit-idioms: $(VENV)/dev
+	$(BIN)/python -m tests.audit.idioms $(IDIOMS)
 
 lint: $(VENV)/dev
 	$(BIN)/ruff check .

@@ -31,13 +31,23 @@ class Prior(NamedTuple):
 
 
 class Likelihood(NamedTuple):
-    """The Gaussian in the effects that has this slope at `centre`."""
+    """The Gaussian in the effects that has this slope at `centre`, with the rivals at `origin`.
+
+    A rival is a coordinate outside the hierarchy, such as an intercept, that may explain the same data.
+    """
 
     centre: Vector
     slope: Vector
     information: Matrix
     noise: Any
     """The usual variance of the data's noise; 0 until that is known."""
+    origin: Any
+    coupling: Vector
+    """The rate at which each rival changes the slope."""
+
+    def given(self, rivals: Any) -> "Likelihood":
+        shifts = [(rivals - self.origin) @ each for each in self.coupling]
+        return self._replace(slope=_plus(self.slope, shifts)) if self.origin.size else self
 
 
 class Form(NamedTuple):

@@ -1,5 +1,6 @@
 """A `Model` whose positions have standard coordinates for the sites of its hierarchies."""
 
+import itertools
 import math
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field, replace
@@ -18,6 +19,8 @@ from priors.standardising.walks import Walk
 
 # An effect is lost in its location when its scale is this many roundings of that, or fewer.
 ROUNDINGS = 64
+# Each costs a product for every effect, in every gradient.
+MOST_RIVALS = 16
 
 
 class Layout(NamedTuple):
@@ -47,6 +50,8 @@ class Coordinates:
     pooled: tuple[bool, ...] = field(metadata={"static": True})
     sizes: tuple[int, ...] = field(metadata={"static": True})
     layouts: tuple[Layout, ...] = field(metadata={"static": True})
+    rivals: tuple[int, ...] = field(metadata={"static": True})
+    """The places of the sites whose coordinates are the likelihoods' rivals."""
 
     @jax.jit
     def own(self, standard: Any, hyper: Any) -> tuple[Any, Any, list[Prior]]:
@@ -72,8 +77,9 @@ class Coordinates:
         if all(self.pooled):
             hyper = self.reference
         hyper = jnp.where(np.array(self.pooled, bool), self.reference, hyper)
+        rivals = jnp.concatenate([hyper[:0], *(pieces[place] for place in self.rivals)])
         for layout, prior, likelihood in zip(self.layouts, self.priors, self.likelihoods, strict=True):
-            yield layout, Form.of(prior(pieces, hyper), likelihood)
+            yield layout, Form.of(prior(pieces, hyper), likelihood.given(rivals))
 
 
 def _log_jacobian(form: Form, count: int) -> Any:
@@ -85,6 +91,15 @@ def _log_jacobian(form: Form, count: int) -> Any:
         logs = jnp.log(scale) * jnp.where(is_lost, jnp.nan, 1.0)
         total += count * logs.mean() - jnp.log(form.root[i][i]).sum()
     return total
+
+
+def _rivals(model: Model) -> dict[str, int]:
+    """The smallest sites that are no part of a hierarchy, with their sizes."""
+    within = {site for level in model.levels for site in (level.site, *level.parents)}
+    sizes = {s: math.prod(shape) for s, shape in model.latent_shapes.items() if s not in within}
+    sites = sorted(sizes, key=sizes.__getitem__)
+    totals = itertools.accumulate(sizes[site] for site in sites)
+    return {s: sizes[s] for s, total in zip(sites, totals, strict=True) if total <= MOST_RIVALS}
 
 
 class Standardised:
@@ -101,13 +116,17 @@ class Standardised:
             tuple(name not in moving for name in plain.names),
             tuple(map(math.prod, plain.latent_shapes.values())),
             tuple(Layout(sites.index(level.site), level.blocks, level.walk) for level in levels),
+            tuple(map(sites.index, _rivals(plain))),
         )
 
     @classmethod
     def non_centred(cls, plain: Model, reference: np.ndarray) -> "Standardised":
+        origin = np.zeros(sum(_rivals(plain).values()))
+
         def flat(blocks: Blocks) -> Likelihood:
             zeros = blocks.cut(np.zeros(math.prod(blocks.shape)))
-            return Likelihood(zeros, zeros, [zeros] * blocks.size, np.zeros(()))
+            coupling = [np.outer(origin, each) for each in zeros]
+            return Likelihood(zeros, zeros, [zeros] * blocks.size, np.zeros(()), origin, coupling)
 
         return cls(plain, reference, (flat(level.blocks) for level in plain.levels))
 
@@ -125,8 +144,10 @@ class Standardised:
         return jax.tree.leaves((self.reference, self.likelihoods))
 
     def with_arrays(self, arrays: list[np.ndarray]) -> "Standardised":
-        tree = jax.tree.structure((self.reference, self.likelihoods))
-        return Standardised(self.plain, *tree.unflatten(arrays))
+        leaves, tree = jax.tree.flatten((self.reference, self.likelihoods))
+        # An empty array loses its shape in a list.
+        shaped = map(np.reshape, arrays, map(np.shape, leaves))
+        return Standardised(self.plain, *tree.unflatten(shaped))
 
     def with_likelihoods(self, likelihoods: Iterable[Likelihood]) -> "Standardised":
         return Standardised(self.plain, self.reference, likelihoods)

@@ -6,10 +6,10 @@ the likelihood. So a level whose effects are only the means of another's gets it
 
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 from jaxtyping import Float
 
+from priors.standardising.fitting import Misfit, corrected, strengthened
 from priors.standardising.form import Form, Likelihood, Prior, Vector, times
 from priors.standardising.model import Coordinates, Standardised
 from runners import modes, warmup
@@ -26,8 +26,6 @@ TUNING, MOST_STEPS = warmup.Tuning("hmc", 0.8, (BLOCK,)), 64
 POINTS = 64
 # Curvature is a difference of gradients over this share of a standard coordinate's sd.
 NUDGE = 0.03
-# A likelihood's peak counts as at most this many of its sds from the effects.
-MOST_SURPRISE = 4.0
 # The information is tried at these multiples. One replaces the first if it divides the variance of
 # the parents' gradients by `LEAST_GAIN`.
 STRENGTHS = (1.0, 0.0, 0.125, 8.0, 512.0)
@@ -65,6 +63,9 @@ class _Pilot:
         self.hyper, self.keys = self.model.reference[None], keys_for([0])
         self._coordinates = self.model.coordinates
         self._ends = np.cumsum([0, *self._coordinates.sizes])
+        self._rivals = np.array(
+            [i for place in self._coordinates.rivals for i in range(*self._ends[place : place + 2])], int
+        )
         self._locating = programs.pointwise(self._coordinates, _located, most=POINTS)
         if locate is not None:
             self._locating.adopt(locate)
@@ -81,9 +82,17 @@ class _Pilot:
         return draws[np.linspace(0, len(draws) - 1, POINTS).astype(int)]
 
     def refitted(self, points: Points) -> tuple["_Pilot", _Sample]:
-        sample, slopes = _Sample(*self._locating.at(points, self.hyper)), self._slopes(points)
+        sample = _Sample(*self._locating.at(points, self.hyper))
+        left_over, crossed = self._left_over(points), []
+        for column in self._rivals:
+            # A rival moves, and the effects stay.
+            own, nudge = sample.own.copy(), NUDGE * sample.own[:, column].std()
+            own[:, column] += nudge
+            moved = self._left_over(self.standard(sample._replace(own=own)))
+            crossed.append((moved - left_over) / nudge)
         levels = range(len(sample.priors))
-        return self._with([self._likelihood(i, points, slopes, sample) for i in levels]), sample
+        found = [self._likelihood(i, points, sample, left_over, crossed) for i in levels]
+        return self._with(found), sample
 
     def rescaled(self, level: int, sample: _Sample) -> "_Pilot":
         """Where effects are confounded, each alone looks better known than it is. The parents move
@@ -91,7 +100,7 @@ class _Pilot:
         known, parents = self.model.likelihoods, self.model.levels[level].parents
         is_parent = np.repeat([site in parents for site in self.model.latent_shapes], self._coordinates.sizes)
         pilots = [
-            self._with([*known[:level], _strengthened(known[level], by), *known[level + 1 :]])
+            self._with([*known[:level], strengthened(known[level], by), *known[level + 1 :]])
             for by in STRENGTHS
         ]
         slopes = (each._slopes(each.standard(sample))[:, is_parent] for each in pilots)
@@ -102,58 +111,49 @@ class _Pilot:
 
     def log_rates(self, sample: _Sample) -> Float[np.ndarray, " effect"]:
         """How much narrower than its prior each effect is taken to be, on average."""
-        roots = (Form.of(*each).root for each in zip(sample.priors, self.model.likelihoods, strict=True))
+        roots = (self._form(level, sample).root for level in range(len(sample.priors)))
         return np.hstack([np.log(row[i]).mean(0) for root in roots for i, row in enumerate(root)])
 
     def standard(self, sample: _Sample) -> Points:
         found = sample.own.copy()
-        for level, prior in enumerate(sample.priors):
-            form = Form.of(prior, self.model.likelihoods[level])
-            self._place(level, form.standard(self._own(level, sample)), found)
+        for level in range(len(sample.priors)):
+            self._place(level, self._form(level, sample).standard(self._own(level, sample)), found)
         return found
 
-    def _likelihood(self, level: int, points: Points, slopes: Points, sample: _Sample) -> Likelihood:
-        """Regress the change in the slope on that in the effects, block by block."""
-        known, prior = self.model.likelihoods[level], sample.priors[level]
-        form, rng = Form.of(prior, known), np.random.default_rng(level)
+    def _form(self, level: int, sample: _Sample) -> Form:
+        likelihood = self.model.likelihoods[level].given(sample.own[:, self._rivals])
+        return Form.of(sample.priors[level], likelihood)
+
+    def _likelihood(
+        self, level: int, points: Points, sample: _Sample, left_over: Points, crossed: list[Points]
+    ) -> Likelihood:
+        """`crossed` has the rate at which each rival changes what is `left_over` at the points."""
+        form, rng = self._form(level, sample), np.random.default_rng(level)
         steps = [NUDGE * rng.choice([-1, 1], each.shape) for each in self._cut(level, points)]
-        moves = self._place(level, steps, np.zeros_like(points))
+        change = self._left_over(points + self._place(level, steps, 0 * points)) - left_over
 
         def stacked(vector: Vector) -> Float[np.ndarray, "point block component"]:
             return np.stack([np.broadcast_to(each, steps[0].shape) for each in vector], -1)
 
         def effects_moved(step: Vector) -> np.ndarray:
-            return stacked(times(prior.factor, form.own_step(step)))
+            return stacked(times(form.prior.factor, form.own_step(step)))
 
         # The derivative of the effects by the standard coordinates, transposed.
         rates = np.stack([effects_moved(list(unit)) for unit in np.eye(len(steps))], -2)
-        left_over = slopes + points, self._slopes(points + moves) + moves - slopes
-        left_over = np.stack([stacked(self._cut(level, each)) for each in left_over], -1)
-        left_over /= prior.power[..., None, None]
-        is_known = np.isfinite(left_over).all((2, 3)) & np.isfinite(np.log(np.linalg.det(rates) ** 2))
+        gaps = np.stack([stacked(self._cut(level, x)) for x in (left_over, change, *crossed)], -1)
+        gaps /= form.prior.power[..., None, None]
+        is_known = np.isfinite(gaps).all((2, 3)) & np.isfinite(np.linalg.slogdet(rates)[1])
         rates = np.where(is_known[..., None, None], rates, np.eye(len(steps)))
-        slope, change, moved, effects = (
-            np.where(is_known[..., None], each, 0)
-            for each in (
-                *np.moveaxis(np.linalg.solve(rates, left_over), -1, 0),
-                effects_moved(steps),
-                stacked(times(prior.factor, self._own(level, sample))),
-            )
-        )
-        before = np.moveaxis(np.array(known.information), -1, 0)
-        slope += np.transpose(known.slope) - np.vecdot(before, (effects - np.transpose(known.centre))[:, :, None])
-        # Points count by the variance that they leave the effects, beside that of the noise.
-        counted = moved * prior.power[..., None]
-        spread, response = (np.einsum("pba,pbc->bac", counted, each) for each in (moved, change))
-        information = _corrected(before, spread, response)
-        weights = (moved * counted).sum(-1, keepdims=True) + 1e-300
-        centre, slope = ((weights * each).sum(0) / weights.sum(0) for each in (effects, slope))
-        least = (slope / MOST_SURPRISE) ** 2 * np.median(prior.power) - np.einsum("bii->bi", information)
-        information += np.maximum(least, 0)[..., None] * np.eye(len(steps))
-        parts = (np.nan_to_num(each, posinf=0, neginf=0) for each in (centre, slope, information))
-        centre, slope, information = (np.moveaxis(each, 0, -1) for each in parts)
-        noise = np.nan_to_num(1 / np.median(prior.power), posinf=0)
-        return Likelihood(list(centre), list(slope), list(map(list, information)), noise)
+        effects = stacked(times(form.prior.factor, self._own(level, sample)))
+        found = effects, effects_moved(steps), *np.moveaxis(np.linalg.solve(rates, gaps), -1, 0)
+        effects, moved, slope, change, *rest = np.where(is_known[..., None], found, 0)
+        crossing = np.reshape(rest, (len(crossed), *slope.shape))
+        rivals = sample.own[:, self._rivals]
+        misfit = Misfit(effects, rivals, form.prior.power, slope, moved, change, crossing)
+        return corrected(self.model.likelihoods[level], misfit)
+
+    def _left_over(self, points: Points) -> Points:
+        return self._slopes(points) + points
 
     def _slopes(self, points: Points) -> Points:
         return self.kernels.starter.climb(points, self.hyper)[0].logdensity_grad
@@ -181,17 +181,3 @@ def _located(coordinates: Coordinates, position: Any, hyper: Any) -> tuple[Any, 
     return coordinates.own(position, hyper)[::2]
 
 
-def _corrected(before: np.ndarray, spread: np.ndarray, response: np.ndarray) -> np.ndarray:
-    """The new information, with no negative eigenvalue. It is found in units of the effects'
-    spread, which is the same in all components only in those."""
-    unit = np.sqrt(np.einsum("bii->bi", spread))[..., None] + 1e-100
-    spread = spread / unit / unit.mT + 1e-9 * np.eye(spread.shape[-1])
-    found = before * unit * unit.mT - np.linalg.solve(spread, response / unit) * unit.mT
-    values, vectors = np.linalg.eigh(np.nan_to_num(found + found.mT, posinf=0, neginf=0) / 2)
-    return (vectors * np.maximum(values, 0)[:, None] @ vectors.mT) / unit / unit.mT
-
-
-def _strengthened(likelihood: Likelihood, by: float) -> Likelihood:
-    slope = [min(by, 1) * each for each in likelihood.slope]
-    information = jax.tree.map(lambda each: by * each, likelihood.information)
-    return likelihood._replace(slope=slope, information=information)

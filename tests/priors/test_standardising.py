@@ -10,6 +10,7 @@ from numpyro.infer.reparam import LocScaleReparam
 
 from priors.checking import run_once
 from priors.isolation import isolated
+from priors.standardising.form import Likelihood
 from priors.standardising.model import Standardised
 from tests.support import built
 
@@ -21,6 +22,7 @@ def scale(name="tau", shape=()):
 
 
 def observe(mean):
+    mean = mean + numpyro.sample("intercept", dist.Normal())
     numpyro.sample("y", dist.Normal(mean, scale("noise")), obs=Y)
 
 
@@ -91,7 +93,8 @@ def test_the_map_has_its_inverse_and_its_jacobian(function):
         roots = rng.normal(size=(size, size, count))
         information = list(map(list, np.einsum("ikb,jkb->ijb", roots, roots)))
         centre, slope = map(list, rng.normal(size=(2, size, count)))
-        return flat._replace(centre=centre, slope=slope, information=information, noise=0.5)
+        coupling = list(rng.normal(size=np.shape(flat.coupling)))
+        return Likelihood(centre, slope, information, 0.5, flat.origin + 1, coupling)
 
     model = Standardised.non_centred(plain, hyper)
     model = model.with_likelihoods(map(informed, model.likelihoods))

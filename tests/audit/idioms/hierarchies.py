@@ -144,11 +144,11 @@ def overdispersed(rng):
 
 
 @idiom(overdispersed)
-@numpyro.handlers.reparam(config={"noise": LocScaleReparam(0)})
 def row_effects(x, count):
     coefs = numpyro.sample("coefs", dist.Normal(0, 2).expand([2]).to_event(1))
     spread = numpyro.sample("spread", dist.HalfNormal(1))
-    with numpyro.plate("rows", len(x)):
+    decentred = numpyro.handlers.reparam(config={"noise": LocScaleReparam(0)})
+    with numpyro.plate("rows", len(x)), decentred:
         noise = numpyro.sample("noise", dist.Normal(0, spread))
         numpyro.sample("count", dist.Poisson(jnp.exp(coefs[0] + coefs[1] * x + noise)), obs=count)
 
