@@ -77,7 +77,9 @@ def run(
 ) -> Result:
     """Run a study file. The options are those of `sweep`."""
     output = None if out is None else Output(out, fresh, report=False)
-    return execute(read_study(Path(study)), Options(summary_only, progress, client, keep_going), output)
+    return execute(
+        read_study(Path(study)), Options(summary_only, progress, client, keep_going), output
+    )
 
 
 def execute(study: Study, options: Options, output: Output | None, cluster: Any = None) -> Result:

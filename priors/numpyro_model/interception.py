@@ -34,8 +34,15 @@ def unvalidated() -> Iterator[None]:
 @contextmanager
 def intercepted(receive: Callable[[Message], Message]) -> Iterator[None]:
     """Route statements to `receive`, which passes them on with `send`."""
+
+    def receive_own(message: Message) -> Message:
+        # Handlers write into `infer`, and a model may give many sites the same dictionary.
+        if "infer" in message:
+            message["infer"] = dict(message["infer"])
+        return receive(message)
+
     with unvalidated():
-        before, primitives.apply_stack = primitives.apply_stack, receive
+        before, primitives.apply_stack = primitives.apply_stack, receive_own
         try:
             yield
         finally:

@@ -8,12 +8,19 @@ import numpyro.distributions as dist
 from priors.numpyro_model.audit import Audit
 from priors.numpyro_model.density import Density
 from priors.numpyro_model.distributions.reshaping import is_improper, layers
+from priors.numpyro_model.running import SEED
 from priors.numpyro_model.terms import log_term, observed_sites
 from priors.standardising.levels import Description, LocationScale
 
 # A likelihood is fitted to what a normal prior leaves over, so each family counts as the normal with
 # the same Fisher information. The free coordinate of a log-normal site is its logarithm.
-_WIDENING = {dist.Normal: 1, dist.LogNormal: 1, dist.Laplace: 1, dist.Cauchy: 2**0.5, dist.Logistic: 3**0.5}
+_WIDENING = {
+    dist.Normal: 1,
+    dist.LogNormal: 1,
+    dist.Laplace: 1,
+    dist.Cauchy: 2**0.5,
+    dist.Logistic: 3**0.5,
+}
 _MULTIVARIATE = (dist.MultivariateNormal, dist.MultivariateStudentT)
 
 
@@ -23,12 +30,11 @@ def may_have_levels(audit: Audit) -> bool:
     latent, behind = audit.density.latent_shapes, audit.traced.sites
     if audit.density.binding.only is not None or audit.unnormalised_sites():
         return False
-    return any(behind["term", site] - {site} for site in latent) or bool(audit.traced.scaled_sites())
+    has_parents = any(behind["term", site] - {site} for site in latent if site != SEED)
+    return has_parents or bool(audit.traced.scaled_sites())
 
 
-def described(
-    density: Density, pieces: list[Any], hyper: list[Any]
-) -> Description:
+def described(density: Density, pieces: list[Any], hyper: list[Any]) -> Description:
     trace, families = density.run(pieces, hyper)[0], {}
     for site in density.latent_shapes:
         if is_improper(fn := trace[site]["fn"]):

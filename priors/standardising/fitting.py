@@ -36,7 +36,9 @@ def corrected(known: Likelihood, misfit: Misfit) -> Likelihood:
     weights = (misfit.moved * counted).sum(-1, keepdims=True) + 1e-300
     weights /= weights.sum(0)
     before, origin = np.moveaxis(np.array(known.information), -1, 0), misfit.rivals.mean(0)
-    spread, response = (np.einsum("pba,pbc->bac", counted, x) for x in (misfit.moved, misfit.change))
+    spread, response = (
+        np.einsum("pba,pbc->bac", counted, x) for x in (misfit.moved, misfit.change)
+    )
     information = _regressed(before, spread, response)
     coupling = np.stack(known.coupling, -1) + (weights * misfit.crossing).sum(1)
     shifts = np.einsum("pr,rbc->pbc", misfit.rivals - origin, coupling)

@@ -84,8 +84,9 @@ class Level(NamedTuple):
 
 def find_levels(described: Described, shapes: Shapes, names: Sequence[str]) -> tuple[Level, ...]:
     """The sites whose scale depends on other sites, parents first."""
-    pieces = [jax.ShapeDtypeStruct((math.prod(shape),), float) for shape in shapes.values()]
-    number, hyper = (jax.ShapeDtypeStruct(shape, float) for shape in ((), (len(names),)))
+    real = jnp.result_type(float)
+    pieces = [jax.ShapeDtypeStruct((math.prod(shape),), real) for shape in shapes.values()]
+    number, hyper = (jax.ShapeDtypeStruct(shape, real) for shape in ((), (len(names),)))
     inputs, steps, (density, families, noisy) = traced(described, pieces, [number] * len(names))
     behind = {node: frozenset([node]) for node in inputs}
     for step in steps:
@@ -115,8 +116,8 @@ def find_levels(described: Described, shapes: Shapes, names: Sequence[str]) -> t
             noise = [scale for term, scale in noisy if site in among(term, sites)]
             noise = noise if len(noise) == 1 and site not in among(noise, sites) else []
             prior = partial(_prior, steps, inputs, family, scaling, noise, blocks)
-            parents, own = (among((family, sources, noise), each) for each in (sites, varied))
-            levels.append(Level(site, blocks, walk, parents, own, hoisted(prior, pieces, hyper)))
+            parents, moving = (among((family, sources, noise), each) for each in (sites, varied))
+            levels.append(Level(site, blocks, walk, parents, moving, hoisted(prior, pieces, hyper)))
     return _parents_first(levels)
 
 
@@ -150,7 +151,11 @@ def _prior(
         values = jnp.asarray(values, float)
         if values.size == 1:
             return [values.reshape(1)] * blocks.size
-        if values.size == blocks.size and blocks.axis == len(blocks.shape) - 1 and values.shape[-1] > 1:
+        if (
+            values.size == blocks.size
+            and blocks.axis == len(blocks.shape) - 1
+            and values.shape[-1] > 1
+        ):
             return list(values.reshape(-1, 1))
         return blocks.cut(jnp.broadcast_to(values, blocks.shape).ravel())
 
@@ -158,7 +163,10 @@ def _prior(
         scale = diagonal(cut(family.scale if family.step is None else family.step))
     else:
         columns = [cut(family.root[..., j]) for j in range(blocks.size)]
-        scale = [[each[i] if j <= i else None for j, each in enumerate(columns)] for i in range(blocks.size)]
+        scale = [
+            [each[i] if j <= i else None for j, each in enumerate(columns)]
+            for i in range(blocks.size)
+        ]
     factor = diagonal([jnp.ones(1)] * blocks.size)
     for each, source in zip(scaling.factors, sources, strict=True):
         factor = product(_matrix(each, jnp.ravel(source).astype(float), blocks), factor)
@@ -177,4 +185,6 @@ def _matrix(factor: Factor, source: Any, blocks: Blocks) -> Matrix:
     if factor.places.ndim == 1:
         return diagonal([picked(each, 1.0) for each in blocks.cut(factor.places)])
     rows = blocks.cut(factor.places.T)
-    return [[picked(each, float(i == j)) for j, each in enumerate(row)] for i, row in enumerate(rows)]
+    return [
+        [picked(each, float(i == j)) for j, each in enumerate(row)] for i, row in enumerate(rows)
+    ]

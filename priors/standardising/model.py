@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
@@ -78,7 +78,9 @@ class Coordinates:
             hyper = self.reference
         hyper = jnp.where(np.array(self.pooled, bool), self.reference, hyper)
         rivals = jnp.concatenate([hyper[:0], *(pieces[place] for place in self.rivals)])
-        for layout, prior, likelihood in zip(self.layouts, self.priors, self.likelihoods, strict=True):
+        for layout, prior, likelihood in zip(
+            self.layouts, self.priors, self.likelihoods, strict=True
+        ):
             yield layout, Form.of(prior(pieces, hyper), likelihood.given(rivals))
 
 
@@ -105,14 +107,21 @@ def _rivals(model: Model) -> dict[str, int]:
 class Standardised:
     """See `priors.model.Model` for each member. The facts and the identities are those of `plain`."""
 
-    def __init__(self, plain: Model, reference: np.ndarray, likelihoods: Iterable[Likelihood], precision: str = "float64") -> None:
+    def __init__(
+        self,
+        plain: Model,
+        reference: np.ndarray,
+        likelihoods: Iterable[Likelihood],
+        precision: str = "float64",
+    ) -> None:
         self.plain, self.reference, self.likelihoods = plain, reference, tuple(likelihoods)
         self._precision, levels, sites = precision, plain.levels, list(plain.latent_shapes)
         moving = frozenset().union(*(level.names for level in levels)) - plain.prior_only
         self.moves_supports = plain.moves_supports or bool(moving)
         self.coordinates = Coordinates(
             tuple(level.prior for level in levels),
-            *jax.tree.map(partial(np.array, dtype=precision), (self.likelihoods, reference)),
+            jax.tree.map(partial(np.array, dtype=precision), self.likelihoods),
+            np.array(reference, precision),
             tuple(name not in moving for name in plain.names),
             tuple(map(math.prod, plain.latent_shapes.values())),
             tuple(Layout(sites.index(level.site), level.blocks, level.walk) for level in levels),
@@ -240,7 +249,9 @@ def _climbing_parts(coordinates: Coordinates, log_parts: Partial, position: Any,
     return log_prior + log_jacobian + growth, log_likelihood - growth
 
 
-def _replicated(coordinates: Coordinates, replicate: Partial, key: Any, position: Any, hyper: Any) -> Any:
+def _replicated(
+    coordinates: Coordinates, replicate: Partial, key: Any, position: Any, hyper: Any
+) -> Any:
     return replicate(key, coordinates.own(position, hyper)[0], hyper)
 
 
@@ -248,5 +259,7 @@ def _drawn(coordinates: Coordinates, draw: Partial, key: Any, fallback: Any, hyp
     return coordinates.standard(draw(key, coordinates.own(fallback, hyper)[0], hyper), hyper)
 
 
-def _carried(coordinates: Coordinates, carry: Partial, position: Any, source: Any, hyper: Any) -> Any:
+def _carried(
+    coordinates: Coordinates, carry: Partial, position: Any, source: Any, hyper: Any
+) -> Any:
     return coordinates.standard(carry(coordinates.own(position, source)[0], source, hyper), hyper)

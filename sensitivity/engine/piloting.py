@@ -64,7 +64,12 @@ class _Pilot:
         self._coordinates = self.model.coordinates
         self._ends = np.cumsum([0, *self._coordinates.sizes])
         self._rivals = np.array(
-            [i for place in self._coordinates.rivals for i in range(*self._ends[place : place + 2])], int
+            [
+                i
+                for place in self._coordinates.rivals
+                for i in range(*self._ends[place : place + 2])
+            ],
+            int,
         )
         self._locating = programs.pointwise(self._coordinates, _located, most=POINTS)
         if locate is not None:
@@ -98,7 +103,9 @@ class _Pilot:
         """Where effects are confounded, each alone looks better known than it is. The parents move
         most freely in the coordinates in which their gradients vary least."""
         known, parents = self.model.likelihoods, self.model.levels[level].parents
-        is_parent = np.repeat([site in parents for site in self.model.latent_shapes], self._coordinates.sizes)
+        is_parent = np.repeat(
+            [site in parents for site in self.model.latent_shapes], self._coordinates.sizes
+        )
         pilots = [
             self._with([*known[:level], strengthened(known[level], by), *known[level + 1 :]])
             for by in STRENGTHS
@@ -179,5 +186,3 @@ class _Pilot:
 
 def _located(coordinates: Coordinates, position: Any, hyper: Any) -> tuple[Any, list[Prior]]:
     return coordinates.own(position, hyper)[::2]
-
-

@@ -114,7 +114,7 @@ def compared(
 
 
 def _advice(programs: Programs, hyper: Hyper, draws: Draws, row: int) -> str:
-    if draws.outcomes[row].sampler not in ("hmc", "nuts"):
+    if draws.positions is None or draws.outcomes[row].sampler not in ("hmc", "nuts"):
         return ""
     [chains] = fetch(take(draws.positions, np.array([row])))
     return advice(programs, hyper[row], draws.outcomes[row], chains)

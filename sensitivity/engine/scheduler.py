@@ -101,10 +101,14 @@ class Scheduler:
                 for each in (() if self._has_stopped else wanted.items())
                 for group in self._groups(*each)
             ]
-            if not (self._keeps_going or self.store.fits or self._failed) and self.store.base in keys:
+            if (
+                not (self._keeps_going or self.store.fits or self._failed)
+                and self.store.base in keys
+            ):
                 self._has_stopped = self._is_hopeless(count)
             if self._has_stopped:
-                return self._give_up(wanted)
+                self._give_up(wanted)
+                return
             for rounds in itertools.zip_longest(*(group.rounds for group in groups)):
                 self._run([(g, now) for g, now in zip(groups, rounds, strict=True) if now], advance)
 

@@ -16,10 +16,13 @@ from sensitivity.engine.programs import Programs
 
 POINTS = 128
 NAMED_SITES = 3
-# A direction is flat if the density falls by less than a Cauchy's, this many ranges beyond the draws.
-BEYOND, FLAT_FALL = 10, 3.0
+# A direction is flat if the chains ran far along it, and this many ranges on, the density has fallen
+# by a tenth of what a normal's would.
+RUNAWAY, BEYOND, FLAT_FALL = 1e4, 10, 100
 # A chain with this ESS of its own has explored the place where it is.
 SETTLED_ESS = 20
+# In a funnel, one coordinate tells this well how steep the density is.
+FUNNEL_CORRELATION = 0.6
 
 NOT_FINITE = (
     "The {} is not finite for some values of {}: bound the prior to where it is, and keep a log, "
@@ -77,10 +80,12 @@ class _Setting:
             own = np.ascontiguousarray(series[r_hat.argmax()][:, None])
             if (diagnostics.ess(own) > SETTLED_ESS).all():
                 return MODES.format(self._named(disagree))
-        if outcome.divergences >= MAX_DIVERGENT_SHARE * outcome.draws:
-            stiffness = np.log(((slopes * points.std(0)) ** 2).sum(1))
-            wider = 2 * points - points.mean(0)
-            return self.not_finite(wider) or FUNNEL.format(self._named(_driver(points, stiffness)))
+        has_diverged = outcome.divergences >= MAX_DIVERGENT_SHARE * outcome.draws
+        if has_diverged and (edge := self.not_finite(2 * points - points.mean(0))):
+            return edge
+        stiffness = _correlations(points, np.log(((slopes * points.std(0)) ** 2).sum(1)))
+        if has_diverged or stiffness.max() > FUNNEL_CORRELATION:
+            return FUNNEL.format(self._named(stiffness == stiffness.max()))
         ess = np.nan_to_num(diagnostics.ess(series))
         is_slow = ess.min() < self._programs.rule.effort
         return RIDGE.format(self._named(ess <= 2 * ess.min())) if is_slow else ""
@@ -90,17 +95,20 @@ class _Setting:
         if (has_no_slope := ~np.isfinite(slopes).all(0)).any():
             return NOT_FINITE.format("gradient", self._named(has_no_slope))
         if 0 < (is_lost := ~np.isfinite(heights)).mean() < 1:
-            return NOT_FINITE.format("density", self._named(_driver(points, 1.0 * is_lost)))
+            causes = _correlations(points, 1.0 * is_lost)
+            return NOT_FINITE.format("density", self._named(causes == causes.max()))
         return ""
 
     def _flat_direction(self, points: Points, heights: np.ndarray) -> np.ndarray | None:
         centred = np.nan_to_num(points - points.mean(0), posinf=0, neginf=0)
         widest = np.linalg.svd(centred, full_matrices=False).Vh[0]
         top, reach = heights.argmax(), BEYOND * np.ptp(centred @ widest)
+        if reach < BEYOND * RUNAWAY:
+            return None
+        widest = np.where(abs(widest) > 1 / RUNAWAY, widest, 0)
         # Data that separate perfectly leave a whole cone flat, which need not hold the widest.
         moves = np.stack([reach * widest, -reach * widest, BEYOND * points[top]])
         is_flat = self._evaluated(points[top] + moves)[0] > heights[top] - FLAT_FALL
-        is_flat &= abs(moves).max(1) > BEYOND * max(points.std(0).max(), 1)
         return moves[is_flat.argmax()] if is_flat.any() else None
 
     def _evaluated(self, points: Points) -> tuple[np.ndarray, Points]:
@@ -114,7 +122,7 @@ class _Setting:
         )
 
 
-def _driver(points: Points, response: Float[np.ndarray, " point"]) -> Bool[np.ndarray, " coordinate"]:
-    """Marks the coordinate that best predicts the response."""
-    strength = np.nan_to_num(abs((response - response.mean()) @ points / points.std(0)))
-    return np.arange(len(strength)) == strength.argmax()
+def _correlations(points: Points, response: np.ndarray) -> Float[np.ndarray, " coordinate"]:
+    """Their sizes, between each coordinate and the response."""
+    covariances = (response - response.mean()) @ points / len(points)
+    return np.nan_to_num(abs(covariances) / points.std(0) / response.std())

@@ -31,9 +31,9 @@ def nested():
     observe(numpyro.sample("low", dist.LogNormal(top[GROUP], scale("inner"))))
 
 
-@numpyro.handlers.reparam(config={"theta": LocScaleReparam(0.3)})
 def partly_centred():
-    observe(numpyro.sample("theta", dist.Normal(1, scale()).expand([6])))
+    with numpyro.handlers.reparam(config={"theta": LocScaleReparam(0.3)}):
+        observe(numpyro.sample("theta", dist.Normal(1, scale()).expand([6])))
 
 
 def horseshoe():

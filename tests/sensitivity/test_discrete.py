@@ -7,6 +7,7 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 import pytest
+from numpyro.contrib.control_flow import scan
 from scipy import stats
 from scipy.special import gammaln, logsumexp, softmax
 
@@ -146,3 +147,55 @@ def test_a_discrete_site_alone_with_its_own_prior_varied():
     assert_close(
         checks["tail_probability"], checks["mcse"], (ill * 0.9**3 + (1 - ill) * 0.2**3) / 2
     )
+
+
+def test_sites_inside_and_outside_a_scan_share_their_mark():
+    mark = {"enumerate": "parallel"}
+
+    def model():
+        first = numpyro.sample("first", dist.Bernoulli(0.3), infer=mark)
+
+        def step(before, _):
+            return numpyro.sample("x", dist.Bernoulli(0.2 + 0.5 * before), infer=mark), None
+
+        last, _ = scan(step, first, None, length=2)
+        numpyro.sample("y", dist.Bernoulli(0.1 + 0.8 * last), obs=1)
+
+    evidence = all_ok(quick_sweep(model, vary={}).evidence())
+    exact = 0.1 + 0.8 * (0.2 + 0.5 * (0.2 + 0.5 * 0.3))
+    assert_close(evidence["log_evidence"], evidence["mcse"], np.log(exact))
+    assert mark == {"enumerate": "parallel"}
+
+
+def unbounded():
+    numpyro.sample("y", dist.Normal(numpyro.sample("n", dist.Poisson(3)), 1), obs=2.0)
+
+
+def all_tied():
+    n = numpyro.sample("n", dist.Bernoulli(0.5).expand([40]))
+    numpyro.sample("y", dist.Normal(n.sum(), 1), obs=2.0)
+
+
+def moving_support():
+    n = numpyro.sample("n", dist.Bernoulli(0.5))
+    numpyro.sample("y", dist.Normal(numpyro.sample("x", dist.Uniform(0, 1 + n)), 1), obs=2.0)
+
+
+def crossed():
+    n = numpyro.sample("n", dist.Bernoulli(0.5).expand([30, 1]))
+    m = numpyro.sample("m", dist.Bernoulli(0.5).expand([30]))
+    numpyro.sample("y", dist.Normal(n + m, 1), obs=np.ones((30, 30)))
+
+
+@pytest.mark.parametrize(
+    ("model", "words"),
+    [
+        (unbounded, "no finite range"),
+        (all_tied, r"2\^40"),
+        (moving_support, "support of 'x'"),
+        (crossed, "plates that cross"),
+    ],
+)
+def test_what_cannot_be_summed_is_refused(model, words):
+    with pytest.raises(sensitivity.StudyError, match=words):
+        quick_sweep(model, vary={})

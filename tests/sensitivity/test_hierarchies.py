@@ -83,11 +83,12 @@ def steps(y, s):
     drift = numpyro.sample("drift", dist.HalfNormal(s))
     noise = numpyro.sample("noise", dist.HalfNormal(1))
     z = numpyro.sample("z", dist.Normal(0, 1).expand([len(y)]))
-    numpyro.sample("y", dist.Normal(drift * jnp.cumsum(z), noise), obs=y)
+    start = numpyro.sample("start", dist.Normal(0, 3))
+    numpyro.sample("y", dist.Normal(start + drift * jnp.cumsum(z), noise), obs=y)
 
 
-@pytest.mark.parametrize("model", [walk, steps])
-def test_a_walk_that_could_pass_through_every_point(model):
+@pytest.mark.parametrize(("model", "start_sd"), [(walk, 0), (steps, 3)])
+def test_a_walk_that_could_pass_through_every_point(model, start_sd):
     rng, widths = np.random.default_rng(0), [1, 0.05, 10]
     y = rng.normal(rng.normal(0, 0.4, 40).cumsum(), 0.5)
     result = quick_sweep(model, {"y": y}, vary={"s": widths})
@@ -96,12 +97,17 @@ def test_a_walk_that_could_pass_through_every_point(model):
     grid = np.linspace(-10, 2, 241)
     spread = np.sqrt(np.exp(2 * grid)[:, None, None] * values + np.exp(2 * grid)[:, None])
     logs = stats.norm(0, spread).logpdf(y @ vectors).sum(2) + half_normal_weights([1], grid)
+    ones, data = start_sd * vectors.sum(0) / spread, y @ vectors / spread
+    precision = 1 + np.vecdot(ones, ones)
+    logs += (np.vecdot(ones, data) ** 2 / precision - np.log(precision)) / 2
     logs = logs + half_normal_weights(widths, grid)[..., None]
     posterior, evidence = softmax(logs, (1, 2)), all_ok(result.evidence())
     for name, other in {"drift": 2, "noise": 1}.items():
         rows = result.rows(name)
         assert_close(rows["mean"], rows["mcse"], posterior.sum(other) @ np.exp(grid))
     assert_close(evidence["log_evidence"], evidence["mcse"], logsumexp(logs, (1, 2)))
+    # A chain that is trapped where the noise is small costs over half a million.
+    assert result.diagnostics()["gradients"].max() < 200_000
 
 
 def test_a_run_goes_on_in_the_coordinates_of_its_stored_draws(tmp_path):
