@@ -40,6 +40,7 @@ BLOW_UP = 10.0
 MAX_BLOW_UP_SHARE = 2e-3
 MOST_HALVINGS = 2
 CLEARLY_SHORT = 0.97
+LOST_MODE = "the draws miss a second mode that a chain visited earlier"
 
 Counts = Int[Array, " setting"]
 
@@ -121,7 +122,7 @@ def _attempt(
             revisited, is_lost = warmup.revisit(kernels, *take((part, reach), doubted))
             part, lost = put(part, doubted, revisited), doubted[is_lost]
             needed[lost] = np.inf
-            faults[lost] = "the draws miss a second mode that a chain visited earlier"
+            faults[lost] = LOST_MODE
         is_coarse = (drawn == first) & (screen.blow_ups > MAX_BLOW_UP_SHARE * CHAINS * length)
         needed[is_coarse] = np.maximum(needed[is_coarse], GROWTH)
 

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from runners import diagnostics
-from runners.chains import GROSS_R_HAT, MAX_DIVERGENT_SHARE
+from runners.chains import GROSS_R_HAT, LOST_MODE, MAX_DIVERGENT_SHARE
 from runners.draws import Outcome
 from runners.randomness import keys_for
 from sensitivity.engine.programs import Programs
@@ -55,6 +55,8 @@ def advice(
     chains: Float[np.ndarray, "chain draw coordinate"] | None,
 ) -> str:
     """The end of a fault's text. There are no `chains` where none could start."""
+    if outcome.fault == LOST_MODE:
+        return ""
     setting = _Setting(programs, hyper)
     if chains is None:
         found = setting.not_finite(programs.kernels.starter.draw(hyper[None], keys_for([0]), 16)[0])

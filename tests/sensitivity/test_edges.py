@@ -107,8 +107,12 @@ def test_the_scale_of_a_few_groups_keeps_its_tail(groups, is_large):
     )
     mean = weights @ tau
     assert set(rows["status"]) == {"ok"} and (rows["method"] == "reweighted").any() == is_large
-    assert_close(rows["mean"], rows["mcse"], mean)
-    assert_close(rows["sd"], rows["sd_mcse"], np.sqrt(weights @ tau**2 - mean**2))
+    # With two groups Pareto k is 1/3. Its estimate passes 0.5 in one run of twenty, and blanks these.
+    is_shown = rows["mean"].notna().to_numpy()
+    assert (~is_shown).sum() <= (groups == 2) * stats.binom(len(rows), 0.05).isf(0.0005)
+    rows, sd = rows[is_shown], np.sqrt(weights @ tau**2 - mean**2)
+    assert_close(rows["mean"], rows["mcse"], mean[is_shown])
+    assert_close(rows["sd"], rows["sd_mcse"], sd[is_shown])
 
 
 def test_a_light_mode_that_chains_seldom_reach_is_in_the_error():

@@ -10,8 +10,6 @@ from scipy.special import expit
 
 from tests.audit.idioms.catalogue import idiom
 
-PARALLEL = {"enumerate": "parallel"}
-
 
 def two_kinds(rng):
     return {"y": rng.normal(np.where(rng.random(120) < 0.35, -2, 2), 0.9)}
@@ -24,7 +22,7 @@ def ordered_mixture(y):
     locs = numpyro.sample("locs", spaced)
     scale = numpyro.sample("scale", dist.LogNormal(0, 1))
     with numpyro.plate("data", len(y)):
-        kind = numpyro.sample("kind", dist.Categorical(weights), infer=PARALLEL)
+        kind = numpyro.sample("kind", dist.Categorical(weights), infer={"enumerate": "parallel"})
         numpyro.sample("obs", dist.Normal(locs[kind], scale), obs=y)
 
 
@@ -39,7 +37,9 @@ def quiet_and_busy(counts):
     extra = numpyro.sample("extra", dist.Gamma(5, 1))
 
     def transition(before, count):
-        state = numpyro.sample("state", dist.Categorical(moves[before]), infer=PARALLEL)
+        state = numpyro.sample(
+            "state", dist.Categorical(moves[before]), infer={"enumerate": "parallel"}
+        )
         numpyro.sample("count", dist.Poisson(quiet + extra * state), obs=count)
         return state, None
 
@@ -58,7 +58,9 @@ def occupancy(forest, seen):
     b = numpyro.sample("b", dist.Normal(0, 1))
     p = numpyro.sample("p", dist.Beta(2, 2))
     with numpyro.plate("sites", len(seen), dim=-2):
-        z = numpyro.sample("z", dist.Bernoulli(logits=a + b * forest[:, None]), infer=PARALLEL)
+        z = numpyro.sample(
+            "z", dist.Bernoulli(logits=a + b * forest[:, None]), infer={"enumerate": "parallel"}
+        )
         with numpyro.plate("visits", seen.shape[1], dim=-1):
             numpyro.sample("seen", dist.Bernoulli(dist.util.clamp_probs(z * p)), obs=seen)
 
@@ -71,6 +73,8 @@ def accidents(rng):
 def change_point(disasters):
     early = numpyro.sample("early", dist.Exponential(1))
     late = numpyro.sample("late", dist.Exponential(1))
-    switch = numpyro.sample("switch", dist.DiscreteUniform(0, len(disasters) - 1), infer=PARALLEL)
+    switch = numpyro.sample(
+        "switch", dist.DiscreteUniform(0, len(disasters) - 1), infer={"enumerate": "parallel"}
+    )
     with numpyro.plate("years", len(disasters)) as year:
         numpyro.sample("obs", dist.Poisson(jnp.where(year < switch, early, late)), obs=disasters)
