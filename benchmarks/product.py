@@ -139,7 +139,8 @@ def print_full_run(quantities, rows):
         found = run_study(write_counts_study(Path(folder), 5, quantities, rows))
     print(
         f"5 priors, {quantities:,} quantities, {rows:,} rows, full run: "
-        f"{found.seconds:.0f} s, {found.megabytes / 1000:.1f} GB\n"
+        f"{found.seconds:.0f} s, {found.megabytes / 1000:.1f} GB\n",
+        flush=True,
     )
 
 

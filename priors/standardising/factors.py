@@ -54,11 +54,18 @@ class Follower:
     def __init__(self, steps: list[Step], inputs: Mapping[Node, frozenset[Node]]) -> None:
         self._steps, self._inputs = steps, inputs
 
-    def scaling(self, site: Node, shape: tuple[int, ...]) -> Scaling:
+    def scaling(self, site: Node, shape: tuple[int, ...], is_child: bool) -> Scaling:
+        """Only a child of other sites is followed past them in a sum, as when it is partly centred.
+        In `slope * (ability - difficulty)`, the slope is the scale of neither."""
         terms, longest = {site: _Term(partial(_numbered, site))}, list[Scaling]()
         for step in self._steps:
             behind = [site in self._inputs.get(each, ()) for each in step.operands]
             if sum(behind) != 1 or not (term := terms.get(step.operands[behind.index(True)])):
+                continue
+            is_joined = step.primitive.name in ("add", "sub") and all(
+                x.moves for x in step.operands
+            )
+            if is_joined and not is_child:
                 continue
             if after := self._followed(term, step, behind.index(True), shape):
                 terms[step.results[0]] = after

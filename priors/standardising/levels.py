@@ -104,7 +104,8 @@ def find_levels(described: Described, shapes: Shapes, names: Sequence[str]) -> t
         if site not in families or not node.aval.size:
             continue
         family, shape = families[site], shapes[site]
-        scaling = follower.scaling(node, shape) if node.aval.size > 1 else Scaling()
+        is_child = bool(among(family, sites))
+        scaling = follower.scaling(node, shape, is_child) if node.aval.size > 1 else Scaling()
         axis = scaling.axis if family.root is None else len(shape) - 1
         scaling = scaling if scaling.axis in (None, axis) else Scaling()
         blocks, sources = Blocks(shape, axis), [factor.source for factor in scaling.factors]

@@ -79,8 +79,14 @@ LEVELS = {
 }
 
 
-def test_a_regression_keeps_its_coordinates():
-    assert not built(regression, {}).levels
+def item_responses():
+    ability, difficulty = (numpyro.sample(name, dist.Normal().expand([6])) for name in "ad")
+    observe(scale("slope", (6,)) * (ability - difficulty))
+
+
+@pytest.mark.parametrize("function", [regression, item_responses])
+def test_other_models_keep_their_coordinates(function):
+    assert not built(function, {}).levels
 
 
 @pytest.mark.parametrize("function", LEVELS, ids=lambda function: function.__name__)

@@ -28,7 +28,12 @@ def reference(idiom):
 
 
 def _draws(idiom):
-    config = {site: LocScaleReparam(0) for site in idiom.decentred}
+    def config(site):
+        if site["name"] in idiom.decentred:
+            family = getattr(site["fn"], "base_dist", site["fn"])
+            return LocScaleReparam(0, shape_params=["df"] * hasattr(family, "df"))
+        return None
+
     kernel = NUTS(numpyro.handlers.reparam(idiom.model, config), target_accept_prob=0.95)
     options = {"num_chains": 4, "chain_method": "vectorized", "progress_bar": False}
     chains = MCMC(kernel, num_warmup=700, num_samples=3000, **options)

@@ -60,7 +60,7 @@ def autoregression(y):
         mean = const + alpha[0] * carry[0] + alpha[1] * carry[1]
         return (numpyro.sample("y", dist.Normal(mean, sigma)), carry[0]), None
 
-    with numpyro.handlers.condition(data={"y": y[2:]}):
+    with numpyro.handlers.condition(data={"y": jnp.asarray(y[2:])}):
         scan(transition, (y[1], y[0]), jnp.arange(len(y) - 2))
 
 
