@@ -70,7 +70,6 @@ def _survival(rng, scale):
 
 
 def _items(rng, scale):
-    """Held out: nothing in the product was tuned to it."""
     ability = rng.normal(size=(100 * scale, 1))
     logits = rng.lognormal(0, 0.3, 12) * (ability - rng.normal(size=12))
     ranges = {"difficulty_sd": (0.5, 1, 5), "discrimination_sd": (0.1, 0.5, 1)}

@@ -8,7 +8,6 @@ import numpyro.distributions as dist
 from priors.numpyro_model.audit import Audit
 from priors.numpyro_model.density import Density
 from priors.numpyro_model.distributions.reshaping import is_improper, layers
-from priors.numpyro_model.running import SEED
 from priors.numpyro_model.terms import log_term, observed_sites
 from priors.standardising.levels import Description, LocationScale
 
@@ -25,13 +24,10 @@ _MULTIVARIATE = (dist.MultivariateNormal, dist.MultivariateStudentT)
 
 
 def may_have_levels(audit: Audit) -> bool:
-    """This spares most other models a trace. Sites under a prior's factors share their coordinates
-    with the model that normalises them, so those models stay as they are."""
-    latent, behind = audit.density.latent_shapes, audit.traced.sites
-    if audit.density.binding.only is not None or audit.unnormalised_sites():
-        return False
-    has_parents = any(behind["term", site] - {site} for site in latent if site != SEED)
-    return has_parents or bool(audit.traced.scaled_sites())
+    """Sites under a prior's factors share their coordinates with the model that normalises them, so
+    those models stay as they are."""
+    is_shared = audit.density.binding.only is not None or audit.unnormalised_sites()
+    return len(audit.density.latent_shapes) > 1 and not is_shared
 
 
 def described(density: Density, pieces: list[Any], hyper: list[Any]) -> Description:

@@ -62,16 +62,21 @@ class Follower:
             behind = [site in self._inputs.get(each, ()) for each in step.operands]
             if sum(behind) != 1 or not (term := terms.get(step.operands[behind.index(True)])):
                 continue
-            is_joined = step.primitive.name in ("add", "sub") and all(
-                x.moves for x in step.operands
-            )
-            if is_joined and not is_child:
+            is_sum = step.primitive.name in ("add", "sub")
+            if is_sum and not is_child and all(map(self._counts, step.operands)):
                 continue
             if after := self._followed(term, step, behind.index(True), shape):
                 terms[step.results[0]] = after
                 if after.scaling is not term.scaling:
                     longest = [*(s for s in longest if s is not term.scaling), after.scaling]
         return _merged([each for each in longest if each.factors])
+
+    def _counts(self, node: Node) -> bool:
+        """Whether it moves. A `reparam` that undoes all centring still subtracts `0 * location`."""
+        step = self._origin(node)[0].step
+        factors = step.operands if step and step.primitive.name == "mul" else []
+        constants = (self._origin(each)[0].constant for each in factors)
+        return node.moves and all(each is None or np.any(each) for each in constants)
 
     def _followed(self, term: _Term, step: Step, side: int, shape: tuple[int, ...]) -> _Term | None:
         name = step.primitive.name

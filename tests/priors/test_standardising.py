@@ -36,6 +36,15 @@ def partly_centred():
         observe(numpyro.sample("theta", dist.Normal(1, scale()).expand([6])))
 
 
+def decentred():
+    with numpyro.handlers.reparam(config={"theta": LocScaleReparam(0)}):
+        observe(numpyro.sample("theta", dist.Normal(scale("mean"), scale()).expand([6])))
+
+
+def by_precision():
+    observe(numpyro.sample("z", dist.Normal().expand([6])) / jnp.sqrt(scale()))
+
+
 def horseshoe():
     z = numpyro.sample("z", dist.Normal().expand([3]))
     observe(np.eye(3)[GROUP] @ (scale() * scale("local", (3,)) * z))
@@ -71,6 +80,8 @@ def regression():
 LEVELS = {
     nested: {"top": {"tau"}, "low": {"top", "inner", "noise"}},
     partly_centred: {"theta_decentered": {"tau", "noise"}},
+    decentred: {"theta_decentered": {"tau", "noise"}},
+    by_precision: {"z": {"tau", "noise"}},
     horseshoe: {"z": {"tau", "local", "noise"}},
     correlated: {"both": {"tau", "root", "noise"}},
     correlated_by_hand: {"z": {"tau", "root", "noise"}},
