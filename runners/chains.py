@@ -1,6 +1,6 @@
 """Run each setting of a batch until its draws are good enough, or its effort is spent."""
 
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -43,6 +43,8 @@ CLEARLY_SHORT = 0.97
 LOST_MODE = "the draws miss a second mode that a chain visited earlier"
 
 Counts = Int[Array, " setting"]
+Rescue = Callable[[int, Float[np.ndarray, "chain coordinate"]], Draws | None]
+"""Another way to sample a row whose first attempt failed, given where its chains ended."""
 
 
 class Attempt(NamedTuple):
@@ -79,15 +81,37 @@ def sample(
     ess: int,
     judge: Judge,
     summits: Summits | None = None,
+    rescue: Rescue | None = None,
 ) -> Iterator[Draws]:
     """Each setting's draws, as it finishes. Settings do not influence one another."""
     rows, chains = warmup.begin(kernels, *hold((hyper, keys), kernels.hardware), summits)
     if len(rows) < len(hyper):
         yield failed(np.setdiff1d(np.arange(len(hyper)), rows), UNSTARTED)
-    for attempt in ATTEMPTS:
+    rows, chains = yield from _attempts(kernels, rows, chains, ATTEMPTS[:1], ess, judge)
+    if rescue is not None and rows.size:
+        found = list(map(rescue, rows.tolist(), fetch(chains.states.position)))
+        yield from filter(None, found)
+        is_open = np.array([each is None for each in found])
+        rows, chains = rows[is_open], take(chains, is_open)
+    yield from _attempts(kernels, rows, chains, ATTEMPTS[1:], ess, judge)
+
+
+def sample_briefly(
+    kernels: Kernels, hyper: Hyper, keys: Keys, ess: int, judge: Judge
+) -> Iterator[Draws]:
+    """The draws of those settings that pass within two attempts."""
+    rows, chains = warmup.begin(kernels, hyper, keys, None)
+    yield from _attempts(kernels, rows, chains, ATTEMPTS[:2], ess, judge)
+
+
+def _attempts(
+    kernels: Kernels, rows: Rows, chains: Chains, attempts: Sequence[Attempt], ess: int, judge: Judge
+) -> Generator[Draws, None, tuple[Rows, Chains]]:
+    for attempt in attempts:
         if rows.size:
             chains = warmup.tune(kernels, chains, attempt.tuning)
             rows, chains = yield from _attempt(kernels, rows, chains, attempt, ess, judge)
+    return rows, chains
 
 
 def _attempt(

@@ -27,6 +27,16 @@ class Outcome(NamedTuple):
     gradients: int = 0
     step_size: float = np.nan
     fault: str = ""
+    modes: int = 1
+
+
+class Shares(NamedTuple):
+    """How the mass and the draws are shared between separate modes."""
+
+    masses: Float[np.ndarray, "setting mode"]
+    labels: Int[np.ndarray, "setting draw"]
+    examples: Float[np.ndarray, "setting mode example coordinate"]
+    """Draws from each mode alone."""
 
 
 class Draws(NamedTuple):
@@ -40,6 +50,7 @@ class Draws(NamedTuple):
     notes: Any = None
     """What is already known of the draws, such as the judge's notes."""
     log_weights: Float[Array, "setting draw"] | None = None
+    shares: Shares | None = None
 
 
 def failed(rows: Rows, fault: str) -> Draws:

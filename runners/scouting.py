@@ -65,7 +65,7 @@ class Scout:
         half = int(np.clip(CLIMBING_BYTES / self._kernels.gradient_bytes, *CLIMBS)) // 2
         home = np.arange(half * SCREENED_PER_CLIMB * 2) // 2 % len(self._homes)
         points = self._starter.draw(self._homes[home], keys_for(range(len(home))), 1)[:, 0]
-        points[1::2] = _at_all_scales(rng, points[1::2].shape)
+        points[1::2] = at_all_scales(rng, points[1::2].shape)
         # The best of many points find a narrow basin. Points taken as they come find a low one.
         best = _by_depth(home, self._heights(points, self._homes[home]))[0][: half // 2]
         chosen = np.r_[best, np.arange(half - len(best))]
@@ -172,7 +172,7 @@ def _by_depth(home: np.ndarray, heights: np.ndarray) -> tuple[np.ndarray, np.nda
     return np.lexsort([home, depth]), depth
 
 
-def _at_all_scales(rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+def at_all_scales(rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
     """Points of sizes up to 30, where a bounded site has long reached its bound. One in four
     ranges over nine orders of magnitude instead."""
     near = rng.uniform(-1, 1, shape) * rng.choice([2, 10, 30], (shape[0], 1))
@@ -186,7 +186,7 @@ def _mutated(rng: np.random.Generator, points: np.ndarray) -> np.ndarray:
     chance = rng.random(points.shape)
     changed = (chance < share) | (chance == chance.min(1, keepdims=True))
     mutants = np.where(changed, -points, points)
-    mutants[1::3] = np.where(changed, _at_all_scales(rng, points.shape), points)[1::3]
+    mutants[1::3] = np.where(changed, at_all_scales(rng, points.shape), points)[1::3]
     for mutant, point, own in zip(mutants[2::3], points[2::3], changed[2::3], strict=True):
         mutant[own] = np.roll(point[own], 1)
     return mutants

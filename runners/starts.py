@@ -25,7 +25,7 @@ from runners.randomness import EXAMPLE_BITS, Keys, as_key, later
 from runners.target import Hyper, Target
 
 PRIOR_DRAWS = 16
-CLIMB_STEPS = 100
+CLIMB_STEPS, SETTLING_STEPS = 100, 40
 # One climb keeps enough prior to hold the directions that the likelihood leaves nearly flat. The
 # other has too little for even a sharp prior to stop it short of distant, heavy-tailed data.
 WEAK_PRIOR = 0.02
@@ -137,6 +137,10 @@ class Starter:
         """Where the summits' values lie under other settings."""
         points = tuple(np.tile(part, (len(hyper), 1, 1)) for part in summits)
         return points[0] if self._carrying is None else self._carrying.at(points, fetch(hyper))
+
+    def offered(self, summits: Summits, hyper: Hyper) -> HMCState:
+        """The summits after a short climb under each setting's own prior."""
+        return self.climb(self.carried(summits, hyper), hyper, SETTLING_STEPS)[0]
 
     def draw(self, hyper: Hyper, keys: Keys, count: int) -> Points:
         """So many draws from each setting's prior."""

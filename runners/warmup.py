@@ -19,8 +19,7 @@ from runners.target import CHAINS, Hyper
 
 MAX_SEARCH_WINDOWS = 16
 MOST_SEARCH_STEPS = 64
-# A summit is climbed under a setting's own prior, and left untried if it is still this far down.
-SETTLING_STEPS = 40
+# A summit is left untried if it is this far down under a setting's own prior.
 MOST_SUMMIT_DEPTH = 100.0
 # The longest path, in standard deviations of the widest direction.
 PATH_LENGTH = 2.8
@@ -62,8 +61,7 @@ def begin(
         return rows, chains
     found = _search(kernels, take(chains, rows))
     if summits is not None and len(summits.positions) > 1:
-        hyper = found.chains.hyper
-        offered = starter.climb(starter.carried(summits, hyper), hyper, SETTLING_STEPS)[0]
+        offered = starter.offered(summits, found.chains.hyper)
         for first in range(0, len(summits.positions), 2):
             chains, is_near = _challenged(found, offered, np.full(len(rows), first))
             if (trying := np.flatnonzero(fetch(is_near))).size:
@@ -92,6 +90,11 @@ def _placed(chains: Chains, sources: Int[Array, "setting chain"], *others: HMCSt
     parts = zip(chains.states, *others, strict=True)
     states = HMCState(*(namespace(sources).concatenate(part, 1)[index] for part in parts))
     return chains._replace(states=states)
+
+
+def settled(kernels: Kernels, chains: Chains) -> Chains:
+    """Bring chains from anywhere to the nearest mass."""
+    return _search(kernels, chains).chains
 
 
 def _search(kernels: Kernels, chains: Chains) -> _Search:

@@ -1,5 +1,6 @@
 """Decide whether some chains' draws meet the rule, and bridge those that do."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -32,18 +33,22 @@ class Judgement(NamedTuple):
 
 
 def judge(
-    programs: Programs, hyper: Hyper, keys: Keys, rows: Rows, positions: Positions
+    programs: Programs, hyper: Hyper, keys: Keys, rows: Rows, positions: Positions, bridged: tuple[Positions, Callable[[Array, Hyper], Array]] | None = None
 ) -> tuple[Float[np.ndarray, " setting"], Judgement]:
-    """A `runners.draws.Judge`, once the first three arguments are given."""
+    """A `runners.draws.Judge`, once the first three arguments are given.
+
+    `bridged` has the draws and the log density in other coordinates, if those suit the bridge better.
+    """
     hyper, keys, length = hyper[rows], keys[rows], positions.shape[2]
     values, found = _diagnosed(programs.quantities(positions, hyper), positions)
     kinds, convergence, is_moving = fetch(found)
     needed = programs.rule.shortfall(convergence).max(1, initial=0)
     evidence, ready = np.full((len(rows), 2), np.nan), (needed <= 1) & is_moving
     if programs.job.with_evidence and ready.any():
+        draws, log_density = bridged or (positions, programs.log_density)
         estimates = bridge.log_evidence(
-            take(positions, ready),
-            lambda points: programs.log_density(points, hyper[ready]),
+            take(draws, ready),
+            lambda points: log_density(points, hyper[ready]),
             later(keys[ready], BRIDGE_KEYS + length),
         )
         evidence[ready] = np.column_stack(fetch(estimates))

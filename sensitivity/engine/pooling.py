@@ -101,7 +101,8 @@ class Pooler:
                 self.reweighted[row] = result.fit
             return
         fit = self._sampled[row] = result.fit
-        if fit.trust[0] != OK:
+        # A mode that is too light to be drawn here may be heavy next door.
+        if fit.trust[0] != OK or fit.outcome.modes > 1:
             self._suspect.add(row)
         elif row in self._joining and result.positions is not None and result.values is not None:
             positions = result.positions.reshape(-1, result.positions.shape[-1])

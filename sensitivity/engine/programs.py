@@ -18,6 +18,7 @@ from runners.arrays import Array
 from runners.devices import Hardware, at_least
 from runners.draws import first_draws
 from runners.ensemble import Kernels
+from runners.folding import Folding
 from runners.programs import Pointwise, Program, apply
 from runners.scouting import Scout
 from runners.target import CHAINS, Hyper, Target, evaluation_bytes
@@ -108,7 +109,7 @@ class Programs:
         parts = own.climbing_parts if isinstance(own, Standardised) else own.log_parts
         target = Target(model.size, job.landmarks, parts, own.draw_prior, carry)
         self.kernels = Kernels(target, width, gradient_bytes, hardware)
-        self.scout = Scout(self.kernels)
+        self.scout, self.folding = Scout(self.kernels), Folding(self.kernels)
         self.approximation = variational.program(self.kernels, job.rule.effort)
         self._log_density = self.pointwise(model.log_parts, _log_density)
         slope = jax.value_and_grad(_log_density, 1)

@@ -1,5 +1,7 @@
 """Make fits of a record of draws, whichever sampler it came from."""
 
+import itertools
+import math
 from collections.abc import Iterable
 from functools import partial
 from typing import NamedTuple
@@ -11,17 +13,19 @@ from priors.model import are_drawn
 from runners.arrays import in_tiles
 from runners.batches import fetch, take
 from runners.diagnostics import Convergence
-from runners.draws import Draws
+from runners.draws import Draws, Shares
 from runners.target import Hyper
 from sensitivity.columns import OK, REWEIGHTED, SAMPLED, UNRELIABLE, VARIATIONAL, WITHHELD
 from sensitivity.engine.estimates import estimates_of
 from sensitivity.engine.fit import COLUMNS, Fit
 from sensitivity.engine.programs import Programs
 from sensitivity.engine.trouble import advice
-from sensitivity.engine.unseen.accounting import MOST_MISSED, account_for_tails
+from sensitivity.engine.unseen.accounting import MOST_MISSED, Sample, account_for_tails
 from sensitivity.stats import bridge, distance, summaries
 from sensitivity.stats.distance import Reference
 from sensitivity.stats.estimate import Estimate
+from sensitivity.stats.modes import Modes
+from sensitivity.stats.summaries import Columns
 
 UNSTABLE = f"the bridge estimate is unstable: its error is above {bridge.MAX_ERROR}"
 
@@ -46,8 +50,10 @@ def rows_of(programs: Programs, hyper: Hyper, draws: Draws, base: Reference | No
     found = estimates_of(programs, draws, base and base.ascending)
     kinds, faults, shape = found.kinds, found.faults, found.suspects.shape
     columns = {name: np.array(found.columns.get(name, np.full(shape, np.nan))) for name in COLUMNS}
-    missed = np.zeros(count)
+    missed, remarks = np.zeros(count), [dict[int, str]()] * count
     if shape[1]:
+        if draws.shares is not None:
+            remarks = _allow_for_modes(programs, hyper, draws.shares, found.sample, columns)
         for i in range(count) if rule.interval == "hdi" else ():
             [values] = found.sample(np.array([i]))[1]
             for name, [each] in in_tiles(
@@ -92,6 +98,7 @@ def rows_of(programs: Programs, hyper: Hyper, draws: Draws, base: Reference | No
             more = _advice(programs, hyper, draws, i) if complaints else ""
             fit.flags |= {place: (UNRELIABLE, why + more) for place, why in complaints.items()}
             fault = next((f"the chains fall short: {why}" for why in complaints.values()), "")
+        fit.flags = {place: (OK, text) for place, text in remarks[i].items()} | fit.flags
         if fault or not error <= bridge.MAX_ERROR:
             fit.evidence = Estimate(log, error, UNRELIABLE, fault or UNSTABLE)
         fits.append(fit)
@@ -113,6 +120,27 @@ def compared(
         return fit.table_with(distance.compare(fit.columns, base.columns, (cjs, noise)))
 
 
+def _allow_for_modes(
+    programs: Programs, hyper: Hyper, shares: Shares, sample: Sample, columns: Columns
+) -> list[dict[int, str]]:
+    """Revise the columns, and give each setting's remarks."""
+    remarks = []
+    for i, examples in enumerate(programs.quantities(shares.examples, hyper)):
+        modes, [values] = Modes(shares.masses[i], examples.mean(1), examples.std(1)), sample(np.array([i]))[1]
+        own = {name: column[i] for name, column in columns.items()}
+        for name, column in modes.revised(own, values, shares.labels[i]).items():
+            columns[name][i] = column
+        remarks.append(modes.remarks(_places(programs)))
+    return remarks
+
+
+def _places(programs: Programs) -> dict[str, slice]:
+    """Where each site lies among the quantities."""
+    shapes = programs.model.reported_shapes
+    ends = list(itertools.accumulate(map(math.prod, shapes.values()), initial=0))
+    return dict(zip(shapes, map(slice, ends, ends[1:]), strict=True))
+
+
 def _advice(programs: Programs, hyper: Hyper, draws: Draws, row: int) -> str:
     if draws.positions is None or draws.outcomes[row].sampler not in ("hmc", "nuts"):
         return ""
@@ -122,9 +150,8 @@ def _advice(programs: Programs, hyper: Hyper, draws: Draws, row: int) -> str:
 
 def _events(programs: Programs, binary: Bool[np.ndarray, "setting quantity"]) -> np.ndarray:
     """Which quantities are 0 or 1 by chance: those of a random site with no other value."""
-    events, start = np.zeros(binary.shape, bool), 0
-    for site, shape in programs.model.reported_shapes.items():
-        own = slice(start, start := start + int(np.prod(shape)))
+    events = np.zeros(binary.shape, bool)
+    for site, own in _places(programs).items():
         if site in programs.model.random_sites:
             events[:, own] = binary[:, own].all(1, keepdims=True)
     return events

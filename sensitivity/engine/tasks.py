@@ -22,6 +22,7 @@ from sensitivity.engine.judging import Values, judge
 from sensitivity.engine.pool import Neighbourhood, Pool
 from sensitivity.engine.programs import Programs
 from sensitivity.engine.rows import rows_of
+from sensitivity.engine.weighing import weighed
 from sensitivity.stats.distance import Reference
 from sensitivity.stats.estimate import Estimate
 
@@ -88,7 +89,8 @@ def _draws(
     if programs.rule.sampler == "vi":
         fit = programs.approximation
         return variational.sample(programs.kernels, fit, hyper, keys, judging, summits)
-    return chains.sample(programs.kernels, hyper, keys, effort, judging, summits)
+    rescue = partial(weighed, programs, hyper, keys, effort, summits)
+    return chains.sample(programs.kernels, hyper, keys, effort, judging, summits, rescue)
 
 
 def _kept(fits: list[Fit], draws: Draws, is_thinned: bool, base: Reference | None) -> list[Fitted]:
@@ -124,6 +126,9 @@ def _reused(programs: Programs, request: Request) -> Fitted | None:
         table = fit.table_with(dict.fromkeys(DISTANCES, np.nan * fit["mean"]))
         values = np.moveaxis(programs.quantities(positions, hyper)[0], -1, 0)
         return earlier._replace(fit=replace(fit, table=table), values=values, is_compared=False)
+    if fit.outcome.modes > 1:
+        # Their errors and evidence need the modes' shapes, which are not kept.
+        return None
     [needed], notes = judge(programs, hyper, keys_for([request.seed]), row, positions)
     if needed > 1 and fit.trust[0] != UNRELIABLE:
         return None

@@ -9,6 +9,7 @@ import pandas as pd
 
 from sensitivity.columns import FAILS, HOLDS, METHODS, OK, STATUSES, UNDETERMINED, VARIATIONAL
 from sensitivity.results.record import Record, count_bad, number, ratio
+from sensitivity.stats.modes import SPAN
 from sensitivity.stats.noise import noise_multiple
 
 SHOWN = 3
@@ -211,6 +212,20 @@ def surprises(record: Record) -> list[Finding]:
     return [Finding(text, details)] if details else []
 
 
+def modes(record: Record) -> list[Finding]:
+    fits, summary = record.tables["diagnostics"], record.tables["summary"]
+    # Results of earlier releases have no such column.
+    if not len(weighed := fits.loc[fits.get("modes", 1) * (fits["status"] == OK) > 1, "setting"]):
+        return []
+    rows = summary[(summary["setting"] == weighed.iloc[0]) & summary["reason"].str.startswith(SPAN)]
+    details = (
+        f"For {row.quantity} under {record.label(row.setting, short=True)}, {row.reason}."
+        for row in rows.head(1).itertuples()
+    )
+    text = f"The posterior has separate modes under {len(weighed):,} of {len(fits):,} priors."
+    return [Finding(text, tuple(details))]
+
+
 def trust(record: Record) -> list[Finding]:
     tables = {name: table for name, table in record.tables.items() if name != "diagnostics"}
     lines, bad, total = [], 0, sum(map(len, tables.values()))
@@ -261,7 +276,7 @@ def heading(record: Record) -> str:
 
 
 def findings(record: Record) -> list[Finding]:
-    parts = (decisions, movement, spread, bayes_factors, culprits, conflicts, surprises, trust)
+    parts = (decisions, modes, movement, spread, bayes_factors, culprits, conflicts, surprises, trust)
     return [finding for part in parts for finding in part(record)]
 
 

@@ -32,8 +32,8 @@ def funnel(s=1.0):
 
 def signs(s=1.0):
     bystander(s)
-    t = numpyro.sample("t", dist.Normal(0, 2).expand([5]))
-    numpyro.sample("y", dist.Normal(t**2, 0.3), obs=9 * np.ones(5))
+    t = numpyro.sample("t", dist.Normal(0, 2).expand([7]))
+    numpyro.sample("y", dist.Normal(t**2, 0.3), obs=9 * np.ones(7))
 
 
 def unused_branch(s=1.0):

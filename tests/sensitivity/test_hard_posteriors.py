@@ -7,7 +7,7 @@ import numpyro.distributions as dist
 import pytest
 
 from tests import support
-from tests.support import assert_close, assert_matches, quick_sweep
+from tests.support import all_ok, assert_close, assert_matches, quick_sweep
 
 
 @pytest.mark.parametrize("method", ["sample", "auto"])
@@ -16,9 +16,7 @@ def test_two_modes_from_prior_data_conflict(method):
     rows = quick_sweep(
         support.heavy_conflict, vary=vary, method=method, summary_only=True
     ).summary()
-    good = rows[rows["status"] == "ok"]
-    assert (rows.loc[rows["m"] <= 3, "status"] == "ok").all()
-    assert_close(good["mean"], good["mcse"], good["m"] / 2)
+    assert_close(all_ok(rows)["mean"], rows["mcse"], rows["m"] / 2)
 
 
 def test_two_modes_far_from_the_origin():
@@ -28,7 +26,7 @@ def test_two_modes_far_from_the_origin():
         numpyro.sample("other", dist.Normal(0, 1))
 
     rows = quick_sweep(model, vary={"m": [5000, 4900, 0]}, summary_only=True).summary()
-    assert rows["status"].tolist() == ["ok"] * 2 + ["unreliable"] * 4
+    assert_close(all_ok(rows)["mean"], rows["mcse"], [5000, 0, 4950, 0, 2500, 0])
 
 
 def test_a_negligible_second_mode_is_left():
