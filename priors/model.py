@@ -7,7 +7,6 @@ Discrete latent sites are summed out, so their probabilities count as likelihood
 are needed they are drawn given the position and the data, with the position as the seed.
 """
 
-import math
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -19,6 +18,7 @@ from priors.binding import Binding
 from priors.design import Values
 from priors.identity import Identity
 from priors.linear import Shapes
+from priors.parts import coordinates_of
 from priors.sites import Sites
 from priors.standardising.levels import Level
 from priors.uses import Use
@@ -79,8 +79,12 @@ class Model(Protocol):
     moves_supports: bool
     random_sites: frozenset[str]
     """The reported sites that depend on the position."""
+    sites_behind: Mapping[str, frozenset[str]]
+    """For each reported site, the latent sites that it is computed from."""
+    parts: tuple[frozenset[str], ...]
+    """The latent sites, in groups that are independent of one another in the posterior."""
     drawn_sites: frozenset[str]
-    """Those that depend on a discrete latent site."""
+    """The reported sites that depend on a discrete latent site."""
     used: frozenset[str]
     """The names that reach the density or a quantity."""
     prior_only: frozenset[str]
@@ -110,6 +114,10 @@ class Model(Protocol):
     @property
     def log_parts(self) -> Partial:
         """(position, hyper) -> the log prior, with its Jacobians, and the log likelihood"""
+
+    @property
+    def climbing_parts(self) -> Partial:
+        """`log_parts` with the same sum, for climbs that all but ignore the first."""
 
     @property
     def quantities(self) -> Partial:
@@ -185,9 +193,7 @@ class Model(Protocol):
 
 def are_drawn(model: Model) -> np.ndarray:
     """Which of the flat `quantities` depend on a discrete latent site."""
-    shapes = model.reported_shapes
-    flags = np.array([site in model.drawn_sites for site in shapes], bool)
-    return flags.repeat([math.prod(shape) for shape in shapes.values()])
+    return coordinates_of(model.reported_shapes, model.drawn_sites)
 
 
 class FrontEnd(Protocol):

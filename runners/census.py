@@ -14,8 +14,8 @@ from runners import modes, warmup
 from runners.ensemble import Kernels, advance, chains_at
 from runners.kernels import BLOCK
 from runners.randomness import Keys, later
-from runners.scouting import MOST_DEPTH, at_all_scales
-from runners.starts import CLIMB_STEPS, PRIOR_WEIGHTS
+from runners.scouting import MOST_DEPTH, VALLEY_DEPTH, at_all_scales
+from runners.starts import CLIMB_STEPS, PRIOR_WEIGHTS, SETTLING_STEPS
 from runners.target import CHAINS
 
 MOST_MODES = 32
@@ -81,7 +81,12 @@ def census(
 
 class _Search:
     def __init__(self, kernels: Kernels, hyper: np.ndarray, keys: Keys) -> None:
-        self._kernels, self._starter, self._hyper, self._keys = kernels, kernels.starter, hyper, keys
+        self._kernels, self._starter, self._hyper, self._keys = (
+            kernels,
+            kernels.starter,
+            hyper,
+            keys,
+        )
         self.found: list[Mode] = []
         self.settled = 0
 
@@ -90,7 +95,11 @@ class _Search:
             return []
         own = [(m.centre, np.linalg.norm(m.root, axis=1), m.log_mass) for m in self.found]
         places = modes.Places(*(np.array(each)[None] for each in zip(*own, strict=True)))
-        return [m for m, is_light in zip(self.found, modes.negligible(places)[0], strict=True) if not is_light]
+        return [
+            m
+            for m, is_light in zip(self.found, modes.negligible(places)[0], strict=True)
+            if not is_light
+        ]
 
     def climbed(self, count: int) -> Points:
         """From the prior and from all scales. Half first follow the data alone."""
@@ -108,18 +117,26 @@ class _Search:
         points, heights, owners = points[order], heights[order], np.full(len(order), -1)
         while self.settled < MOST_SETTLED:
             if self.found:
-                near = np.array([np.where(m.holds(points, heights), m.squares(points), np.inf) for m in self.found])
+                near = np.array(
+                    [
+                        np.where(m.holds(points, heights), m.squares(points), np.inf)
+                        for m in self.found
+                    ]
+                )
                 owners = np.where(np.isfinite(near).any(0), near.argmin(0), owners)
             if not (left := np.flatnonzero(owners < 0)).size:
                 break
-            number = self._numbered(self._settle(points[left[0]]))
+            mode = self._settle(points[left[0]])
+            number = self._numbered(self._abandoned(points[left[0]], mode) or mode)
             is_alike = self.found[number].squares(points[left], points[left[0]]) < 1
             owners[left[is_alike]] = owners[left[0]] = number
         return owners[owners >= 0].tolist()
 
     def _numbered(self, mode: Mode) -> int:
         for number, other in enumerate(self.found):
-            if other.holds(mode.centre[None], mode.height) & mode.holds(other.centre[None], other.height):
+            if other.holds(mode.centre[None], mode.height) & mode.holds(
+                other.centre[None], other.height
+            ):
                 return number
         self.found.append(mode)
         return len(self.found) - 1
@@ -139,6 +156,16 @@ class _Search:
         is_near = Mode(centres[first], root, heights[first]).holds(centres, heights)
         is_near[first] = True
         return Mode(centres[is_near].mean(0), root, heights[is_near].mean())
+
+    def _abandoned(self, point: Float[np.ndarray, " coordinate"], other: Mode) -> Mode | None:
+        """The point's own mode, if it is as high as the other and its chains only chanced to leave."""
+        peak = self._starter.climb(point[None], self._hyper, SETTLING_STEPS)[0]
+        height = peak.logdensity[0] - len(point) / 2
+        if other.holds(peak.position, height) or not abs(height - other.height) < 2 * VALLEY_DEPTH:
+            return None
+        between = self._starter.climb((peak.position + other.centre) / 2, self._hyper)[0]
+        is_parted = between.logdensity[0] < min(height, other.height) - VALLEY_DEPTH
+        return Mode(peak.position[0], other.root, height) if is_parted else None
 
     def _fresh_keys(self) -> Keys:
         self._keys = later(self._keys, KEYS_APART)

@@ -23,7 +23,7 @@ from runners.draws import (
 )
 from runners.ensemble import Chains, Kernels, advance
 from runners.kernels import BLOCK, Block
-from runners.modes import Reach
+from runners.modes import COMPARABLE, Reach
 from runners.programs import Program, portable
 from runners.randomness import Keys
 from runners.starts import Summits
@@ -43,8 +43,8 @@ CLEARLY_SHORT = 0.97
 LOST_MODE = "the draws miss a second mode that a chain visited earlier"
 
 Counts = Int[Array, " setting"]
-Rescue = Callable[[int, Float[np.ndarray, "chain coordinate"]], Draws | None]
-"""Another way to sample a row whose first attempt failed, given where its chains ended."""
+Rescue = Callable[[int, Float[np.ndarray, "place coordinate"]], Draws | None]
+"""Another way to sample a row whose first attempt failed, given where its chains have found mass."""
 
 
 class Attempt(NamedTuple):
@@ -89,11 +89,21 @@ def sample(
         yield failed(np.setdiff1d(np.arange(len(hyper)), rows), UNSTARTED)
     rows, chains = yield from _attempts(kernels, rows, chains, ATTEMPTS[:1], ess, judge)
     if rescue is not None and rows.size:
-        found = list(map(rescue, rows.tolist(), fetch(chains.states.position)))
+        found = list(
+            map(
+                rescue,
+                rows.tolist(),
+                map(_known_places, *fetch((chains.states.position, *chains.visits))),
+            )
+        )
         yield from filter(None, found)
         is_open = np.array([each is None for each in found])
         rows, chains = rows[is_open], take(chains, is_open)
     yield from _attempts(kernels, rows, chains, ATTEMPTS[1:], ess, judge)
+
+
+def _known_places(ends: np.ndarray, visited: np.ndarray, log_mass: np.ndarray) -> np.ndarray:
+    return np.concatenate([ends, visited[log_mass > log_mass.max() - COMPARABLE]])
 
 
 def sample_briefly(
@@ -105,7 +115,12 @@ def sample_briefly(
 
 
 def _attempts(
-    kernels: Kernels, rows: Rows, chains: Chains, attempts: Sequence[Attempt], ess: int, judge: Judge
+    kernels: Kernels,
+    rows: Rows,
+    chains: Chains,
+    attempts: Sequence[Attempt],
+    ess: int,
+    judge: Judge,
 ) -> Generator[Draws, None, tuple[Rows, Chains]]:
     for attempt in attempts:
         if rows.size:

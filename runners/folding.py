@@ -71,7 +71,9 @@ class Folding:
                 log_parts = Partial(partial(_log_parts, shapes), plain.target.log_parts)
                 target = Target(plain.target.size, packed, log_parts, Partial(_standard))
                 cost = count * plain.gradient_bytes
-                self._made[count] = Kernels(target, plain.hardware.width(cost, 1, 1), cost, plain.hardware)
+                self._made[count] = Kernels(
+                    target, plain.hardware.width(cost, 1, 1), cost, plain.hardware
+                )
         return self._made[count], packed
 
 

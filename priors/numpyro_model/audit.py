@@ -22,6 +22,7 @@ from priors.numpyro_model.terms import (
     is_factor,
     log_term,
 )
+from priors.parts import merged
 
 Outputs = dict[tuple[Any, ...], Any]
 
@@ -59,11 +60,13 @@ class Audit:
         """For each site whose term some of those names reach, which do."""
         self.moves_supports = bool(reach["values",] - {POSITION})
         self.random_sites = {site for site, names in quantities.items() if POSITION in names}
+        behind, latent = self.traced.sites, [*density.latent_shapes, *density.discrete]
+        self.sites_behind = {site: frozenset(behind["quantity", site]) for site in quantities}
         self.drawn_sites = {
-            site
-            for site in quantities
-            if self.traced.sites["quantity", site] & set(density.discrete)
+            s for s, own in self.sites_behind.items() if own & set(density.discrete)
         }
+        tied = (behind["term", site] | {site}.intersection(latent) for site in terms)
+        self.parts = merged([*([site] for site in latent), *tied])
 
     @property
     def undefined_evidence(self) -> str:

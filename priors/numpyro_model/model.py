@@ -39,7 +39,8 @@ class NumPyroModel:
         self.reported_shapes: Shapes = density.reported_shapes
         self.labels, self.has_angles = labels, density.has_angles
         self.moves_supports, self.random_sites = audit.moves_supports, frozenset(audit.random_sites)
-        self.drawn_sites = frozenset(audit.drawn_sites)
+        self.drawn_sites, self.parts = frozenset(audit.drawn_sites), audit.parts
+        self.sites_behind: Mapping[str, frozenset[str]] = audit.sites_behind
         self.used, self.prior_only = audit.used, audit.prior_only
         self.varied_priors: Mapping[str, frozenset[str]] = audit.varied_priors
         self.observed_names = audit.traced.reach["observed",] - {POSITION}
@@ -66,6 +67,10 @@ class NumPyroModel:
     @property
     def log_parts(self) -> Partial:
         return self._function("log_parts", self.density.log_parts, self._position, self._hyper)
+
+    @property
+    def climbing_parts(self) -> Partial:
+        return self.log_parts
 
     @property
     def quantities(self) -> Partial:

@@ -13,6 +13,7 @@ import numpy as np
 from jax.tree_util import Partial
 
 from priors.model import Model
+from priors.parts import merged
 from priors.standardising.form import Form, Likelihood, Prior, Vector
 from priors.standardising.levels import Blocks
 from priors.standardising.walks import Walk
@@ -96,9 +97,10 @@ def _log_jacobian(form: Form, count: int) -> Any:
 
 
 def _rivals(model: Model) -> dict[str, int]:
-    """The smallest sites that are no part of a hierarchy, with their sizes."""
+    """The smallest sites that share data with a hierarchy and are no part of it, with their sizes."""
     within = {site for level in model.levels for site in (level.site, *level.parents)}
-    sizes = {s: math.prod(shape) for s, shape in model.latent_shapes.items() if s not in within}
+    beside = frozenset[str]().union(*(part for part in model.parts if part & within)) - within
+    sizes = {s: math.prod(shape) for s, shape in model.latent_shapes.items() if s in beside}
     sites = sorted(sizes, key=sizes.__getitem__)
     totals = itertools.accumulate(sizes[site] for site in sites)
     return {s: sizes[s] for s, total in zip(sites, totals, strict=True) if total <= MOST_RIVALS}
@@ -118,6 +120,9 @@ class Standardised:
         self._precision, levels, sites = precision, plain.levels, list(plain.latent_shapes)
         moving = frozenset().union(*(level.names for level in levels)) - plain.prior_only
         self.moves_supports = plain.moves_supports or bool(moving)
+        # A rival moves the standard coordinates of every level.
+        tied = [[*_rivals(plain), *(level.site for level in levels)]] if _rivals(plain) else []
+        self.parts = merged([*plain.parts, *tied])
         self.coordinates = Coordinates(
             tuple(level.prior for level in levels),
             jax.tree.map(partial(np.array, dtype=precision), self.likelihoods),
@@ -171,7 +176,6 @@ class Standardised:
 
     @cached_property
     def climbing_parts(self) -> Partial:
-        """`log_parts` with the same sum, for climbs that all but ignore the first."""
         return Partial(_climbing_parts, self.coordinates, self.plain.log_parts)
 
     @cached_property

@@ -1,6 +1,5 @@
 """Prior and posterior predictive checks for settings with their own chains."""
 
-import math
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -9,6 +8,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float
 
+from priors.parts import coordinates_of
 from runners.programs import Pointwise, apply
 from runners.randomness import as_key, random_bits
 from runners.starts import draw_from_prior
@@ -110,10 +110,7 @@ class Checker:
             return starter.drawing.at((bits, known), hyper)
         given = normaliser.structure.model.latent_shapes
         if given and self.scheduler.store.fits[normaliser].trust[0] == OK:
-            columns = np.repeat(
-                [site in given for site in model.latent_shapes],
-                [math.prod(shape) for shape in model.latent_shapes.values()],
-            )
+            columns = coordinates_of(model.latent_shapes, given)
             chains = np.concatenate(self.scheduler.store.positions[normaliser])
             known[:, columns] = _thinned(chains, PRIOR_DRAWS)
         drawing = model.draw_prior_given(given), draw_from_prior, (bits, known), PRIOR_DRAWS

@@ -40,6 +40,8 @@ class Fit:
     method: str = SAMPLED
     slot: Slot | None = None
     """Where the draws of the quantities are stored."""
+    troubled: frozenset[str] = frozenset()
+    """The latent sites that seem to have spoilt the chains."""
 
     @classmethod
     def without_draws(cls, quantities: int, evidence: Estimate, fault: str = "") -> "Fit":

@@ -33,7 +33,12 @@ class Judgement(NamedTuple):
 
 
 def judge(
-    programs: Programs, hyper: Hyper, keys: Keys, rows: Rows, positions: Positions, bridged: tuple[Positions, Callable[[Array, Hyper], Array]] | None = None
+    programs: Programs,
+    hyper: Hyper,
+    keys: Keys,
+    rows: Rows,
+    positions: Positions,
+    bridged: tuple[Positions, Callable[[Array, Hyper], Array]] | None = None,
 ) -> tuple[Float[np.ndarray, " setting"], Judgement]:
     """A `runners.draws.Judge`, once the first three arguments are given.
 

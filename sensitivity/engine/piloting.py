@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float
 
+from priors.parts import coordinates_of
 from priors.standardising.fitting import Misfit, corrected, strengthened
 from priors.standardising.form import Form, Likelihood, Prior, Vector, times
 from priors.standardising.model import Coordinates, Standardised
@@ -103,9 +104,7 @@ class _Pilot:
         """Where effects are confounded, each alone looks better known than it is. The parents move
         most freely in the coordinates in which their gradients vary least."""
         known, parents = self.model.likelihoods, self.model.levels[level].parents
-        is_parent = np.repeat(
-            [site in parents for site in self.model.latent_shapes], self._coordinates.sizes
-        )
+        is_parent = coordinates_of(self.model.latent_shapes, parents)
         pilots = [
             self._with([*known[:level], strengthened(known[level], by), *known[level + 1 :]])
             for by in STRENGTHS

@@ -12,6 +12,7 @@ from jaxtyping import Float
 
 from priors.isolation import isolated
 from priors.model import Model
+from priors.parts import Part
 from priors.standardising.model import Standardised
 from runners import variational
 from runners.arrays import Array
@@ -106,10 +107,10 @@ class Programs:
         width = hardware.width(lane_bytes, lanes, CPU_SETTINGS_PER_CALL)
         own = model.in_precision(hardware.precision)
         carry = own.carry if model.moves_supports else None
-        parts = own.climbing_parts if isinstance(own, Standardised) else own.log_parts
-        target = Target(model.size, job.landmarks, parts, own.draw_prior, carry)
+        target = Target(model.size, job.landmarks, own.climbing_parts, own.draw_prior, carry)
         self.kernels = Kernels(target, width, gradient_bytes, hardware)
         self.scout, self.folding = Scout(self.kernels), Folding(self.kernels)
+        self._of_parts: dict[frozenset[str], Programs] = {}
         self.approximation = variational.program(self.kernels, job.rule.effort)
         self._log_density = self.pointwise(model.log_parts, _log_density)
         slope = jax.value_and_grad(_log_density, 1)
@@ -125,6 +126,14 @@ class Programs:
         for new, old in zip(programs.needed(), self.needed(), strict=True):
             new.adopt(old)
         return programs
+
+    def of_part(self, sites: frozenset[str]) -> "Programs":
+        """For some of the model's independent parts, with the others held at the highest summit."""
+        if sites not in self._of_parts:
+            part: Any = Part(self.model, sites, self.scout.summits().positions[0])
+            job = replace(self.job, model=part, count=1, with_evidence=False)
+            self._of_parts.setdefault(sites, Programs(job, self._offered))
+        return self._of_parts[sites]
 
     def layout(self) -> Layout:
         hardware = self.kernels.hardware

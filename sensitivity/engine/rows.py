@@ -19,7 +19,7 @@ from sensitivity.columns import OK, REWEIGHTED, SAMPLED, UNRELIABLE, VARIATIONAL
 from sensitivity.engine.estimates import estimates_of
 from sensitivity.engine.fit import COLUMNS, Fit
 from sensitivity.engine.programs import Programs
-from sensitivity.engine.trouble import advice
+from sensitivity.engine.trouble import Trouble, trouble_of
 from sensitivity.engine.unseen.accounting import MOST_MISSED, Sample, account_for_tails
 from sensitivity.stats import bridge, distance, summaries
 from sensitivity.stats.distance import Reference
@@ -42,7 +42,7 @@ def rows_of(programs: Programs, hyper: Hyper, draws: Draws, base: Reference | No
     rule, count = programs.rule, len(draws.rows)
     if draws.positions is None:
         faults = [
-            each.fault + advice(programs, own, each, None)
+            each.fault + trouble_of(programs, own, each, None).advice
             for own, each in zip(hyper, draws.outcomes, strict=True)
         ]
         failures = [Fit.failed(programs.quantity_count, fault) for fault in faults]
@@ -89,13 +89,16 @@ def rows_of(programs: Programs, hyper: Hyper, draws: Draws, base: Reference | No
     for i, (table, (log, error), outcome, fault, has_remarks) in enumerate(zip(*each, strict=True)):
         fit = Fit(table, {}, Estimate(log, error), outcome, method)
         if fault:
-            fault += "" if misses_mass[i] else _advice(programs, hyper, draws, i)
+            advice, fit.troubled = (
+                Trouble() if misses_mass[i] else _trouble(programs, hyper, draws, i)
+            )
+            fault += advice
             fit.flags = dict.fromkeys(range(shape[1]), (UNRELIABLE, fault))
             fit.outcome = outcome._replace(fault=fault)
         elif has_remarks:
             complaints = rule.complaints(Convergence(*(column[i] for column in convergence)))
             fit.flags = _remarks(fit["tail_k"], kinds.undefined[i])
-            more = _advice(programs, hyper, draws, i) if complaints else ""
+            more = _trouble(programs, hyper, draws, i).advice if complaints else ""
             fit.flags |= {place: (UNRELIABLE, why + more) for place, why in complaints.items()}
             fault = next((f"the chains fall short: {why}" for why in complaints.values()), "")
         fit.flags = {place: (OK, text) for place, text in remarks[i].items()} | fit.flags
@@ -126,7 +129,10 @@ def _allow_for_modes(
     """Revise the columns, and give each setting's remarks."""
     remarks = []
     for i, examples in enumerate(programs.quantities(shares.examples, hyper)):
-        modes, [values] = Modes(shares.masses[i], examples.mean(1), examples.std(1)), sample(np.array([i]))[1]
+        modes, [values] = (
+            Modes(shares.masses[i], examples.mean(1), examples.std(1)),
+            sample(np.array([i]))[1],
+        )
         own = {name: column[i] for name, column in columns.items()}
         for name, column in modes.revised(own, values, shares.labels[i]).items():
             columns[name][i] = column
@@ -141,11 +147,11 @@ def _places(programs: Programs) -> dict[str, slice]:
     return dict(zip(shapes, map(slice, ends, ends[1:]), strict=True))
 
 
-def _advice(programs: Programs, hyper: Hyper, draws: Draws, row: int) -> str:
+def _trouble(programs: Programs, hyper: Hyper, draws: Draws, row: int) -> Trouble:
     if draws.positions is None or draws.outcomes[row].sampler not in ("hmc", "nuts"):
-        return ""
+        return Trouble()
     [chains] = fetch(take(draws.positions, np.array([row])))
-    return advice(programs, hyper[row], draws.outcomes[row], chains)
+    return trouble_of(programs, hyper[row], draws.outcomes[row], chains)
 
 
 def _events(programs: Programs, binary: Bool[np.ndarray, "setting quantity"]) -> np.ndarray:

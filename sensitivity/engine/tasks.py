@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from priors.parts import coordinates_of
 from runners import chains, variational
 from runners.arrays import Array
 from runners.batches import fetch
@@ -77,7 +78,34 @@ def sample(
             results |= zip(places.tolist(), _kept(rows.fits, draws, is_thinned, base), strict=True)
             again += places[rows.misses_mass].tolist()
         left = np.array(sorted(again), int)
-    return [results[i] for i in range(len(requests))]
+    return [
+        _spared(programs, base, is_thinned, each, results[i]) for i, each in enumerate(requests)
+    ]
+
+
+def _spared(
+    programs: Programs, base: Reference | None, is_thinned: bool, request: Request, spoilt: Fitted
+) -> Fitted:
+    """Sample again, alone, the parts of the model that are independent of its troubled sites."""
+    model, fit = programs.model, spoilt.fit
+    sites = frozenset[str]().union(*(part for part in model.parts if not part & fit.troubled))
+    spared = {site for site, behind in model.sites_behind.items() if behind and behind <= sites}
+    if not (fit.troubled and spared and sites & model.latent_shapes.keys()):
+        return spoilt
+    alone = Request(request.row, request.hyper, seed=request.seed)
+    [part] = sample(programs.of_part(sites), base, None, is_thinned, [alone])
+    if part.values is None or spoilt.values is None:
+        return spoilt
+    rows = coordinates_of(model.reported_shapes, spared)
+    flags = {i: flag for i, flag in fit.flags.items() if not rows[i]}
+    flags |= {i: flag for i, flag in part.fit.flags.items() if rows[i]}
+    fit = replace(fit, table=np.where(rows, part.fit.table, fit.table), flags=flags)
+    draws = np.arange(part.values.shape[-1]) * spoilt.values.shape[-1] // part.values.shape[-1]
+    values, positions = np.where(rows[:, None, None], part.values, spoilt.values[..., draws]), None
+    if spoilt.positions is not None:
+        positions = spoilt.positions[:, draws]
+        positions[..., coordinates_of(model.latent_shapes, sites)] = part.positions
+    return spoilt._replace(fit=fit, values=values, positions=positions)
 
 
 def _draws(
@@ -126,8 +154,8 @@ def _reused(programs: Programs, request: Request) -> Fitted | None:
         table = fit.table_with(dict.fromkeys(DISTANCES, np.nan * fit["mean"]))
         values = np.moveaxis(programs.quantities(positions, hyper)[0], -1, 0)
         return earlier._replace(fit=replace(fit, table=table), values=values, is_compared=False)
-    if fit.outcome.modes > 1:
-        # Their errors and evidence need the modes' shapes, which are not kept.
+    if fit.outcome.modes > 1 or (fit.outcome.fault and len(programs.model.parts) > 1):
+        # These were made of more than the draws that are kept.
         return None
     [needed], notes = judge(programs, hyper, keys_for([request.seed]), row, positions)
     if needed > 1 and fit.trust[0] != UNRELIABLE:

@@ -1,9 +1,10 @@
 """Say where chains that failed had trouble, of what kind, and what may help.
 
-This is advice, from draws that cannot be trusted. No status depends on it.
+This is advice, from draws that cannot be trusted. No row is `ok` on its word.
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float
@@ -25,7 +26,7 @@ SETTLED_ESS = 20
 FUNNEL_CORRELATION = 0.6
 
 NOT_FINITE = (
-    "The {} is not finite for some values of {}: bound the prior to where it is, and keep a log, "
+    "The WHAT is not finite for some values of {}: bound the prior to where it is, and keep a log, "
     "root or division from seeing 0, even in the unused branch of a `where`"
 )
 FLAT = (
@@ -48,21 +49,27 @@ RIDGE = (
 Points = Float[np.ndarray, "point coordinate"]
 
 
-def advice(
+class Trouble(NamedTuple):
+    advice: str = ""
+    """The end of a fault's text."""
+    sites: frozenset[str] = frozenset()
+
+
+def trouble_of(
     programs: Programs,
     hyper: Float[np.ndarray, " name"],
     outcome: Outcome,
     chains: Float[np.ndarray, "chain draw coordinate"] | None,
-) -> str:
-    """The end of a fault's text. There are no `chains` where none could start."""
+) -> Trouble:
+    """There are no `chains` where none could start."""
     if outcome.fault == LOST_MODE:
-        return ""
+        return Trouble()
     setting = _Setting(programs, hyper)
     if chains is None:
         found = setting.not_finite(programs.kernels.starter.draw(hyper[None], keys_for([0]), 16)[0])
     else:
         found = setting.of_chains(outcome, chains)
-    return f". {found}" if found else ""
+    return found or Trouble()
 
 
 class _Setting:
@@ -70,36 +77,36 @@ class _Setting:
         self._programs, self._hyper, shapes = programs, hyper[None], programs.model.latent_shapes
         self._sites = np.repeat(list(shapes), list(map(math.prod, shapes.values())))
 
-    def of_chains(self, outcome: Outcome, chains: np.ndarray) -> str:
+    def of_chains(self, outcome: Outcome, chains: np.ndarray) -> Trouble | None:
         flat = chains.reshape(-1, chains.shape[-1])
         points = flat[np.linspace(0, len(flat) - 1, POINTS).astype(int)]
         heights, slopes = self._evaluated(points)
         if (direction := self._flat_direction(points, heights)) is not None:
-            return FLAT.format(self._named(abs(direction) > abs(direction).max() / 4))
+            return self._trouble(FLAT, abs(direction) > abs(direction).max() / 4)
         series = np.moveaxis(chains, -1, 0)
         r_hat = np.nan_to_num(diagnostics.split_r_hat(series), nan=np.inf)
         if (disagree := r_hat > GROSS_R_HAT).any():
             own = np.ascontiguousarray(series[r_hat.argmax()][:, None])
             if (diagnostics.ess(own) > SETTLED_ESS).all():
-                return MODES.format(self._named(disagree))
+                return self._trouble(MODES, disagree)
         has_diverged = outcome.divergences >= MAX_DIVERGENT_SHARE * outcome.draws
         if has_diverged and (edge := self.not_finite(2 * points - points.mean(0))):
             return edge
         stiffness = _correlations(points, np.log(((slopes * points.std(0)) ** 2).sum(1)))
         if has_diverged or stiffness.max() > FUNNEL_CORRELATION:
-            return FUNNEL.format(self._named(stiffness == stiffness.max()))
+            return self._trouble(FUNNEL, stiffness == stiffness.max())
         ess = np.nan_to_num(diagnostics.ess(series))
         is_slow = ess.min() < self._programs.rule.effort
-        return RIDGE.format(self._named(ess <= 2 * ess.min())) if is_slow else ""
+        return self._trouble(RIDGE, ess <= 2 * ess.min()) if is_slow else None
 
-    def not_finite(self, points: Points) -> str:
+    def not_finite(self, points: Points) -> Trouble | None:
         heights, slopes = self._evaluated(points)
         if (has_no_slope := ~np.isfinite(slopes).all(0)).any():
-            return NOT_FINITE.format("gradient", self._named(has_no_slope))
+            return self._trouble(NOT_FINITE.replace("WHAT", "gradient"), has_no_slope)
         if 0 < (is_lost := ~np.isfinite(heights)).mean() < 1:
             causes = _correlations(points, 1.0 * is_lost)
-            return NOT_FINITE.format("density", self._named(causes == causes.max()))
-        return ""
+            return self._trouble(NOT_FINITE.replace("WHAT", "density"), causes == causes.max())
+        return None
 
     def _flat_direction(self, points: Points, heights: np.ndarray) -> np.ndarray | None:
         centred = np.nan_to_num(points - points.mean(0), posinf=0, neginf=0)
@@ -117,11 +124,11 @@ class _Setting:
         state = self._programs.kernels.starter.climb(points, self._hyper)[0]
         return state.logdensity, state.logdensity_grad
 
-    def _named(self, coordinates: Bool[np.ndarray, " coordinate"]) -> str:
-        sites = list(dict.fromkeys(self._sites[coordinates]))
-        return ", ".join(f"'{site}'" for site in sites[:NAMED_SITES]) + " and others" * (
-            len(sites) > NAMED_SITES
-        )
+    def _trouble(self, text: str, coordinates: Bool[np.ndarray, " coordinate"]) -> Trouble:
+        sites = list(dict.fromkeys(self._sites[coordinates].tolist()))
+        named = ", ".join(f"'{site}'" for site in sites[:NAMED_SITES])
+        named += " and others" * (len(sites) > NAMED_SITES)
+        return Trouble(f". {text.format(named)}", frozenset(sites))
 
 
 def _correlations(points: Points, response: np.ndarray) -> Float[np.ndarray, " coordinate"]:

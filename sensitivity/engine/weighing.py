@@ -32,13 +32,13 @@ def weighed(
     effort: int,
     summits: Summits,
     row: int,
-    ends: Float[np.ndarray, "chain coordinate"],
+    places: Float[np.ndarray, "place coordinate"],
 ) -> Draws | None:
     """A `runners.chains.Rescue`, once the first five arguments are given."""
     if programs.model.size > MOST_COORDINATES:
         return None
     hyper, keys, kernels = hyper[[row]], keys[[row]], programs.kernels
-    known = np.concatenate([ends, kernels.starter.offered(summits, hyper).position[0]])
+    known = np.concatenate([places, kernels.starter.offered(summits, hyper).position[0]])
     if not (modes := census(kernels, hyper, later(keys, CENSUS_KEYS), known)):
         return None
     folded, packed = programs.folding.prepared(modes, hyper)

@@ -276,7 +276,17 @@ def heading(record: Record) -> str:
 
 
 def findings(record: Record) -> list[Finding]:
-    parts = (decisions, modes, movement, spread, bayes_factors, culprits, conflicts, surprises, trust)
+    parts = (
+        decisions,
+        modes,
+        movement,
+        spread,
+        bayes_factors,
+        culprits,
+        conflicts,
+        surprises,
+        trust,
+    )
     return [finding for part in parts for finding in part(record)]
 
 

@@ -32,7 +32,9 @@ class Modes(NamedTuple):
         k, sd = columns["tail_k"].copy(), columns["sd"]
         if (is_heavy := ~np.isnan(k)).any():
             means, sds = (each[:, is_heavy][labels].T for each in (self.means, self.sds))
-            k[is_heavy] = summaries.heavy_tail(np.sort(np.nan_to_num((values[is_heavy] - means) / sds)))
+            k[is_heavy] = summaries.heavy_tail(
+                np.sort(np.nan_to_num((values[is_heavy] - means) / sds))
+            )
         drawn = np.bincount(labels, minlength=len(self.shares)) / len(labels)
         lacking = (self.shares - drawn) * (self.shares * len(labels) < FEW_DRAWS)
         offsets = self.means - columns["mean"]

@@ -6,12 +6,13 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
+import pandas as pd
 import pytest
 from scipy import stats
 
 from runners import progress
-from sensitivity.engine import scheduler
-from tests.support import assert_matches, quick_sweep
+from sensitivity.engine import programs, scheduler
+from tests.support import assert_matches, normal_posterior, quick_sweep
 
 
 def bystander(s):
@@ -52,14 +53,28 @@ def unused_branch(s=1.0):
     ],
 )
 def test_the_reason_names_the_site_and_the_trouble(model, words):
-    assert words in str(quick_sweep(model, vary={}, summary_only=True))
+    result = quick_sweep(model, vary={}, summary_only=True)
+    assert words in str(result)
+    if model is not unused_branch:
+        assert_matches(result.rows("fine"), normal_posterior(0.5, 1, 0, 1))
+
+
+def test_only_what_the_trouble_cannot_reach_is_spared(tmp_path):
+    study = {"vary": {"s": [1, 3]}, "quantities": {"both": "fine + t[0]"}, "out": tmp_path}
+    result = quick_sweep(signs, **study)
+    fine = result.rows("fine")
+    assert_matches(fine, normal_posterior(0.5, 1, 0, [1, 3]))
+    assert abs(fine["shift"].iloc[1] - 0.2 / 0.5**0.5) < 5 * fine["shift_noise"].iloc[1]
+    assert set(result.rows("both")["status"]) == set(result.evidence()["status"]) == {"unreliable"}
+    pd.testing.assert_frame_equal(fine, quick_sweep(signs, **study).rows("fine"))
 
 
 def test_the_rest_wait_for_a_base_that_works(monkeypatch, tmp_path):
     monkeypatch.setattr(scheduler, "MOST_HOPELESS_BYTES", 0)
-    study = {"vary": {"s": np.linspace(1, 2, 20)}, "out": tmp_path}
+    monkeypatch.setattr(programs, "CPU_SETTINGS_PER_CALL", 1)
+    study = {"vary": {"s": [1, 2, 3]}, "out": tmp_path}
     stopped = quick_sweep(signs, **study, importance=True, predictive_checks=True)
-    assert stopped.rows("t[0]")["status"].tolist() == ["unreliable"] + ["failed"] * 19
+    assert stopped.rows("t[0]")["status"].tolist() == ["unreliable"] + ["failed"] * 2
     assert "keep_going" in str(stopped)
     stopped.report(tmp_path / "page.html")
     again = quick_sweep(signs, **study, importance=True, predictive_checks=True, keep_going=True)

@@ -25,8 +25,8 @@ MOST_COORDINATES = 128
 MOST_AXES = 2
 # The ridge is rough, so it is compared with the draws only beyond this many robust sds.
 FAR = 4.0
-# A quantity that is linear in a coordinate doubles over one stretch, and a scale grows by more.
-LEAST_GROWTH = 2.5
+# A quantity that is linear in a coordinate gains alike over each stretch, and a scale ever more.
+LEAST_GROWTH = 1.5
 # A prior that falls faster than this power of a quantity leaves it no tail to speak of.
 LIGHT_PRIOR = 6.0
 # The variance counts as infinite if the last step of a ridge adds this share of what any does.
@@ -40,7 +40,8 @@ def lacking_on_ridges(batch: Batch, rays: outwards.Rays) -> np.ndarray:
         return found
     paths, stretch = rays.paths, np.isin(outwards.STEPS, (0, 1))
     ends, rise = rays.points[:, stretch], np.diff(np.log(rays.sizes[:, stretch]))[:, 0]
-    is_scale = (rise > np.log(LEAST_GROWTH)) & [path.axis is not None for path in paths]
+    first, second = np.diff(rays.sizes[:, np.isin(outwards.STEPS, (0, 1, 2))]).T
+    is_scale = (rise > 0) & ~(second <= LEAST_GROWTH * first) & [p.axis is not None for p in paths]
     if is_scale.any():
         log_priors = starter.climb(ends[is_scale], batch.hyper_of(paths)[is_scale])[1]
         is_scale[is_scale] = -np.diff(log_priors)[:, 0] < LIGHT_PRIOR * rise[is_scale]
