@@ -71,7 +71,7 @@ def census(
         if search.settled >= MOST_SETTLED or len(kept := search.mattering()) > MOST_MODES:
             break
         shares = softmax([mode.log_mass for mode in search.found])
-        least = np.bincount(hits, minlength=len(shares))[shares > COUNTED_SHARE].min()
+        least = np.bincount(hits, minlength=len(shares))[~(shares <= COUNTED_SHARE)].min()
         if least >= HITS:
             return kept if len(kept) > 1 else []
         if (least + 2) * MOST_CLIMBS < HITS * climbs:
