@@ -155,7 +155,13 @@ class _Search:
         first = Mode(point, root, 0.0).squares(centres).argmin()
         is_near = Mode(centres[first], root, heights[first]).holds(centres, heights)
         is_near[first] = True
-        return Mode(centres[is_near].mean(0), root, heights[is_near].mean())
+        mode = Mode(centres[is_near].mean(0), root, heights[is_near].mean())
+        at_centre = self._starter.climb(mode.centre[None], self._hyper)[0].logdensity[0]
+        if at_centre > mode.height - VALLEY_DEPTH:
+            return mode
+        # Chains that passed between two modes have their mean in the valley.
+        high = block.position[block.log_density >= np.median(block.log_density)]
+        return mode._replace(centre=high[mode.squares(high, point).argmin()]) if len(high) else mode
 
     def _abandoned(self, point: Float[np.ndarray, " coordinate"], other: Mode) -> Mode | None:
         """The point's own mode, if it is as high as the other and its chains only chanced to leave."""

@@ -1,6 +1,7 @@
 """Models, data and assertions that several test files share."""
 
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import numpyro
@@ -35,6 +36,11 @@ def built(model, data, **study):
 def all_ok(table):
     assert (table["status"] == "ok").all(), table["reason"].unique()
     return table
+
+
+def unweighed_modes():
+    """A context in which separate modes stay `unreliable`, as they do in a large model."""
+    return patch("sensitivity.engine.weighing.MOST_COORDINATES", 0)
 
 
 def public_data(name):

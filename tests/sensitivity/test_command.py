@@ -6,7 +6,7 @@ import pytest
 
 import priors
 from sensitivity.cli import main
-from tests.support import ROOT
+from tests.support import ROOT, unweighed_modes
 
 MODEL = """
 import numpyro
@@ -53,7 +53,8 @@ def test_rows_that_are_not_ok_give_status_3(study, tmp_path, capsys):
         str(tmp_path / "far.json"),
         "--summary-only",
     ]
-    assert main(["run", str(study), *arguments]) == 3
+    with unweighed_modes():
+        assert main(["run", str(study), *arguments]) == 3
     assert [path.name for path in (tmp_path / "out").glob("*.csv")] == ["summary.csv"]
     assert set(pd.read_csv(tmp_path / "out" / "summary.csv")["status"]) == {"unreliable"}
     assert "2 of 2 rows are not ok" in capsys.readouterr().out

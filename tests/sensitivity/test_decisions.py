@@ -147,6 +147,7 @@ def test_the_nearest_overturning_prior(conjugate):
     assert np.isnan(rows.loc["act", "distance"])
 
 
+@support.unweighed_modes()
 def test_a_search_through_unreliable_priors_does_not_read_as_robustness():
     result = support.quick_sweep(
         support.heavy_conflict, vary={"m": [0, 40]}, decisions={"small": "mean(mu) < 100"}

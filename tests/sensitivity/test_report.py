@@ -11,6 +11,7 @@ import pytest
 import sensitivity
 from sensitivity.report import checklists, latex, markdown, paper, tables
 from tests import support
+from tests.support import unweighed_modes
 
 
 @pytest.fixture(scope="module")
@@ -31,6 +32,7 @@ def renamed(τ=0.5):
 
 
 @pytest.fixture(scope="module")
+@unweighed_modes()
 def ragged():
     """One corner of the grid has two modes, and a scenario has a site that the base lacks."""
     return sensitivity.sweep(
