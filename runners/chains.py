@@ -89,13 +89,8 @@ def sample(
         yield failed(np.setdiff1d(np.arange(len(hyper)), rows), UNSTARTED)
     rows, chains = yield from _attempts(kernels, rows, chains, ATTEMPTS[:1], ess, judge)
     if rescue is not None and rows.size:
-        found = list(
-            map(
-                rescue,
-                rows.tolist(),
-                map(_known_places, *fetch((chains.states.position, *chains.visits))),
-            )
-        )
+        places = map(_known_places, *fetch((chains.states.position, *chains.visits)))
+        found = list(map(rescue, rows.tolist(), places))
         yield from filter(None, found)
         is_open = np.array([each is None for each in found])
         rows, chains = rows[is_open], take(chains, is_open)

@@ -9,6 +9,7 @@ from jax.tree_util import Partial
 from jaxtyping import Float
 
 from priors.model import Model
+from priors.parts import merged
 from runners.arrays import Array, is_eager
 from runners.devices import Hardware
 from runners.executables import Executable, upload
@@ -74,13 +75,10 @@ def _sums(terms: Partial, hyper: Array, positions: Array) -> Array:
 
 def _separate(reach: Mapping[str, frozenset[str]]) -> list[tuple[frozenset[str], frozenset[str]]]:
     """Groups of sites, each with its names."""
-    groups: list[tuple[frozenset[str], frozenset[str]]] = []
-    for site, names in reach.items():
-        sites = frozenset([site])
-        for group in [group for group in groups if group[1] & names]:
-            groups.remove(group)
-            sites, names = sites | group[0], names | group[1]
-        groups.append((sites, names))
+    groups = [
+        (frozenset(site for site, own in reach.items() if own & names), names)
+        for names in merged(reach.values())
+    ]
     if 0 < len(groups) <= MOST_GROUPS:
         return groups
     return [(frozenset(reach), frozenset().union(*reach.values()))]
