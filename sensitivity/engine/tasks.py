@@ -88,15 +88,18 @@ def _spared(
 ) -> Fitted:
     """Sample again, alone, the parts of the model that are independent of its troubled sites."""
     model, fit = programs.model, spoilt.fit
+    if not fit.troubled:
+        return spoilt
     sites = frozenset[str]().union(*(part for part in model.parts if not part & fit.troubled))
     spared = {site for site, behind in model.sites_behind.items() if behind and behind <= sites}
-    if not (fit.troubled and spared and sites & model.latent_shapes.keys()):
+    rows = coordinates_of(model.reported_shapes, spared)
+    # With no row left to say that it failed, the fit would pass for an anchor and in checks.
+    if rows.all() or not (spared and sites & model.latent_shapes.keys()):
         return spoilt
     alone = Request(request.row, request.hyper, seed=request.seed)
     [part] = sample(programs.of_part(sites), base, None, is_thinned, [alone])
     if part.values is None or spoilt.values is None:
         return spoilt
-    rows = coordinates_of(model.reported_shapes, spared)
     flags = {i: flag for i, flag in fit.flags.items() if not rows[i]}
     flags |= {i: flag for i, flag in part.fit.flags.items() if rows[i]}
     fit = replace(fit, table=np.where(rows, part.fit.table, fit.table), flags=flags)

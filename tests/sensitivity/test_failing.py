@@ -69,6 +69,12 @@ def test_only_what_the_trouble_cannot_reach_is_spared(tmp_path):
     pd.testing.assert_frame_equal(fine, quick_sweep(signs, **study).rows("fine"))
 
 
+def test_trouble_in_a_site_that_is_not_reported_still_spoils_the_checks():
+    result = quick_sweep(signs, vary={}, exclude=["t"], predictive_checks=True)
+    checks = result.checks().query("check == 'posterior'")
+    assert set(checks["status"]) == set(result.diagnostics()["status"]) == {"unreliable"}
+
+
 def test_the_rest_wait_for_a_base_that_works(monkeypatch, tmp_path):
     monkeypatch.setattr(scheduler, "MOST_HOPELESS_BYTES", 0)
     monkeypatch.setattr(programs, "CPU_SETTINGS_PER_CALL", 1)
