@@ -73,6 +73,8 @@ class Model(Protocol):
     names: tuple[str, ...]
     size: int
     latent_shapes: Shapes
+    value_shapes: Shapes
+    """The same sites' shapes once constrained: a simplex has one more value than coordinates."""
     reported_shapes: Shapes
     labels: Labels
     has_angles: bool
@@ -134,6 +136,13 @@ class Model(Protocol):
     @property
     def carry(self) -> Partial:
         """(position, its hyper, another hyper) -> the position of the same values"""
+
+    @property
+    def position_of(self) -> Partial:
+        """(values, hyper) -> the position of these values, as a fit of the user's own stores them.
+
+        `values` has an array for each site of `value_shapes`. One outside its support gives NaN
+        where the chart can tell, so check that the density is finite."""
 
     @property
     def share_inside(self) -> Partial:

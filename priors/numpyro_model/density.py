@@ -46,6 +46,7 @@ class Density:
     def __init__(self, binding: Binding) -> None:
         self.binding = binding
         self.latent_shapes: Shapes = {}
+        self.value_shapes: Shapes = {}
         self.reported_shapes: Shapes = {}
         self.discrete: dict[str, Discrete] = {}
         self.summation: Summation | None = None
@@ -184,6 +185,7 @@ class Density:
                 self.discrete[name] = Discrete(site["infer"][SPAN], site["value"].shape, in_scan)
             elif is_latent(site):
                 self.latent_shapes[name] = chart_of(site["fn"]).free_shape(jnp.shape(site["value"]))
+                self.value_shapes[name] = jnp.shape(site["value"])
                 self.has_angles |= is_circular(site["fn"].support)
             self.masked += [name] if is_latent(site) and np.ndim(counted(site)) else []
         reported = self.reported(trace, replacer)

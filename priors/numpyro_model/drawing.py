@@ -1,6 +1,6 @@
 """Draw from a model's priors, site by site."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from functools import partial
 from typing import Any
 
@@ -26,7 +26,7 @@ from priors.numpyro_model.distributions.supports import bounds, elementary
 from priors.numpyro_model.distributions.tails import has_cdf, log_mass
 from priors.numpyro_model.interception import Message, unvalidated
 from priors.numpyro_model.replacement import Replacer
-from priors.numpyro_model.running import Trace, is_latent, run_model, site_shape
+from priors.numpyro_model.running import Trace, at_origin, is_latent, run_model, site_shape
 from priors.numpyro_model.terms import log_term
 
 REJECTION_TRIES = 32
@@ -44,9 +44,16 @@ def prior_position(
 def carried(density: Density, position: Array, source: Array, hyper: Array) -> Array:
     """The position that has, under `hyper`, the values that `position` has under `source`."""
     trace, _ = density.run(position, source)
+    return position_at(density, {name: site["value"] for name, site in trace.items()}, hyper)
+
+
+def position_at(density: Density, values: Mapping[str, Any], hyper: Array) -> Array:
+    """The position at which the continuous latent sites have these constrained values."""
 
     def fill(site: Message) -> Any:
-        step, value = site["infer"].get("_scan_current_index"), trace[site["name"]]["value"]
+        if is_discrete(site) and site["name"] not in values:
+            return at_origin(site)
+        step, value = site["infer"].get("_scan_current_index"), values[site["name"]]
         return value if step is None else jnp.reshape(value[step], site_shape(site))
 
     return _position_of(density, run_model(density.binding, hyper, fill)[0])

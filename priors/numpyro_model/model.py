@@ -36,6 +36,7 @@ class NumPyroModel:
         density = audit.density
         self.binding, self.names, self.size = density.binding, density.binding.names, density.size
         self.latent_shapes: Shapes = density.latent_shapes
+        self.value_shapes: Shapes = density.value_shapes
         self.reported_shapes: Shapes = density.reported_shapes
         self.labels, self.has_angles = labels, density.has_angles
         self.moves_supports, self.random_sites = audit.moves_supports, frozenset(audit.random_sites)
@@ -91,6 +92,17 @@ class NumPyroModel:
     def carry(self) -> Partial:
         carry = partial(drawing.carried, self.density)
         return self._function("carry", carry, self._position, self._hyper, self._hyper)
+
+    @property
+    def position_of(self) -> Partial:
+        def make() -> Partial:
+            shapes = self.value_shapes
+            example = {k: jax.ShapeDtypeStruct(s, self._precision) for k, s in shapes.items()}
+            locate = partial(drawing.position_at, self.density)
+            located = self._function("position_at", locate, example, self._hyper)
+            return Partial(partial(_of_these_sites, tuple(shapes)), located)
+
+        return self._once(("position_of", self._precision), make)
 
     @property
     def share_inside(self) -> Partial:
@@ -203,6 +215,13 @@ class NumPyroModel:
                 if name not in self._made:
                     self._made[name] = make()
         return self._made[name]
+
+
+def _of_these_sites(
+    sites: tuple[str, ...], function: Partial, values: Mapping[str, Any], hyper: Any
+) -> Any:
+    """A fit holds other sites too, and a hoisted function knows its arguments by their order."""
+    return function({site: values[site] for site in sites}, hyper)
 
 
 def _key() -> jax.ShapeDtypeStruct:

@@ -194,6 +194,10 @@ class Standardised:
     def carry(self) -> Partial:
         return Partial(_carried, self.coordinates, self.plain.carry)
 
+    @cached_property
+    def position_of(self) -> Partial:
+        return Partial(_located, self.coordinates, self.plain.position_of)
+
     @property
     def share_inside(self) -> Partial:
         return self.plain.share_inside
@@ -261,6 +265,10 @@ def _replicated(
 
 def _drawn(coordinates: Coordinates, draw: Partial, key: Any, fallback: Any, hyper: Any) -> Any:
     return coordinates.standard(draw(key, coordinates.own(fallback, hyper)[0], hyper), hyper)
+
+
+def _located(coordinates: Coordinates, position_of: Partial, values: Any, hyper: Any) -> Any:
+    return coordinates.standard(position_of(values, hyper), hyper)
 
 
 def _carried(
