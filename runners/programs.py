@@ -7,6 +7,7 @@ from functools import partial, update_wrapper, wraps
 from typing import Any, TypeVar, cast
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from runners.batches import Held, count_of, device_of, held, padded, widths
@@ -61,6 +62,22 @@ def _converted(tree: Any, precision: str) -> Any:
     return jax.tree.map(lambda x: x.astype(_dtype(x, precision)), tree)
 
 
+def _over_lanes(function: Callable[..., Any], mapped: int) -> Callable[..., Any]:
+    """Map over so many arguments after the first. A single lane runs as it is, since `vmap` would
+    put masks into its loops, which slow both them and their compilation."""
+
+    @wraps(function)
+    def call(model: Any, *arguments: Any) -> Any:
+        def lane(own: tuple[Any, ...]) -> Any:
+            return function(model, *own, *arguments[mapped:])
+
+        if count_of(lanes := arguments[:mapped]) > 1:
+            return jax.vmap(lane)(lanes)
+        return jax.tree.map(lambda x: jnp.asarray(x)[None], lane(jax.tree.map(lambda x: x[0], lanes)))
+
+    return call
+
+
 class Program:
     """`function(model, *lane)` under `jax.vmap`, for batches of any length.
 
@@ -87,9 +104,7 @@ class Program:
             tracing=hardware.tracing,
             optimisation=optimisation,
         )
-        self.executable = self.compiler(
-            jax.vmap(function, (None, *[0] * self._mapped, *[None] * whole))
-        )
+        self.executable = self.compiler(_over_lanes(function, self._mapped))
         self._placed: dict[Any, Any] = {}
 
     def adopt(self, other: "Program") -> None:

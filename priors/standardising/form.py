@@ -125,6 +125,8 @@ def _root_with_identity(matrix: Matrix) -> Matrix:
     root: Matrix = []
     for i, row in enumerate(matrix):
         left = _solved(root, row[:i])
-        last = _less([1 + row[i]], [_dot(left, left)])[0] ** 0.5
+        [square] = _less([1 + row[i]], [_dot(left, left)])
+        # XLA takes twenty times as long over a power of 0.5.
+        last = square.__array_namespace__().sqrt(square)
         root.append([*left, last, *[None] * (len(row) - i - 1)])
     return root

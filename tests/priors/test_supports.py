@@ -11,6 +11,7 @@ from scipy import special, stats
 
 from priors.binding import Binding
 from priors.numpyro_model.density import Density
+from priors.numpyro_model.distributions.mending import mended
 
 
 @pytest.fixture(autouse=True)
@@ -190,3 +191,16 @@ def test_a_likelihood_that_declares_no_support():
 
     [log], _ = evaluate(lambda s: numpyro.sample("y", Parabola(), obs=3.0), np.zeros((1, 0)))
     assert log == -9
+
+
+@pytest.mark.parametrize("value", [0, 1, True])
+def test_the_quicker_bernoulli_is_numpyros(value):
+    def log_prob(logit):
+        return mended(dist.Bernoulli(logits=logit)).log_prob(value)
+
+    logits = np.array([-np.inf, -800, -3, 0, 1e-9, 2, 800, np.inf])
+    expected = dist.Bernoulli(logits=logits, validate_args=False).log_prob(value)
+    np.testing.assert_allclose(log_prob(logits), expected)
+    p, inner = special.expit(logits[1:-1]), logits[1:-1]
+    np.testing.assert_allclose(jax.vmap(jax.grad(log_prob))(inner), value - p, atol=1e-15)
+    np.testing.assert_allclose(jax.vmap(jax.hessian(log_prob))(inner), p * (p - 1), atol=1e-15)

@@ -187,6 +187,16 @@ class IntervalCensoredDistribution(dist.IntervalCensoredDistribution):
         return jnp.select([is_point, is_double], [point, outside], between)
 
 
+class BernoulliLogits(dist.BernoulliLogits):
+    """NumPyro's density is right, but its guards against infinite logits can double a gradient's cost."""
+
+    def log_prob(self, value: Any) -> Array:
+        is_up, value = self.logits >= 0, jnp.asarray(value, jnp.result_type(self.logits, float))
+        slope = jnp.where(is_up, value - 1, value)
+        tail = jnp.log1p(jnp.exp(jnp.where(is_up, -self.logits, self.logits)))
+        return jnp.where(slope == 0, 0, slope * self.logits) - tail
+
+
 _RENORMALISED: dict[type, type] = {
     getattr(dist, mend.__name__): mend
     for mend in (
@@ -196,6 +206,7 @@ _RENORMALISED: dict[type, type] = {
 }
 _MENDS: dict[type, type] = {
     dist.TransformedDistribution: TransformedDistribution,
+    dist.BernoulliLogits: BernoulliLogits,
     dist.MixtureGeneral: MixtureGeneral,
     dist.MixtureSameFamily: MixtureSameFamily,
 }
