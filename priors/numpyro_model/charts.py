@@ -33,6 +33,8 @@ Shape = tuple[int, ...]
 ROUNDINGS = 16
 # The squared radius of an angle's point in the plane is Gamma with this shape and rate.
 RING = 5.0
+# Higher would bend ordinary posteriors. Lower leaves a long shelf that chains seldom visit.
+BEND = -3.0
 
 
 class Chart:
@@ -129,16 +131,29 @@ class _Interval(_Elementwise):
         return jnp.sum(self._by_kind(logs, free, 0.0) * self._by_kind(mark, mark, 1.0))
 
 
-class _Gamma(_HalfLine):
+class _Gamma(_Elementwise):
+    """The logarithm, drawn in where it is below `BEND`. With a shape of 0.001 it spreads over
+    thousands on that side, and yet ends within one or two on the other."""
+
+    def _log(self, free: Array) -> Array:
+        return jnp.maximum(free, BEND) + jnp.sinh(jnp.minimum(free - BEND, 0))
+
+    def free(self, value: Array) -> Array:
+        log = jnp.log(value)
+        return jnp.maximum(log, BEND) + jnp.arcsinh(jnp.minimum(log - BEND, 0))
+
+    def value(self, free: Array) -> Array:
+        return jnp.exp(self._log(free))
+
     def inner_value(self, free: Array) -> Array:
-        return jnp.exp(jnp.maximum(free, np.log(_least(free))))
+        return jnp.exp(jnp.maximum(self._log(free), np.log(_least(free))))
 
     def log_jacobian(self, free: Array) -> Array:
-        return jnp.sum(free)
+        return jnp.sum(self._log(free) + jnp.log(jnp.cosh(jnp.minimum(free - BEND, 0))))
 
     def log_prob(self, free: Array) -> Array:
-        shape, rate = self.fn.concentration, self.fn.rate
-        return (shape - 1) * free - rate * jnp.exp(free) + shape * jnp.log(rate) - gammaln(shape)
+        shape, rate, log = self.fn.concentration, self.fn.rate, self._log(free)
+        return (shape - 1) * log - rate * jnp.exp(log) + shape * jnp.log(rate) - gammaln(shape)
 
 
 class _Beta(_Elementwise):

@@ -105,13 +105,16 @@ def _quantile_error(quantiles: Quantiles, level: float, spread: Array) -> Array:
     """A quantile's error, given the `spread` of the CDF's estimate there.
 
     The quantile function's slope is taken against normal scores, where it is nearly straight. A
-    wide window makes the slope steady, and a narrow one catches a gap between two modes.
+    wide window makes the slope steady, and a narrow one catches a gap between two modes. Beside
+    a spike the function is far from straight, and its steeper side counts.
     """
     score = ndtri(level)
     step = spread * np.sqrt(2 * np.pi) * np.exp(score**2 / 2)
-    ends = quantiles(special(spread).ndtr(score + step[..., None] * np.array([-5, -2, 2, 5])))
-    wide, narrow = ends[..., 3] - ends[..., 0], ends[..., 2] - ends[..., 1]
-    return namespace(spread).maximum(wide, 2 * narrow) / 10
+    xp, errors = namespace(spread), np.array([-5, -2, 0, 2, 5])
+    ends = quantiles(special(spread).ndtr(score + step[..., None] * errors))
+    wide, narrow = ends[..., 4] - ends[..., 0], ends[..., 3] - ends[..., 1]
+    steeper = xp.maximum(ends[..., 4] - ends[..., 2], ends[..., 2] - ends[..., 0])
+    return xp.maximum(xp.maximum(wide, 2 * narrow) / 10, steeper / 6)
 
 
 def has_long_tail(ascending: Ascending) -> Bool[Array, " series"]:

@@ -73,6 +73,27 @@ def test_an_infinite_moment_is_never_printed(degrees):
     assert_close(risk["mean"], risk["mcse"], weights @ special.expit(-b) / weights.sum(1))
 
 
+def test_a_rate_with_no_events_under_a_vague_gamma():
+    def model(eps):
+        rate = numpyro.sample("rate", dist.Gamma(eps, eps))
+        numpyro.sample("events", dist.Poisson(20 * rate), obs=0)
+
+    eps = np.array([1, 0.1, 0.01, 0.003, 0.001])
+    result = quick_sweep(model, vary={"eps": list(eps)})
+    assert_matches(result.summary(), stats.gamma(eps, scale=1 / (20 + eps)))
+    assert_ok_and_close(result.evidence(), "log_evidence", eps * np.log(eps / (20 + eps)))
+    assert result.diagnostics()["gradients"].max() < 100_000
+
+
+def test_a_spike_with_a_heavy_tail_has_no_mean():
+    def model(shape):
+        rate = numpyro.sample("rate", dist.Exponential(1))
+        numpyro.sample("ratio", dist.Gamma(shape, rate))
+
+    rows = quick_sweep(model, vary={"shape": [0.05, 0.02, 0.01]}).rows("ratio")
+    assert (rows["mean"].isna() | (rows["status"] != "ok")).all()
+
+
 def test_a_likelihood_that_levels_off_leaves_a_cauchy_prior_its_tail():
     def saturating(se):
         half = numpyro.sample("half", dist.HalfCauchy(100))

@@ -11,7 +11,7 @@ from sensitivity.engine.programs import Programs
 from sensitivity.engine.some_quantities import VALUES_AT_ONCE
 from sensitivity.engine.unseen.batch import MOST_EXTREMES, Batch
 from sensitivity.engine.unseen.lines import lacking_on_lines
-from sensitivity.engine.unseen.outwards import STEPS, beyond_the_extremes, follow
+from sensitivity.engine.unseen.outwards import STEPS, beyond_the_extremes, come_to_an_end, follow
 from sensitivity.engine.unseen.ridges import lacking_on_ridges
 from sensitivity.stats.summaries import Columns
 
@@ -26,6 +26,8 @@ MOST_MISSED = 0.01
 LEAST_CHANGE = 0.004
 WILD_POINTS = 128
 LARGEST_BOUND = 1e9
+# Draws are piled up at one value if their middle half spans less than this share of their sd.
+SPIKE = 1e-3
 
 Sample = Callable[
     [np.ndarray],
@@ -66,11 +68,15 @@ def _revise(batch: Batch, suspects: np.ndarray) -> np.ndarray:
     columns, sd = batch.columns, batch.columns["sd"]
     heavy = ~np.isnan(columns["tail_k"])
     bounded = _bounded(batch, suspects & heavy)
-    wanted = suspects & (bounded | ~heavy)
+    # Beside a spike, as of a rate with no events, any tail looks heavy.
+    is_spike = columns["robust_sd"] < SPIKE * sd
+    wanted = suspects & (bounded | ~heavy | is_spike)
     paths = [path for i, own in enumerate(wanted) for path in batch.paths(i, np.flatnonzero(own))]
     if not paths:
         return np.zeros(len(wanted))
     rays = follow(batch, paths)
+    bounded |= is_spike & come_to_an_end(batch, rays)
+    wanted &= bounded | ~heavy
     first, second, growth = beyond_the_extremes(batch, rays)
     # About one effective draw's worth of the posterior lies beyond the last.
     first, second = first / columns["ess"], second / columns["ess"]

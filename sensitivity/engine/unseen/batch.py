@@ -14,6 +14,8 @@ from sensitivity.stats.summaries import Columns
 
 MOST_EXTREMES = 24
 EXTREME_DRAWS = 16
+# Either side of a Cauchy's 95% interval is 8.6 robust sds long.
+LONGEST_SIDE = 10
 
 
 class Path(NamedTuple):
@@ -46,8 +48,12 @@ class Batch:
         return some_quantities(self.programs, self.quantities, points, hyper)
 
     def yardstick(self, setting: int) -> tuple[np.ndarray, np.ndarray]:
-        """The centre and the unit that `far` takes."""
-        return self.columns["median"][setting], self.columns["robust_sd"][setting]
+        """The centre and the unit that `far` takes. Beside a spike the robust sd is next to 0, and
+        what is far would begin amid the draws."""
+        median, lower, upper, robust_sd = (
+            self.columns[name][setting] for name in ("median", "lower", "upper", "robust_sd")
+        )
+        return median, np.fmax(robust_sd, np.fmax(upper - median, median - lower) / LONGEST_SIDE)
 
     def paths(self, setting: int, wanted: np.ndarray) -> list[Path]:
         """From the farthest extremes of the wanted quantities: along the coordinate that drives

@@ -19,6 +19,8 @@ HORIZON = 1e12
 # Beyond that, only a clean power law counts. It is carried on to where a square overflows.
 LAW_HORIZON, LARGEST = 1e60, 1e150
 LAW_TOLERANCE = 0.02
+# A density that falls faster than this power of a quantity has, in effect, come to an end.
+ENDING_POWER = 50.0
 
 
 class Rays(NamedTuple):
@@ -64,6 +66,17 @@ def beyond_the_extremes(batch: Batch, rays: Rays) -> np.ndarray:
     for worst, own in zip(found, each, strict=True):
         np.fmax.at(worst, places, own)
     return found
+
+
+def come_to_an_end(batch: Batch, rays: Rays) -> np.ndarray:
+    """Which quantities lose their density faster than by any likely power, on all paths that grow."""
+    rises = np.log(rays.sizes / rays.sizes[:, :1])
+    is_far = np.isfinite(rises) & (rises > np.log(10))
+    has_ended = is_far & (rays.log_density[:, :1] - rays.log_density > ENDING_POWER * rises)
+    places, (ending, lasting) = tuple(np.array([p[:2] for p in rays.paths]).T), batch.zeros(2)
+    np.add.at(ending, places, has_ended.any(1))
+    np.add.at(lasting, places, is_far.any(1) & ~has_ended.any(1))
+    return (ending > 0) & (lasting == 0)
 
 
 def _square_by_power_law(logs: np.ndarray, sizes: np.ndarray) -> np.ndarray:
