@@ -9,7 +9,7 @@ from priors.numpyro_model.audit import Audit
 from priors.numpyro_model.density import Density
 from priors.numpyro_model.distributions.reshaping import is_improper, layers
 from priors.numpyro_model.terms import log_term, observed_sites
-from priors.standardising.levels import Description, LocationScale
+from priors.standardising.description import Description, LocationScale
 
 # A likelihood is fitted to what a normal prior leaves over, so each family counts as the normal with
 # the same Fisher information. The free coordinate of a log-normal site is its logarithm.
@@ -45,9 +45,10 @@ def described(density: Density, pieces: list[Any], hyper: list[Any]) -> Descript
         elif isinstance(family, _MULTIVARIATE):
             families[site] = LocationScale(family.loc, root=family.scale_tril)
     noisy = [
-        (log_term(site), family.scale)
+        (log_term(site), jnp.ravel(family.scale)[0])
         for site in observed_sites(density.binding, trace).values()
         if type(family := layers(site["fn"])[-1]) in (*_WIDENING, dist.StudentT)
-        and jnp.size(family.scale) == 1
+        # A loop stacks a copy of the scale for each step.
+        and (jnp.size(family.scale) == 1 or site.get("_control_flow_done"))
     ]
     return Description(sum(density.parts_of(trace, pieces, hyper)), families, noisy)

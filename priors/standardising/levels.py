@@ -1,7 +1,7 @@
 """The sites of a model that are worth standardising, and what the other sites make of each."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -14,31 +14,11 @@ from jax.tree_util import Partial
 from priors.graph import Node, Step, evaluate, needed, traced
 from priors.hoisting import hoisted
 from priors.linear import Shapes
+from priors.standardising.description import Described, LocationScale
 from priors.standardising.factors import LARGEST_BLOCK, Factor, Follower, Scaling
 from priors.standardising.form import Matrix, Prior, Vector, diagonal, product
+from priors.standardising.recursions import with_recursions
 from priors.standardising.walks import LONGEST_WALK, Walk
-
-
-class LocationScale(NamedTuple):
-    """Of a site's free coordinates. In place of a `scale`, a multivariate site has a `root`, and a
-    walk from 0 along the last axis has the scale of a `step`."""
-
-    location: Any
-    scale: Any = None
-    root: Any = None
-    step: Any = None
-
-
-class Description(NamedTuple):
-    log_density: Any
-    families: dict[str, LocationScale]
-    """Of the latent sites that have a location and a scale."""
-    noisy: list[tuple[Any, Any]]
-    """The term and the scale of each observed site that has one scale for all its values."""
-
-
-Described = Callable[[list[Any], list[Any]], Description]
-"""A function of each site's flat coordinates, and of each varied number."""
 
 
 @dataclass(frozen=True)
@@ -84,6 +64,17 @@ class Level(NamedTuple):
 
 def find_levels(described: Described, shapes: Shapes, names: Sequence[str]) -> tuple[Level, ...]:
     """The sites whose scale depends on other sites, parents first."""
+    levels, looped = _levels(described, shapes, names)
+    hyper = [np.float64(0.5)] * len(names)
+    if looped and (recursive := with_recursions(described, shapes, hyper, looped)):
+        levels = _levels(recursive, shapes, names)[0]
+    return _parents_first(levels)
+
+
+def _levels(
+    described: Described, shapes: Shapes, names: Sequence[str]
+) -> tuple[list[Level], list[str]]:
+    """Those sites, and the others whose location seems to depend on themselves."""
     real = jnp.result_type(float)
     pieces = [jax.ShapeDtypeStruct((math.prod(shape),), real) for shape in shapes.values()]
     number, hyper = (jax.ShapeDtypeStruct(shape, real) for shape in ((), (len(names),)))
@@ -111,15 +102,21 @@ def find_levels(described: Described, shapes: Shapes, names: Sequence[str]) -> t
         blocks, sources = Blocks(shape, axis), [factor.source for factor in scaling.factors]
         parents = among((family, sources), sites)
         along = scaling.summed if family.step is None else len(shape) - 1
+        along = along if family.memory is None else 0
         walk = None if along is None else Walk(shape, along, is_steps=family.step is None)
         is_small = blocks.size <= LARGEST_BLOCK and (along is None or shape[along] <= LONGEST_WALK)
         if is_small and site not in parents and among((family[1:], sources), sites):
             noise = [scale for term, scale in noisy if site in among(term, sites)]
             noise = noise if len(noise) == 1 and site not in among(noise, sites) else []
-            prior = partial(_prior, steps, inputs, family, scaling, noise, blocks)
+            prior = partial(_prior, steps, inputs, family, scaling, noise, blocks, walk)
             parents, moving = (among((family, sources, noise), each) for each in (sites, varied))
             levels.append(Level(site, blocks, walk, parents, moving, hoisted(prior, pieces, hyper)))
-    return _parents_first(levels)
+    looped = [
+        site
+        for site, family in families.items()
+        if family.scale is not None and site in among(family.location, sites)
+    ]
+    return levels, looped
 
 
 def _parents_first(levels: list[Level]) -> tuple[Level, ...]:
@@ -140,12 +137,16 @@ def _prior(
     scaling: Scaling,
     noise: list[Node],
     blocks: Blocks,
+    walk: Walk | None,
     pieces: list[Any],
     hyper: Any,
 ) -> Prior:
     wanted, tree = jax.tree.flatten((family, noise, [factor.source for factor in scaling.factors]))
     own = needed(steps, wanted, (), lambda _: False)[0]
     family, noises, sources = tree.unflatten(evaluate(own, inputs, wanted, [*pieces, *hyper]))
+    if walk and family.memory is not None:
+        location = walk.waves(family.location.ravel()).reshape(walk.shape)
+        family = LocationScale(location, family.step * walk.damping(family.memory))
 
     def cut(values: Any) -> Vector:
         """What all blocks share stays one number."""

@@ -28,6 +28,14 @@ class Walk:
     def own(self, waves: Any) -> Any:
         return self._along(waves, _bases(self.shape[self.axis], self.is_steps)[1])
 
+    def damping(self, memory: Any) -> Any:
+        """Each wave's sd in an autoregression along the first axis, over its sd in a walk. That is
+        exact but for the last time."""
+        length, *others = self.shape
+        frequencies = np.pi * (2 * np.arange(length) + 1) / (2 * length + 1)
+        walks = (2 - 2 * np.cos(frequencies)).reshape(-1, *[1] * len(others)).astype(memory.dtype)
+        return memory.__array_namespace__().sqrt(walks / ((1 - memory) ** 2 + memory * walks))
+
     def _along(self, flat: Any, matrix: np.ndarray) -> Any:
         axis, shaped = self.axis - len(self.shape), flat.reshape(*flat.shape[:-1], *self.shape)
         moved = shaped.swapaxes(axis, -1) @ matrix.astype(flat.dtype)

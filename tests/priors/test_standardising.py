@@ -6,6 +6,7 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 import pytest
+from numpyro.contrib.control_flow import scan
 from numpyro.infer.reparam import LocScaleReparam
 
 from priors.checking import run_once
@@ -72,6 +73,27 @@ def walk_by_hand():
     observe(jnp.cumsum(numpyro.sample("z", dist.Normal().expand([6])) * scale()))
 
 
+def looped(step):
+    tau, memory = scale(), numpyro.sample("memory", dist.Uniform(-1, 1))
+
+    def transition(before, _):
+        return (numpyro.sample("level", dist.Normal(step(before, memory), tau)),) * 2
+
+    observe(scan(transition, 0.3, None, length=6)[1])
+
+
+def walk_in_a_loop():
+    looped(lambda before, _: before + 0.1)
+
+
+def autoregression():
+    looped(lambda before, memory: 1 + memory * before)
+
+
+def non_linear_recursion():
+    looped(lambda before, memory: memory * jnp.sin(3 * before))
+
+
 def regression():
     b = numpyro.sample("b", dist.Normal(0, 3).expand([2]))
     observe(b[0] + b[1] * GROUP)
@@ -87,6 +109,8 @@ LEVELS = {
     correlated_by_hand: {"z": {"tau", "root", "noise"}},
     walk: {"level": {"tau", "noise"}},
     walk_by_hand: {"z": {"tau", "noise"}},
+    walk_in_a_loop: {"level": {"tau", "noise"}},
+    autoregression: {"level": {"tau", "memory", "noise"}},
 }
 
 
@@ -95,7 +119,7 @@ def item_responses():
     observe(scale("slope", (6,)) * (ability - difficulty))
 
 
-@pytest.mark.parametrize("function", [regression, item_responses])
+@pytest.mark.parametrize("function", [regression, item_responses, non_linear_recursion])
 def test_other_models_keep_their_coordinates(function):
     assert not built(function, {}).levels
 
