@@ -30,21 +30,24 @@ def largest_gap(result, expected):
 def main():
     parser = argparse.ArgumentParser(prog="python -m tests.audit.idioms", description=__doc__)
     parser.add_argument("names", nargs="*", default=list(idioms()))
-    names, whole, wrong = parser.parse_args().names, 0, []
+    names, whole, wrong = parser.parse_args().names, [], []
     for name in names:
         idiom, start = idioms()[name], time.perf_counter()
         result = sensitivity.sweep(idiom.model, idiom.data, progress=False)
         seconds, rows = time.perf_counter() - start, result.summary()
         gap, count = largest_gap(result, reference(idiom))
         is_ok, evidence = rows["status"] == "ok", result.evidence()["status"] == "ok"
-        whole, wrong = whole + is_ok.all(), wrong + [name] * bool(gap > Z_LIMIT)
+        whole, wrong = whole + [name] * bool(is_ok.all()), wrong + [name] * bool(gap > Z_LIMIT)
         print(
             f"{name:20}{len(result.settings):4} priors {seconds:5.0f} s {is_ok.mean():7.1%} ok, "
             f"evidence {evidence.mean():4.0%}; |z| up to {gap:.1f} of {count}",
             *rows.loc[~is_ok, "reason"][:1],
             flush=True,
         )
-    print(f"{whole} of {len(names)} are wholly ok. Wrong: {', '.join(wrong) or 'none'}")
+    for title, is_held_out in (("Tuned on", False), ("Held out", True)):
+        own = {name for name in names if idioms()[name].is_held_out == is_held_out}
+        print(f"{title}: {len(own.intersection(whole))} of {len(own)} are wholly ok.")
+    print(f"Wrong: {', '.join(wrong) or 'none'}")
     return int(bool(wrong))
 
 

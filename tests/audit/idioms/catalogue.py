@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-MODULES = ("hierarchies", "series", "labels", "regressions")
+MODULES = ("hierarchies", "series", "labels", "regressions", "held_out")
 
 
 class Idiom(NamedTuple):
@@ -15,6 +15,10 @@ class Idiom(NamedTuple):
     simulate: Callable
     decentred: tuple[str, ...]
     """The sites that NUTS needs non-centred, for the reference run."""
+
+    @property
+    def is_held_out(self):
+        return self.model.__module__.endswith("held_out")
 
     @property
     def data(self):

@@ -31,6 +31,20 @@ def summed_steps(y):
     numpyro.sample("y", dist.Normal(start + jnp.cumsum(drift * steps), noise), obs=y)
 
 
+@idiom(drifting)
+def state_space(y):
+    start = numpyro.sample("start", dist.Normal(0, 2))
+    drift = numpyro.sample("drift", dist.HalfNormal(1))
+    noise = numpyro.sample("noise", dist.HalfNormal(1))
+
+    def transition(before, observed):
+        level = numpyro.sample("level", dist.Normal(before, drift))
+        numpyro.sample("y", dist.Normal(level, noise), obs=observed)
+        return level, None
+
+    scan(transition, start, y)
+
+
 def daily(rng):
     return {"returns": np.exp(rng.normal(0, 0.08, 150).cumsum()) * rng.standard_t(10, 150)}
 
