@@ -60,7 +60,8 @@ def write_study(folder, name, job, count, extra=""):
     )
     model = (ROOT / "benchmarks" / "models.py").as_posix()
     (folder / "study.toml").write_text(
-        f'model = "{model}:{name}"\ndata = "data.json"\n[vary]\n{axes}{extra}'
+        f'model = "{model}:{name}"\ndata = "data.json"\nexclude = {list(job.exclude)}\n'
+        f"[vary]\n{axes}{extra}"
     )
     return folder / "study.toml"
 

@@ -57,3 +57,32 @@ def items(correct, difficulty_sd, discrimination_sd):
     slope = numpyro.sample("slope", dist.LogNormal(0, discrimination_sd).expand([count]))
     logits = slope * (ability[:, None] - difficulty)
     numpyro.sample("correct", dist.Bernoulli(logits=logits), obs=correct)
+
+
+def radon(county, floor, y, intercept_scale, slope_scale):
+    """Varying intercepts and slopes, centred, as textbooks write them."""
+    mu_a = numpyro.sample("mu_a", dist.Normal(0, 10))
+    mu_b = numpyro.sample("mu_b", dist.Normal(0, 10))
+    sigma_a = numpyro.sample("sigma_a", dist.HalfNormal(intercept_scale))
+    sigma_b = numpyro.sample("sigma_b", dist.HalfNormal(slope_scale))
+    sigma = numpyro.sample("sigma", dist.HalfNormal(1))
+    with numpyro.plate("counties", int(county.max()) + 1):
+        a = numpyro.sample("a", dist.Normal(mu_a, sigma_a))
+        b = numpyro.sample("b", dist.Normal(mu_b, sigma_b))
+    numpyro.sample("y", dist.Normal(a[county] + b[county] * floor, sigma), obs=y)
+
+
+def components(gap_sd, concentration):
+    """The share of the upper of two normals, and their means and sds."""
+    share = numpyro.sample("share", dist.Beta(concentration, concentration))
+    lower = numpyro.sample("lower", dist.Normal(0, 5))
+    gap = numpyro.sample("gap", dist.HalfNormal(gap_sd))
+    scales = numpyro.sample("scales", dist.LogNormal(0, 0.5).expand([2]))
+    return share, jnp.stack([lower, lower + gap]), scales
+
+
+def mixture(y, gap_sd, concentration):
+    share, means, scales = components(gap_sd, concentration)
+    with numpyro.plate("rows", len(y)):
+        label = numpyro.sample("label", dist.Bernoulli(share))
+        numpyro.sample("y", dist.Normal(means[label], scales[label]), obs=y)

@@ -3,7 +3,7 @@
 import json
 import tempfile
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from pyarrow import csv
@@ -16,10 +16,8 @@ from benchmarks.workloads import workload
 JOBS = {"five": 5, "again": 5, "sample": 256, "1k": 1024, "full": 1024, "16k": 16_384}
 POOLED_JOBS = ("1k", "16k")
 # The settings from which a peer's time for a larger job is scaled.
-SUBSETS = {"schools": 256, "survival": 64, "horseshoe": 12}
+SUBSETS = {"schools": 256, "survival": 64, "mixture": 64, "horseshoe": 12}
 USUAL_SUBSET = 32
-# The horseshoe's 256 sampled priors take the product minutes, so it is timed on fewer and scaled.
-SAMPLED = {"horseshoe": 25}
 
 
 @dataclass(frozen=True)
@@ -50,18 +48,14 @@ def time_product(name, count, *flags, cache=None):
 
 
 def product_runs(name, jobs):
-    runs, is_scaled = {}, "sample" in jobs and name in SAMPLED
-    if is_scaled or {"five", "again"} & set(jobs):
+    runs = {}
+    if {"five", "again"} & set(jobs):
         with tempfile.TemporaryDirectory() as cache:
             for job in ("five", "again"):
                 runs[job] = time_product(name, JOBS[job], "--summary-only", cache=cache)
     if "sample" in jobs:
-        count = SAMPLED.get(name, JOBS["sample"])
-        run = runs["sample"] = time_product(name, count, "--summary-only", "--method", "sample")
-        if is_scaled:
-            compiling = runs["five"].seconds - runs["again"].seconds
-            seconds = compiling + (run.seconds - compiling) * (JOBS["sample"] + 1) / (count + 1)
-            runs["sample"] = replace(run, seconds=seconds, megabytes=None)
+        flags = "--summary-only", "--method", "sample"
+        runs["sample"] = time_product(name, JOBS["sample"], *flags)
     for job in (*POOLED_JOBS, "full"):
         if job in jobs:
             runs[job] = time_product(

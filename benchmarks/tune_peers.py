@@ -15,12 +15,13 @@ from benchmarks.peers import MODULES, OPTIONS, build, tuned_options
 from benchmarks.peers.fitting import fit_together
 from benchmarks.workloads import BUILDERS, workload
 
-SETTINGS = {"schools": 96, "survival": 24, "multilevel": 12, "horseshoe": 4}
+SETTINGS = {"schools": 96, "survival": 24, "multilevel": 12, "horseshoe": 4, "mixture": 24}
 USUAL_SETTINGS = 6
 # A smaller saving is as likely to be noise.
 LEAST_SAVING = 0.05
 # Each option's values in order; the search walks to neighbours while that helps.
 LADDERS = {
+    "centred": ("", "a", "ab"),
     "chains": (4, 8, 16, 32, 64),
     "acceptance": (0.65, 0.8, 0.9, 0.97, 0.99),
     "warmup": (50, 75, 150, 300, 600),

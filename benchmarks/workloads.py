@@ -10,6 +10,8 @@ class Workload:
     data: dict
     ranges: dict
     """Each varied argument's (low, base, high), on a log scale."""
+    exclude: tuple = ()
+    """Sites that the peers sum out, and so cannot report."""
 
     def settings(self, count):
         """A square grid of `count` settings or, for 5, the base and the corners."""
@@ -76,6 +78,20 @@ def _items(rng, scale):
     return Workload({"correct": rng.binomial(1, 1 / (1 + np.exp(-logits)))}, ranges)
 
 
+def _radon(rng, scale):
+    county = _multilevel(rng, scale).data["group"]
+    floor = rng.binomial(1, 0.17, len(county)).astype(float)
+    mean = rng.normal(1.5, 0.32, 85)[county] + rng.normal(-0.65, 0.25, 85)[county] * floor
+    ranges = {"intercept_scale": (0.1, 1, 10), "slope_scale": (0.1, 1, 10)}
+    return Workload({"county": county, "floor": floor, "y": rng.normal(mean, 0.72)}, ranges)
+
+
+def _mixture(rng, scale):
+    is_upper = rng.random(500 * scale) < 0.35
+    y = rng.normal(np.where(is_upper, 2, -2), np.where(is_upper, 0.8, 1.1))
+    return Workload({"y": y}, {"gap_sd": (0.5, 5, 20), "concentration": (1, 2, 50)}, ("label",))
+
+
 BUILDERS = {
     "schools": _schools,
     "logistic": _logistic,
@@ -83,6 +99,8 @@ BUILDERS = {
     "horseshoe": _horseshoe,
     "survival": _survival,
     "items": _items,
+    "radon": _radon,
+    "mixture": _mixture,
 }
 
 

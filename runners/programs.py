@@ -73,7 +73,9 @@ def _over_lanes(function: Callable[..., Any], mapped: int) -> Callable[..., Any]
 
         if count_of(lanes := arguments[:mapped]) > 1:
             return jax.vmap(lane)(lanes)
-        return jax.tree.map(lambda x: jnp.asarray(x)[None], lane(jax.tree.map(lambda x: x[0], lanes)))
+        return jax.tree.map(
+            lambda x: jnp.asarray(x)[None], lane(jax.tree.map(lambda x: x[0], lanes))
+        )
 
     return call
 

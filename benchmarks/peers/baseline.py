@@ -26,13 +26,13 @@ WEIGHTED_SETTINGS = 256
 class Reweighting:
     """Tables for other priors from one fit, by Pareto-smoothed importance sampling."""
 
-    def __init__(self, name, base_hyper, base):
+    def __init__(self, name, form, base_hyper, base):
         self._base_table = base.table
         values = base.values.reshape(len(base.values), -1)
         self._centred = values - base.table.mean[:, None]
         self._squares, self._order = self._centred**2, values.argsort(1)
         self._sorted = np.take_along_axis(values, self._order, 1)
-        log_prior = jax.vmap(Density(name).log_prior, (None, 1))
+        log_prior = jax.vmap(Density(name, **form).log_prior, (None, 1))
         self._values = jax.device_put(values)
         self._base_prior = compile_for(log_prior, base_hyper, values)(base_hyper, values)
         self._smoothed = compile_for(
@@ -69,7 +69,8 @@ def main(peer_name, name, options, most_refits):
     peer, job = build(peer_name, name, json.loads(options)), workload(name)
     base_hyper, settings = job.settings(5)[0], job.subset(WEIGHTED_SETTINGS)
     [base] = fit_together(peer, [base_hyper], 0, BASE_MULTIPLE * peer.draws)
-    reweighting = Reweighting(name, base_hyper, base)
+    form = {key: value for key, value in json.loads(options).items() if key == "centred"}
+    reweighting = Reweighting(name, form, base_hyper, base)
     report = {"ready_at": time.time(), "passing": 1.0}
     tables, seconds = on_every_core(reweighting.table, settings)
     refused = settings[[table is None for table in tables]]

@@ -18,9 +18,11 @@ HALTON_BITS = 20
 class Sampler(CompiledSampler):
     """Chains start within `radius` of the origin."""
 
-    def __init__(self, name, warmup, draws, acceptance, chains, learning_rate, radius, width=1):
+    def __init__(
+        self, name, warmup, draws, acceptance, chains, learning_rate, radius, width=1, **form
+    ):
         self._warmup, self._learning_rate, self._radius = warmup, learning_rate, radius
-        super().__init__(name, chains, draws, acceptance, width)
+        super().__init__(name, chains, draws, acceptance, width, form)
 
     def first_chains(self, rng):
         shape = self.chain_count, self.density.size

@@ -10,8 +10,8 @@ import numpy as np
 import numpyro
 from numpyro.infer.util import compute_log_probs, constrain_fn, potential_energy
 
-from benchmarks import models
 from benchmarks.peers import Piece
+from benchmarks.peers.numpyro_models import best_form
 from benchmarks.workloads import workload
 
 numpyro.enable_x64()
@@ -32,8 +32,8 @@ def compile_for(function, *example):
 class Density:
     """A workload's model, as functions of its two hyperparameters and one flat vector."""
 
-    def __init__(self, name):
-        self._model = partial(getattr(models, name), *workload(name).data.values())
+    def __init__(self, name, **form):
+        self._model = partial(best_form(name, **form), *workload(name).data.values())
 
         def latent_values():
             trace = numpyro.handlers.trace(numpyro.handlers.seed(self._model, 0)).get_trace(
@@ -76,8 +76,8 @@ class CompiledSampler:
     draws are filled, and the number of divergences. A `width` above 1 vmaps it over settings.
     """
 
-    def __init__(self, name, chain_count, draws, acceptance, width):
-        self.density, self.chain_count = Density(name), chain_count
+    def __init__(self, name, chain_count, draws, acceptance, width, form):
+        self.density, self.chain_count = Density(name, **form), chain_count
         self.draws, self.acceptance, self.width = draws // chain_count, acceptance, width
         example = self._lanes([self.start(np.ones(2), np.random.default_rng(0))])
         self._program = compile_for(self._run_lanes, True, acceptance, self.draws, example)

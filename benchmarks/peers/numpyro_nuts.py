@@ -15,10 +15,12 @@ CHAINS = 4
 class Sampler(CompiledSampler):
     """Chains start within `radius` of the origin."""
 
-    def __init__(self, name, warmup, draws, acceptance, dense, vmap_chains, radius, width=1):
+    def __init__(
+        self, name, warmup, draws, acceptance, dense, vmap_chains, radius, width=1, **form
+    ):
         self._warmup, self._dense, self._vmap_chains = warmup, dense, vmap_chains
         self._radius = radius
-        super().__init__(name, CHAINS, draws, acceptance, width)
+        super().__init__(name, CHAINS, draws, acceptance, width, form)
 
     def first_chains(self, rng):
         size = self.density.size

@@ -24,14 +24,14 @@ class Sampler:
 
     width = 1
 
-    def __init__(self, name, warmup, draws, acceptance, adaptation):
+    def __init__(self, name, warmup, draws, acceptance, adaptation, **form):
         self.draws, self.acceptance = draws // CHAINS, acceptance
         self._warmup, self._adaptation = warmup, adaptation
         job = workload(name)
         self._names = list(job.ranges)
         with pm.Model() as model:
             varied = {each: pm.Data(each, np.float64(1)) for each in self._names}
-            getattr(pymc_models, name)(**job.data, **varied)
+            getattr(pymc_models, name)(**job.data, **varied, **form)
         self._sites = sorted(variable.name for variable in model.free_RVs)
         self._model = nutpie.compile_pymc_model(model)
 

@@ -52,3 +52,23 @@ def items(correct, difficulty_sd, discrimination_sd):
     difficulty = pm.Normal("difficulty", 0, difficulty_sd, shape=count)
     slope = pm.LogNormal("slope", 0, discrimination_sd, shape=count)
     pm.Bernoulli("correct", logit_p=slope * (ability[:, None] - difficulty), observed=correct)
+
+
+def radon(county, floor, y, intercept_scale, slope_scale, centred):
+    def effects(name, scale):
+        mean, sd = pm.Normal(f"mu_{name}", 0, 10), pm.HalfNormal(f"sigma_{name}", scale)
+        if name in centred:
+            return pm.Normal(name, mean, sd, shape=int(county.max()) + 1)
+        return mean + sd * pm.Normal(name, shape=int(county.max()) + 1)
+
+    a, b = effects("a", intercept_scale), effects("b", slope_scale)
+    pm.Normal("y", a[county] + b[county] * floor, pm.HalfNormal("sigma", 1), observed=y)
+
+
+def mixture(y, gap_sd, concentration):
+    share = pm.Beta("share", concentration, concentration)
+    lower, gap = pm.Normal("lower", 0, 5), pm.HalfNormal("gap", gap_sd)
+    scales = pm.LogNormal("scales", 0, 0.5, shape=2)
+    first = pm.math.log(1 - share) + pm.logp(pm.Normal.dist(lower, scales[0]), y)
+    second = pm.math.log(share) + pm.logp(pm.Normal.dist(lower + gap, scales[1]), y)
+    pm.Potential("y", pm.math.logaddexp(first, second).sum())
