@@ -5,6 +5,7 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 import pytest
+from numpyro.contrib.control_flow import scan
 from scipy import stats
 from scipy.special import logsumexp, softmax
 
@@ -87,7 +88,19 @@ def steps(y, s):
     numpyro.sample("y", dist.Normal(start + drift * jnp.cumsum(z), noise), obs=y)
 
 
-@pytest.mark.parametrize(("model", "start_sd"), [(walk, 0), (steps, 3)])
+def loop(y, s):
+    drift = numpyro.sample("drift", dist.HalfNormal(s))
+    noise = numpyro.sample("noise", dist.HalfNormal(1))
+
+    def transition(before, observed):
+        level = numpyro.sample("level", dist.Normal(before, drift))
+        numpyro.sample("y", dist.Normal(level, noise), obs=observed)
+        return level, None
+
+    scan(transition, numpyro.sample("start", dist.Normal(0, 3)), y)
+
+
+@pytest.mark.parametrize(("model", "start_sd"), [(walk, 0), (steps, 3), (loop, 3)])
 def test_a_walk_that_could_pass_through_every_point(model, start_sd):
     rng, widths = np.random.default_rng(0), [1, 0.05, 10]
     y = rng.normal(rng.normal(0, 0.4, 40).cumsum(), 0.5)
