@@ -24,6 +24,7 @@ def largest_gap(result, expected):
     theirs = theirs.loc[rows.index]
     pairs = ("mean", "mcse"), ("sd", "sd_mcse")
     scores = [z_scores(rows[x], rows[error], theirs[x], theirs[error]) for x, error in pairs]
+    assert np.size(scores) or (result.summary()["status"] != "ok").any(), "nothing was compared"
     return np.abs(scores).max(initial=0), np.size(scores)
 
 

@@ -48,5 +48,5 @@ def _summaries(sites):
             draws = values[:, :, *index]
             if draws.std() > 1e-9:
                 errors = (float(array_stats.mcse(draws, 0, 1, method=m)) for m in ("mean", "sd"))
-                label = f"{site}[{','.join(map(str, index))}]" if index else site
+                label = f"{site}[{', '.join(map(str, index))}]" if index else site
                 yield label, (draws.mean(), draws.std(), *errors)
