@@ -136,6 +136,30 @@ def test_the_scale_of_a_few_groups_keeps_its_tail(groups, is_large):
     assert_close(rows["sd"], rows["sd_mcse"], sd[is_shown])
 
 
+def test_a_growth_curve_keeps_the_tail_of_its_limit():
+    """Near a decay of 1 the curve is a line, whose limit only the prior holds."""
+    age = np.geomspace(1, 31, 27)
+    y = np.random.default_rng(0).normal(2.65 - 0.97 * 0.88**age, 0.12)
+
+    def model(s):
+        limit, gain = (numpyro.sample(name, dist.Normal(0, s)) for name in ("limit", "gain"))
+        decay = numpyro.sample("decay", dist.Uniform(0.5, 1))
+        numpyro.sample("y", dist.Normal(limit - gain * decay**age, 0.12), obs=y)
+
+    widths = np.linspace(8, 12, 6)
+    rows = quick_sweep(model, vary={"s": list(widths)}).rows("limit")
+    x = np.stack(np.broadcast_arrays(1, -(np.linspace(0.5, 1, 5001)[:, None] ** age)), -1) / 0.12
+    variance = np.linalg.inv(x.mT @ x + np.eye(2) / widths[:, None, None, None] ** 2)
+    means = np.einsum("sdij,dj->sdi", variance, pull := y / 0.12 @ x)
+    weights = special.softmax((np.vecdot(means, pull) + np.linalg.slogdet(variance)[1]) / 2, 1)
+    limits, spreads = means[..., 0], variance[..., 0, 0] ** 0.5
+    sd = np.sqrt(np.vecdot(weights, limits**2 + spreads**2) - np.vecdot(weights, limits) ** 2)
+    z = support.z_scores(rows["sd"], rows["sd_mcse"], sd)
+    assert not (abs(z) > support.z_limit(len(z))).any()
+    below = np.vecdot(weights, stats.norm(limits, spreads).cdf(rows["median"].to_numpy()[:, None]))
+    assert_close(below, 0.5 / np.sqrt(support.all_ok(rows)["ess"]), 0.5)
+
+
 def test_a_light_mode_that_chains_seldom_reach_is_in_the_error():
     y, scales = np.array([-1.2, 1.2, 1.3]), np.linspace(1, 2, 16)
 

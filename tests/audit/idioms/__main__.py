@@ -34,7 +34,7 @@ def main():
     names, whole, wrong = parser.parse_args().names, [], []
     for name in names:
         idiom, start = idioms()[name], time.perf_counter()
-        result = sensitivity.sweep(idiom.model, idiom.data, progress=False)
+        result = sensitivity.sweep(idiom.model, idiom.data, progress=False, **idiom.study)
         seconds, rows = time.perf_counter() - start, result.summary()
         gap, count = largest_gap(result, reference(idiom))
         is_ok, evidence = rows["status"] == "ok", result.evidence()["status"] == "ok"

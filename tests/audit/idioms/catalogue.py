@@ -15,6 +15,8 @@ class Idiom(NamedTuple):
     simulate: Callable
     decentred: tuple[str, ...]
     """The sites that NUTS needs non-centred, for the reference run."""
+    study: dict
+    """What is given to `sweep` besides the model and the data."""
 
     @property
     def is_held_out(self):
@@ -28,9 +30,9 @@ class Idiom(NamedTuple):
 _IDIOMS = {}
 
 
-def idiom(simulate, decentred=()):
+def idiom(simulate, decentred=(), **study):
     def register(model):
-        _IDIOMS[model.__name__] = Idiom(model, simulate, decentred)
+        _IDIOMS[model.__name__] = Idiom(model, simulate, decentred, study)
         return model
 
     return register

@@ -1,4 +1,4 @@
-"""Ten models that were written once the samplers were tuned, and that nothing was tuned on."""
+"""Ten models that were written once the samplers were tuned, and that they were not tuned on."""
 
 import jax
 import jax.numpy as jnp
@@ -104,7 +104,8 @@ def sea_cows(rng):
     return {"age": age, "length": rng.normal(2.65 - 0.97 * 0.86**age, 0.1)}
 
 
-@idiom(sea_cows)
+# A decay above 1 brings further modes and funnels, and the usual 256 priors take most of an hour.
+@idiom(sea_cows, design="sobol", size=8, importance=False)
 def growth_curve(age, length):
     adult = numpyro.sample("adult", dist.Normal(0, 10))
     gain = numpyro.sample("gain", dist.Normal(0, 10))
