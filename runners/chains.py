@@ -28,6 +28,7 @@ from runners.programs import Program, portable
 from runners.randomness import Keys
 from runners.starts import Summits
 from runners.target import CHAINS, Hyper, Positions
+from runners.warm_start import Start
 from runners.warmup import Tuning
 
 MAX_DIVERGENT_SHARE = 1e-3
@@ -82,9 +83,10 @@ def sample(
     judge: Judge,
     summits: Summits | None = None,
     rescue: Rescue | None = None,
+    start: Start | None = None,
 ) -> Iterator[Draws]:
     """Each setting's draws, as it finishes. Settings do not influence one another."""
-    rows, chains = warmup.begin(kernels, *hold((hyper, keys), kernels.hardware), summits)
+    rows, chains = warmup.begin(kernels, *hold((hyper, keys), kernels.hardware), summits, start)
     if len(rows) < len(hyper):
         yield failed(np.setdiff1d(np.arange(len(hyper)), rows), UNSTARTED)
     rows, chains = yield from _attempts(kernels, rows, chains, ATTEMPTS[:1], ess, judge)

@@ -16,6 +16,7 @@ from runners.programs import portable
 from runners.randomness import Keys
 from runners.starts import Summits
 from runners.target import CHAINS, Hyper
+from runners.warm_start import Start, warmed
 
 MAX_SEARCH_WINDOWS = 16
 MOST_SEARCH_STEPS = 64
@@ -47,7 +48,7 @@ class _Search(NamedTuple):
 
 
 def begin(
-    kernels: Kernels, hyper: Hyper, keys: Keys, summits: Summits | None
+    kernels: Kernels, hyper: Hyper, keys: Keys, summits: Summits | None, start: Start | None = None
 ) -> tuple[Rows, Chains]:
     """The rows that have somewhere to start, and their chains, brought to the posterior.
 
@@ -56,6 +57,7 @@ def begin(
     """
     starter = kernels.starter
     chains = chains_at(hyper, keys, starter(hyper, keys, summits))
+    chains = chains if start is None else warmed(starter, chains, start)
     rows = np.flatnonzero(np.isfinite(fetch(chains.states.logdensity)).all(1))
     if not rows.size:
         return rows, chains
