@@ -43,12 +43,14 @@ class _Sample(NamedTuple):
 
 
 @np.errstate(all="ignore")
-def fitted(programs: Programs) -> Standardised:
+def fitted(programs: Programs, known: Points | None = None) -> Standardised:
+    """`known` draws, in the coordinates of `programs`, take the place of the runs."""
     pilot = _Pilot(programs)
     for _ in range(MOST_RUNS):
-        if (points := pilot.explored()) is None:
+        if (points := pilot.explored() if known is None else known) is None:
             return pilot.model
         before, (pilot, sample) = pilot, pilot.refitted(points)
+        known = None if known is None else pilot.standard(sample)
         if not abs(pilot.log_rates(sample) - before.log_rates(sample)).max() > np.log(SETTLED):
             break
     for level in reversed(range(len(pilot.model.levels))):
