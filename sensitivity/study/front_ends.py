@@ -2,5 +2,6 @@
 
 from priors.model import FrontEnd
 from priors.numpyro_model import front_end
+from priors.numpyro_model.stand_in import stand_in as stand_in
 
 FRONT_END: FrontEnd = front_end
