@@ -34,7 +34,7 @@ class Output:
 
 
 def sweep(
-    model: Callable[..., Any] | str,
+    model: Callable[..., Any] | str | None,
     data: Any = None,
     *,
     out: PathLike | None = None,
@@ -50,6 +50,9 @@ def sweep(
     `study` takes the keys of a study file: `priors`, `vary`, `design`, `scenarios`, `hypotheses`,
     `decisions` and the rest. Run options such as `seed` and `ess` may be given directly or inside
     `run`. Bad input raises `StudyError` before anything is sampled.
+
+    `posterior` is a fit that you already have. It becomes the base, and nearby priors are
+    reweighted from it. With it the model may be None, and then nothing is sampled.
 
     With `out`, chunks are kept in that folder as they finish and the result is saved there. The
     same call then goes on where it stopped, unless it is `fresh`. `client` is a Dask client.

@@ -90,7 +90,9 @@ def _parser() -> argparse.ArgumentParser:
     run.set_defaults(command=_run)
     run.add_argument("--out", type=Path, required=True, metavar="DIR", help="where results go")
     run.add_argument(
-        "--method", choices=["auto", "sample"], help="sample: own chains for every prior"
+        "--method",
+        choices=["auto", "sample", "reweight"],
+        help="sample: own chains for every prior; reweight: only reweight the study's posterior",
     )
     where = run.add_mutually_exclusive_group()
     where.add_argument("--workers", type=_count, metavar="N", help="start a local Dask cluster")

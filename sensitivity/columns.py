@@ -3,7 +3,12 @@
 OK, WITHHELD, UNRELIABLE, FAILED = STATUSES = ("ok", "withheld", "unreliable", "failed")
 """From best to worst."""
 
-SAMPLED, REWEIGHTED, VARIATIONAL = METHODS = ("sampled", "reweighted", "variational")
+GIVEN, SAMPLED, REWEIGHTED, VARIATIONAL = METHODS = (
+    "given",
+    "sampled",
+    "reweighted",
+    "variational",
+)
 
 HOLDS, FAILS, UNDETERMINED = "holds", "fails", "undetermined"
 

@@ -18,6 +18,7 @@ from sensitivity.analyses.checks import Checker, checks_table
 from sensitivity.analyses.importance import importance_table
 from sensitivity.analyses.nearest import nearest_table
 from sensitivity.analyses.probing import Prober
+from sensitivity.analyses.reach import reach_of
 from sensitivity.analyses.reading import Reading
 from sensitivity.analyses.scaling import scaling_table
 from sensitivity.analyses.tipping import tipping_table
@@ -89,6 +90,8 @@ def analyse(plan: Plan, options: Options) -> Result:
             scheduler.store.draws,
             {"posterior": slots},
         )
+        if plan.never_samples and not options.summary_only:
+            result.about["given"]["reach"] = reach_of(scheduler)
         if plan.study.run.power_scaling and not options.summary_only:
             _add_power_scaling(scheduler, result)
         if plan.study.run.predictive_checks and not options.summary_only:

@@ -95,7 +95,8 @@ def locate(path: Path, low: float, high: float, before: str, after: str) -> Sear
         return bracketed(UNRELIABLE, reason)
     if found[0].verdict == after or found[-1].verdict == before:
         return bracketed(UNRELIABLE, "fresh chains contradict the verdicts on either side")
-    root = _root(*np.array([each.margin[:2] for each in found]).T)
+    is_shared = np.array([each.is_shared for each in found])
+    root = _root(*np.array([each.margin[:2] for each in found]).T, is_shared)
     if root is None:
         return bracketed()
     (share, lower, upper), error = shares[0] + np.ptp(shares) * root[0], root[1]
@@ -107,14 +108,19 @@ def locate(path: Path, low: float, high: float, before: str, after: str) -> Sear
     return replace(flip, status=UNRELIABLE, reason="fresh chains do not confirm the tipping point")
 
 
-def _root(margins: np.ndarray, errors: np.ndarray) -> tuple[np.ndarray, float] | None:
+def _root(
+    margins: np.ndarray, errors: np.ndarray, is_shared: np.ndarray
+) -> tuple[np.ndarray, float] | None:
     """Fit a parabola to evenly spaced margins. Returns where it is zero, the ends of the stretch
-    where it may be (Fieller's interval), and its error there; None if a parabola does not fit."""
+    where it may be (Fieller's interval), and its error there; None if a parabola does not fit.
+
+    Noise that `is_shared` does not average out."""
     points, grid = (np.vander(np.linspace(0, 1, count), 3) for count in (len(margins), 2001))
     solve = np.linalg.pinv(points)
     if not np.sum((margins - points @ solve @ margins) ** 2) < 4 * np.sum(errors**2):
         return None
-    curve, spread = grid @ solve @ margins, np.linalg.norm(grid @ solve * errors, axis=1)
+    curve, parts = grid @ solve @ margins, grid @ solve * errors
+    spread = np.hypot(np.linalg.norm(parts[:, ~is_shared], axis=1), parts[:, is_shared].sum(1))
     possible = grid[np.abs(curve) <= _INTERVAL_ERRORS * spread, 1]
     if not possible.size or curve[0] * curve[-1] > 0:
         return None

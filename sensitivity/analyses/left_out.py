@@ -1,7 +1,7 @@
 """Each observation's density given the others, by importance weights on one posterior's draws.
 
 Where the weights are uneven, a copy of the draws is moved to where they lie without the
-observation: the split proposal of Paananen, Piironen, Bürkner and Vehtari (2021).
+observation.
 """
 
 from collections.abc import Callable
@@ -9,28 +9,23 @@ from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float
-from scipy.special import logsumexp, softmax
+from scipy.special import logsumexp
 
 from runners import diagnostics
 from runners.arrays import in_tiles
 from runners.weights import most_k, normalise, smoothed
+from sensitivity.stats.matching import Chains, Freedom, Points, Tilt, moved_copies
 
 # Matching an observation evaluates all the others too, so large data get the fewest.
 MATCHED, MATCHED_TERMS = (20, 200), 400_000
-MATCHING_STEPS = 8
-# A term seldom depends on more combinations of the coordinates than this.
-MOST_DIRECTIONS = 4
-GRADIENT_DRAWS = 64
-# A copy that is too wide bounds the weights. It is so by a factor between these.
-SPARE_WIDTH = (1.3, 2.0)
+# A term seldom depends on more than four combinations of the coordinates.
+FREEDOM = Freedom(directions=4, spare_width=(1.3, 2.0), may_narrow=False)
 # Above this k the error of the weights is itself ill estimated, so a better proposal is sought.
 GOOD_K = 0.25
 # A low k is not believed if the weights rest on fewer draws than this. Where moves cannot reach
 # so many, the left-out posterior has a shape of its own, and part of it may lie beyond them all.
 LEAST_WEIGHTED_DRAWS = 400
 
-Chains = Float[np.ndarray, "chain draw coordinate"]
-Points = Float[np.ndarray, "point coordinate"]
 PerObservation = Float[np.ndarray, " observation"]
 
 
@@ -123,83 +118,18 @@ def _match_moments(
     own: Float[np.ndarray, "chain draw"],
     here: Float[np.ndarray, "chain draw"],
 ) -> LeftOut | None:
-    """Weigh the draws, whose term is `own` and log density `here`, together with a moved copy.
-
-    Each half of the chains is moved as the other half suggests. A move that is scored on the draws
-    it was fitted to flatters every observation, and so does taking the best of several moves.
-    """
-    draws, found = posterior.draws, None
-    halves = slice(len(draws) // 2), slice(len(draws) // 2, None)
-    directions = [_directions(posterior, observation, draws[half]) for half in halves]
-    points, ratios = draws[None], -own[None]
-    for _ in range(MATCHING_STEPS):
-        moved, origins, log_volume = np.empty_like(draws), np.empty_like(draws), np.empty_like(own)
-        for fitted, scored, along in zip(halves, halves[::-1], directions, strict=True):
-            move = _Move.fit(along, points[:, fitted], ratios[:, fitted])
-            moved[scored], origins[scored] = move(draws[scored]), move.inverse()(draws[scored])
-            log_volume[scored] = np.log(move.scale).sum()
-        density = np.stack([here, posterior.log_density(moved)])
-        of_copy = np.stack([posterior.log_density(origins), here]) - log_volume
-        terms = np.stack([own, posterior.terms(moved)[observation]])
-        points, ratios = np.stack([draws, moved]), density - terms - np.logaddexp(density, of_copy)
-        if not np.isfinite(ratios).all():
+    """Weigh the draws, whose term is `own` and log density `here`, together with a moved copy."""
+    tilt = Tilt(
+        posterior.log_density,
+        lambda points: -posterior.terms(points)[observation],
+        lambda points: posterior.gradients(points, observation),
+    )
+    found = None
+    for copies in moved_copies(posterior.draws, here, -own, tilt, FREEDOM):
+        if not np.isfinite(copies.log_ratios).all():
             break
-        # A half whose move falls short would lose its share of the sum, and hide behind the other.
-        least = min(1 / np.sum(softmax(ratios[:, half]) ** 2) for half in halves)
-        found = _estimate(terms[None], ratios[None])
-        if (found := found._replace(effective=np.minimum(found.effective, 2 * least))).is_good:
+        found = _estimate(-copies.gains[None], copies.log_ratios[None])
+        found = found._replace(effective=np.minimum(found.effective, copies.effective))
+        if found.is_good:
             break
     return found
-
-
-def _directions(
-    posterior: Posterior, observation: int, draws: Chains
-) -> Float[np.ndarray, "coordinate direction"]:
-    """Combinations of the coordinates that the observation's term depends on most."""
-    points = draws.reshape(-1, draws.shape[-1])
-    if points.shape[1] <= MOST_DIRECTIONS:
-        return np.eye(points.shape[1])
-    some, spread = points[np.arange(GRADIENT_DRAWS) * len(points) // GRADIENT_DRAWS], points.std(0)
-    gradients = np.nan_to_num(posterior.gradients(some, observation) * spread, False, 0, 0, 0)
-    _, sizes, rows = np.linalg.svd(gradients, full_matrices=False)
-    return (rows[sizes >= 0.01 * sizes[0]][:MOST_DIRECTIONS] / spread).T
-
-
-class _Move(NamedTuple):
-    """Scale and shift a few scores of each point. The coordinates follow by their regression."""
-
-    centre: Float[np.ndarray, " coordinate"]
-    to_scores: Float[np.ndarray, "coordinate score"]
-    slopes: Float[np.ndarray, "score coordinate"]
-    scale: Float[np.ndarray, " score"]
-    shift: Float[np.ndarray, " score"]
-
-    @classmethod
-    def fit(
-        cls,
-        directions: Float[np.ndarray, "coordinate direction"],
-        copies: Float[np.ndarray, "copy chain draw coordinate"],
-        log_ratios: Float[np.ndarray, "copy chain draw"],
-    ) -> "_Move":
-        """From the first copy's moments to the weighted moments of all."""
-        centre, weights = copies[0].mean((0, 1)), softmax(log_ratios).ravel()
-        offsets = (copies - centre).reshape(len(weights), -1)
-        plain = offsets[: log_ratios[0].size]
-        _, sizes, rows = np.linalg.svd(plain @ directions, full_matrices=False)
-        whitening = directions @ rows.T * np.sqrt(len(plain)) / sizes
-        mean = weights @ (scores := offsets @ whitening)
-        variances, axes = np.linalg.eigh((scores - mean).T * weights @ (scores - mean))
-        sd, to_scores = np.sqrt(np.fmax(variances, 1)), whitening @ axes
-        # The regression is the same with and without the observation. A long move magnifies its
-        # noise, which the far points reduce.
-        counts = weights / (weights @ weights) + (np.arange(len(weights)) < len(plain))
-        counted = (offsets @ to_scores).T * counts
-        slopes = np.linalg.solve(counted @ offsets @ to_scores, counted @ offsets)
-        return cls(centre, to_scores, slopes, sd * sd.clip(*SPARE_WIDTH), mean @ axes)
-
-    def __call__(self, points: Chains) -> Chains:
-        scores = (points - self.centre) @ self.to_scores
-        return points + (scores * (self.scale - 1) + self.shift) @ self.slopes
-
-    def inverse(self) -> "_Move":
-        return self._replace(scale=1 / self.scale, shift=-self.shift / self.scale)

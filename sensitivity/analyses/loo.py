@@ -9,9 +9,10 @@ from jax.flatten_util import ravel_pytree
 from jax.tree_util import Partial
 
 from runners.arrays import Array
-from sensitivity.analyses.left_out import GRADIENT_DRAWS, Chains, Posterior, leave_each_out
+from sensitivity.analyses.left_out import Posterior, leave_each_out
 from sensitivity.columns import OK, UNRELIABLE, WITHHELD
 from sensitivity.engine.scheduler import Scheduler
+from sensitivity.stats.matching import GRADIENT_DRAWS, Chains
 from sensitivity.study.spec import FULL
 from sensitivity.study.structures import FitKey
 

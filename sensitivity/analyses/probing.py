@@ -96,7 +96,7 @@ class Prober:
                     if moved != key:
                         fits[moved] = self._moved(samples[key], key, moved)
             readings = (Reading(s, self.plan.settings[0], fits, self.marginals) for s in settings)
-            answers.append([probe.decision.assess(reading) for reading in readings])
+            answers.append([_assessed(probe.decision, reading) for reading in readings])
         return answers
 
     def _moved(self, sample: Fitted, key: FitKey, moved: FitKey) -> Fit:
@@ -131,6 +131,11 @@ class Prober:
                     table[PLACE[name], hidden] = each
         gain = float(log_total - np.log(weights.size))
         return replace(fit, table=table, evidence=fit.evidence.plus(Estimate(gain)))
+
+
+def _assessed(decision: Decision, reading: Reading) -> Assessment:
+    fits = (reading.fits[key] for key in fits_for(decision, reading.setting))
+    return decision.assess(reading)._replace(is_shared=any(fit.offset is not None for fit in fits))
 
 
 def _smooth_estimates(values: np.ndarray, weights: np.ndarray, rule: Rule) -> Columns:

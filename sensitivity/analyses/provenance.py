@@ -50,6 +50,7 @@ def inputs(scheduler: Scheduler) -> dict[str, str]:
     }
     found |= {f"the version of {name}": version for name, version in versions().items()}
     found |= {f"the file {name}": _sha256(content) for name, content in plan.load.sources().items()}
+    found["the given draws"] = plan.given.fingerprint if plan.given else ""
     found["the precision"] = scheduler.chunker(plan.structures[0]).layout.precision
     for scenario, variants in plan.variants.items():
         place = "" if scenario == BASE else f" of the scenario {scenario}"
@@ -83,7 +84,7 @@ def about(scheduler: Scheduler) -> About:
     layout = scheduler.chunker(firsts[BASE]).layout
     models = dict.fromkeys(v.recipe.model for each in plan.variants.values() for v in each.values())
     data = {name: _fingerprint(value) for name, value in main.data.items()}
-    return {
+    found: About = {
         "title": study.title,
         "focus": plan.focus,
         "layouts": [{name: list(shape) for name, shape in s.layout.items()} for s in layouts],
@@ -108,7 +109,7 @@ def about(scheduler: Scheduler) -> About:
         "decisions": dict(study.decisions),
         "rope": {name: list(limits) for name, limits in study.rope.items()},
         "data": {name: _described(value) for name, value in main.data.items()},
-        "sources": list(dict.fromkeys(filter(None, map(_source, models)))),
+        "sources": [] if plan.is_alone else list(dict.fromkeys(filter(None, map(_source, models)))),
         "hashes": {
             "data": _sha256(repr(sorted(data.items())).encode()),
             "model": firsts[BASE].model.identity.name,
@@ -122,16 +123,23 @@ def about(scheduler: Scheduler) -> About:
         "command": study.command,
         "groups": {},
     }
+    if (given := plan.given) is not None:
+        found["hashes"]["posterior"] = given.fingerprint
+        found["given"] = {
+            "origin": given.origin,
+            "chains": given.chains,
+            "is_alone": given.is_alone,
+            "reach": {},
+        }
+    return found
 
 
 def _scenario(plan: Plan, name: str, structure: Any) -> Scenario:
     inspection, binding = structure.inspect(), structure.model.binding
+    priors = {k: text for k, text in inspection.priors.items() if k not in structure.model.helpers}
+    stated = {prior.label for prior in binding.priors}
     return {
-        "priors": {
-            site: text
-            for site, text in inspection.priors.items()
-            if site not in structure.model.helpers
-        },
+        "priors": {k: text for k, text in priors.items() if k in stated or not plan.is_alone},
         "written": {prior.label: prior.formula.text for prior in binding.priors},
         "likelihood": inspection.likelihood,
         "has_own_model": plan.scenarios[name].model is not None,

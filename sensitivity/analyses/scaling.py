@@ -32,8 +32,12 @@ def scaling_table(scheduler: Scheduler) -> tuple[pd.DataFrame, dict[str, dict[st
     at = scheduler.store.positions[key][None], key.hyper[None]
     priors, likelihood = evaluate.at(*at)
     priors, likelihood = {site: terms[0] for site, terms in priors.items()}, likelihood[0]
+    if (given := scheduler.plan.given) is not None and given.is_alone:
+        stored = np.nan if given.log_likelihood is None else given.log_likelihood
+        likelihood = np.broadcast_to(stored, likelihood.size).reshape(likelihood.shape)
     with np.errstate(all="ignore"):
-        terms = {"prior": sum(priors.values(), 0 * likelihood), "likelihood": likelihood}
+        terms = {"prior": sum(priors.values(), np.zeros(likelihood.shape))}
+        terms |= {} if np.isnan(likelihood).all() else {"likelihood": likelihood}
         is_drawn = are_drawn(structure.model)[: len(table)]
         scaled = [(name, each, ~is_drawn) for name, each in terms.items()]
         if is_drawn.any():
@@ -54,4 +58,5 @@ def scaling_table(scheduler: Scheduler) -> tuple[pd.DataFrame, dict[str, dict[st
         table.loc[table["status"] != FAILED, ["status", "reason"]] = UNRELIABLE, reason
     diagnoses = map(power_scaling.diagnosis, table["prior"], table["likelihood"])
     table["diagnosis"] = np.where(table["status"] == OK, list(diagnoses), "")
-    return table, {"log_prior": priors, "log_likelihood": {"total": likelihood}}
+    total = {"total": likelihood} if "likelihood" in terms else {}
+    return table, {"log_prior": priors, "log_likelihood": total}

@@ -40,7 +40,7 @@ def tipping_table(prober: Prober) -> pd.DataFrame:
     )
 
 
-def _line(axis: Axis) -> dict[float, float]:
+def line_of(axis: Axis) -> dict[float, float]:
     """Shares of the span at which to look first, with their values. The design's own cost nothing."""
     values = sorted(map(float, axis.points))
     values = [values[i] for i in np.linspace(0, len(values) - 1, POINTS[1]).round().astype(int)]
@@ -53,7 +53,7 @@ def _search(plan: Plan, scenario: str, decision: str, name: str) -> Search[list[
     axis = plan.axes[name]
     labels: dict[str, Any] = {"scenario": scenario, "decision": decision, "name": name}
     labels |= {"below": "", "above": ""}
-    known = _line(axis)
+    known = line_of(axis)
     shares, base = sorted(known), round(axis.fraction(float(axis.base)), 9)
     path = Path(
         scenario,
@@ -79,6 +79,10 @@ def _search(plan: Plan, scenario: str, decision: str, name: str) -> Search[list[
         low = max((flip.share for flip in flips if flip.share < base), default=agreeing[0])
         high = min((flip.share for flip in flips if flip.share > base), default=agreeing[-1])
         labels |= {"range_low": path.at(low)[name], "range_high": path.at(high)[name]}
+        if flips and plan.never_samples:
+            # Priors that the draws cannot reach do not taint a flip on this side of them.
+            between = (a for share, a in zip(shares, found, strict=True) if low <= share <= high)
+            labels |= {} if untrusted(list(between)) else {"status": OK, "reason": ""}
         extent = "throughout, " if len(agreeing) == len(shares) else ""
         ends = f"from {number(labels['range_low'])} to {number(labels['range_high'])}"
         finding = f"{verdict} {extent}{ends}"

@@ -11,13 +11,18 @@ from priors.standardising.model import Standardised
 from runners.devices import Hardware
 from runners.mapping import Backend, Task
 from runners.starts import Summits
+from runners.warm_start import Start
 from sensitivity.engine import piloting, tasks
 from sensitivity.engine.checkpoint import Checkpoint
+from sensitivity.engine.given import reweighting
+from sensitivity.engine.given.carrying import some_positions
+from sensitivity.engine.given.reweighting import GivenPool
 from sensitivity.engine.pool import CARD_SETTINGS, Pool
 from sensitivity.engine.pooling import NEIGHBOURS
 from sensitivity.engine.programs import Job, Layout, Programs
 from sensitivity.engine.tasks import Request
 from sensitivity.stats.distance import Reference
+from sensitivity.study.given import Given
 from sensitivity.study.spec import RunOptions
 from sensitivity.study.structures import Structure
 
@@ -34,6 +39,8 @@ class Chunk(NamedTuple):
     requests: list[Request]
     pool: Pool | None = None
     is_thinned: bool = False
+    heights: np.ndarray | None = None
+    """The log density at a given pool's draws, if they are to be moved."""
 
     @property
     def is_final(self) -> bool:
@@ -50,24 +57,32 @@ class Chunker:
         backend: Backend,
         hardware: Hardware,
         checkpoint: Checkpoint | None,
+        given: Given | None = None,
     ) -> None:
+        """`given` draws take the place of a hierarchy's pilot runs."""
         self.structure, self._seed, self._backend = structure, run.seed, backend
-        self.programs = Programs(Job.of(structure, run, with_evidence), hardware)
+        knows_density = not (given and given.is_alone)
+        self.programs = Programs(Job.of(structure, run, with_evidence, knows_density), hardware)
         self._checkpoint, self._coordinates = checkpoint, ""
         if isinstance(model := self.programs.model, Standardised):
-            self._standardise(model)
+            self._standardise(model, given)
         with MODEL_LOCK:
             self._shared = backend.share(self.programs, lasting=True)
         self.layout: Layout = backend.ask(Programs.layout, self._shared)
         self.learnt: Summits | None = None
         """Modes that scouting missed."""
+        self.start: Start | None = None
         self._sent: dict[bool, tuple[Any, Any]] = {}
 
-    def _standardise(self, model: Standardised) -> None:
+    def _standardise(self, model: Standardised, given: Given | None) -> None:
         def fit() -> list[np.ndarray]:
-            return piloting.fitted(self.programs).arrays
+            if given is None:
+                return piloting.fitted(self.programs).arrays
+            known = some_positions(given, self.structure, self.programs, piloting.POINTS)
+            return (model if known is None else piloting.fitted(self.programs, known)).arrays
 
-        for program in () if self.programs.kernels.hardware.is_card else self.programs.needed():
+        is_lazy = given or self.programs.kernels.hardware.is_card
+        for program in () if is_lazy else self.programs.needed():
             self._backend.prepare(program.compile)
         checkpoint = self.checkpoint
         arrays = checkpoint.coordinates(model.identity.name, fit) if checkpoint else fit()
@@ -128,10 +143,22 @@ class Chunker:
             keys = (f"{chunk}-{place}" for place in range(len(own)))
             yield Chunk(self, list(map(Request, own, hyper, keys)), pool)
 
+    def matching(
+        self, pool: GivenPool, heights: np.ndarray, rows: list[int], base: Reference | None
+    ) -> Iterator[Chunk]:
+        name = self._name(base, pool.mixture.log_density, "moved")
+        for request in self.requests(rows):
+            key = digest(name, request.hyper)
+            yield Chunk(self, [request._replace(key=key)], pool, heights=heights)
+
     def task(self, chunk: Chunk, base: Reference | None) -> Task:
         shared, requests = (self._shared, base and self._send(base, lasting=True)), chunk.requests
+        if chunk.heights is not None:
+            more = self._send(chunk.pool), chunk.heights
+            return Task(reweighting.match, (*shared, *more), requests, chunk)
         if chunk.pool is not None:
-            return Task(tasks.reweigh, (*shared, self._send(chunk.pool)), requests, chunk)
+            reweigh = reweighting.reweigh if isinstance(chunk.pool, GivenPool) else tasks.reweigh
+            return Task(reweigh, (*shared, self._send(chunk.pool)), requests, chunk)
         if self.checkpoint and not chunk.is_thinned:
             earlier, name = self.checkpoint.read([each.key for each in requests]), self.summaries
             requests = [
@@ -140,7 +167,9 @@ class Chunker:
                 else each
                 for each in requests
             ]
-        return Task(tasks.sample, (*shared, self.learnt, chunk.is_thinned), requests, chunk)
+        return Task(
+            tasks.sample, (*shared, self.learnt, self.start, chunk.is_thinned), requests, chunk
+        )
 
     def learning(self, visited: Summits) -> Task:
         """Look among chains' places for modes that scouting missed."""

@@ -121,6 +121,7 @@ def _of_weights(programs: Programs, draws: Draws, base: Ascending | None) -> Est
 
     error = np.sqrt(found.log_total_variance + pool.offset_error**2)
     is_sound = found.is_stable & (found.kish >= programs.rule.ess) & ~(error > bridge.MAX_ERROR)
+    is_sound &= [not outcome.fault for outcome in draws.outcomes]
     suspects = found.is_far & ~kinds.discrete & np.isnan(columns["tail_k"]) & is_sound[:, None]
     for i in np.flatnonzero(suspects.any(1)):
         columns["tail_k"][i, suspects[i]] = summaries.heavy_tail(resampled(i, suspects[i]))
@@ -140,7 +141,13 @@ def _of_weights(programs: Programs, draws: Draws, base: Ascending | None) -> Est
             )
     kinds = Kinds(*(np.broadcast_to(each, suspects.shape) for each in kinds))
     evidence = np.column_stack([found.log_total + pool.offset, error])
-    faults = np.where(is_sound, "", "the weights are unstable").tolist()
+    faults = [""] * count
+    for i in np.flatnonzero(~is_sound):
+        few = (
+            f"the weights rest on {found.kish[i]:,.0f} draws, and {programs.rule.ess:,} are needed"
+        )
+        is_few = found.kish[i] < programs.rule.ess
+        faults[i] = draws.outcomes[i].fault or (few if is_few else "the weights are unstable")
     return Estimates(columns, kinds, cjs, suspects, found.kish, evidence, faults, sample, picks)
 
 

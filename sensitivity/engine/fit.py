@@ -42,6 +42,8 @@ class Fit:
     """Where the draws of the quantities are stored."""
     troubled: frozenset[str] = frozenset()
     """The latent sites that seem to have spoilt the chains."""
+    offset: Estimate | None = None
+    """For a fit that rests on given draws: the base's evidence, to which its own is relative."""
 
     @classmethod
     def without_draws(cls, quantities: int, evidence: Estimate, fault: str = "") -> "Fit":

@@ -31,16 +31,27 @@ class Marginal:
     key: FitKey
     evidence: Estimate
     improper: Mapping[str, str] = field(default_factory=dict)
+    offset: Estimate | None = None
+    """See `Fit.offset`."""
+
+    @property
+    def _whole(self) -> Estimate:
+        return self.evidence if self.offset is None else self.evidence.plus(self.offset)
 
     def alone(self) -> Estimate:
         """The evidence as a number in its own right."""
-        if self.improper and self.evidence.status != WITHHELD:
-            return _withheld(f"the prior of {_listed(self.improper)} is improper", self.evidence)
-        return self.evidence
+        is_withheld = WITHHELD in (self.evidence.status, self.offset and self.offset.status)
+        if self.improper and not is_withheld:
+            return _withheld(f"the prior of {_listed(self.improper)} is improper", self._whole)
+        return self._whole
 
     def over(self, other: "Marginal") -> Estimate:
         """The Bayes factor of this against `other`."""
-        ratio = self.evidence.plus(other.evidence.times(-1))
+        if self.offset is None or other.offset is None:
+            ratio = self._whole.plus(other._whole.times(-1))
+        else:
+            # Both rest on the given draws: the offset cancels, and their noise is not independent.
+            ratio = self.evidence.minus(other.evidence)
         ratio = ratio._replace(error=0 * ratio.error) if self.key == other.key else ratio
         obstacle = "" if ratio.status == WITHHELD else self._obstacle(other)
         return _withheld(obstacle, ratio) if obstacle else ratio
@@ -95,7 +106,7 @@ class Marginals:
             evidence = evidence.plus(self._prior_share(key).times(-1))
         if structure.model.undefined_evidence:
             evidence = _withheld(structure.model.undefined_evidence, evidence)
-        return Marginal(key, evidence, improper)
+        return Marginal(key, evidence, improper, fit.offset)
 
     def _prior_share(self, key: FitKey) -> Estimate:
         """The prior probability of the hypothesis's region. All of a structure's settings use the

@@ -7,6 +7,7 @@ likelihood cancels between them. It works in rounds, each of which depends only 
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import compress
 
 import numpy as np
 
@@ -75,6 +76,15 @@ def least_pooled(programs: Programs, layout: Layout) -> float:
         else layout.width
     )
     return float(np.clip(POOLING_ROUNDS * busy, LEAST_POOLED, MOST_UNPOOLED))
+
+
+def by_likelihood(structure: Structure, rows: list[int]) -> dict[tuple[float, ...], list[int]]:
+    """Rows in groups within which the likelihood cancels, by the values that reach beyond priors."""
+    is_beyond = [name not in structure.model.prior_only for name in structure.names]
+    groups: dict[tuple[float, ...], list[int]] = {}
+    for row in rows:
+        groups.setdefault(tuple(compress(structure.vectors[row], is_beyond)), []).append(row)
+    return groups
 
 
 class Pooler:

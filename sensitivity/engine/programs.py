@@ -56,9 +56,13 @@ class Job:
     rule: Rule
     precision: str | None
     with_evidence: bool
+    knows_density: bool = True
+    """False for draws that came without a model, which then has only their prior."""
 
     @classmethod
-    def of(cls, structure: Structure, run: RunOptions, with_evidence: bool) -> "Job":
+    def of(
+        cls, structure: Structure, run: RunOptions, with_evidence: bool, knows_density: bool = True
+    ) -> "Job":
         rule = Rule(run.ess, run.interval, run.mass, run.sampler)
         if not structure.reported:
             effort = COUNTING_EFFORT if structure.is_counted else 1
@@ -68,9 +72,10 @@ class Job:
         far = geometry.spread_out(points, points[:1], min(2 * points.shape[1], MOST_EXTREMES))
         landmarks = hyper[[0, *(row for row in far if (hyper[row] != hyper[0]).any())]]
         model: Model = structure.model
-        if model.levels:
+        if knows_density and model.levels:
             model = Standardised.non_centred(model, structure.base)
-        return cls(model, landmarks, len(hyper) - 1, rule, run.precision, with_evidence)
+        options = run.precision, with_evidence and knows_density, knows_density
+        return cls(model, landmarks, len(hyper) - 1, rule, *options)
 
 
 class Layout(NamedTuple):
@@ -127,6 +132,12 @@ class Programs:
             new.adopt(old)
         return programs
 
+    def with_rule(self, rule: Rule) -> "Programs":
+        """The same programs, whose draws are held to another rule."""
+        twin = object.__new__(Programs)
+        vars(twin).update(vars(self), rule=rule)
+        return twin
+
     def of_part(self, sites: frozenset[str]) -> "Programs":
         """For some of the model's independent parts, with the others held at the highest summit."""
         if sites not in self._of_parts:
@@ -171,6 +182,12 @@ class Programs:
     def varied_prior(self) -> VariedPrior:
         return VariedPrior(self.model, self.draws, self.exact)
 
+    @cached_property
+    def prior_slopes(self) -> Pointwise:
+        """The gradient of `varied_prior` at a position."""
+        terms = self.model.log_terms([self.model.varied_priors])
+        return self.pointwise(terms, jax.grad(_total, 1), most=LEAST_POINTS_PER_CALL)
+
     def pointwise(
         self,
         model: Partial | tuple[Partial, ...],
@@ -203,6 +220,10 @@ def _suited(hardware: Hardware, job: Job, gradient_bytes: int) -> Hardware:
     if job.count * (gradient_bytes + STATISTICS_BYTES) < SMALL_JOB_BYTES:
         hardware = replace(Hardware.host(), precision=job.precision or "float64")
     return replace(hardware, holds_draws=hardware.holds_draws and job.count >= LEAST_HELD_JOB)
+
+
+def _total(terms: Partial, position: Array, hyper: Array) -> Array:
+    return terms(position, hyper).sum()
 
 
 def _log_density(log_parts: Partial, position: Array, hyper: Array) -> Array:

@@ -21,6 +21,7 @@ from sensitivity.engine.fit import COLUMNS, Fit
 from sensitivity.engine.programs import Programs
 from sensitivity.engine.trouble import Trouble, trouble_of
 from sensitivity.engine.unseen.accounting import MOST_MISSED, Sample, account_for_tails
+from sensitivity.engine.unseen.extremes import allow_for_extremes
 from sensitivity.stats import bridge, distance, summaries
 from sensitivity.stats.distance import Reference
 from sensitivity.stats.estimate import Estimate
@@ -60,7 +61,10 @@ def rows_of(programs: Programs, hyper: Hyper, draws: Draws, base: Reference | No
                 partial(summaries.densest, mass=rule.mass), values[None]
             ).items():
                 columns[name][i] = each
-        missed = account_for_tails(programs, hyper, found.sample, found.suspects, columns)
+        if programs.job.knows_density:
+            missed = account_for_tails(programs, hyper, found.sample, found.suspects, columns)
+        else:
+            allow_for_extremes(found.sample, found.suspects, columns)
     least_ess = np.fmin(np.fmin.reduce(columns["ess"], axis=1, initial=np.inf), found.most_ess)
     columns = summaries.finish(columns, kinds, _events(programs, kinds.binary), least_ess[:, None])
     if programs.model.drawn_sites:

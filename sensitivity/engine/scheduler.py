@@ -15,8 +15,9 @@ from sensitivity.engine.chain_ends import ChainEnds
 from sensitivity.engine.checkpoint import Checkpoint
 from sensitivity.engine.chunks import Chunk, Chunker
 from sensitivity.engine.fit import Fit, Fitted
+from sensitivity.engine.given.reaching import Reacher
 from sensitivity.engine.pool import Pool
-from sensitivity.engine.pooling import Pooler, Round, least_pooled
+from sensitivity.engine.pooling import Pooler, Round, by_likelihood, least_pooled
 from sensitivity.engine.programs import Programs
 from sensitivity.engine.store import Store
 from sensitivity.results.draws import Slot
@@ -31,6 +32,8 @@ LEAST_REPOOLED_BYTES = 10**7
 # After a base that failed, the rest are still tried if the like effort for each would take up to about
 # twenty seconds. It is counted in the bytes of gradients, and a gradient has a cost besides.
 MOST_HOPELESS_BYTES, GRADIENT_OVERHEAD_BYTES = 4e11, 5000
+# What a fit is taken to cost where the base was given, and so shows no cost of its own.
+USUAL_GRADIENTS = 10_000
 NOT_TRIED = (
     "not fitted, since the base could not be; to go on regardless, use --keep-going "
     "(keep_going=True in Python)"
@@ -64,16 +67,21 @@ class Scheduler:
         self._backend, self._progress = backend, progress
         self._options = plan.study.run, with_evidence, backend, hardware, checkpoint
         self._chunkers: dict[Structure, Chunker] = {}
-        self._poolers: dict[tuple[Structure, bytes], Pooler] = {}
+        self._poolers: dict[tuple[Structure, tuple[float, ...]], Pooler] = {}
         self._ends = ChainEnds()
         self._failed: dict[FitKey, Fit] = {}
         self._early: dict[FitKey, Fitted] = {}
         """The base, from when it is tried until its round."""
         self._keeps_going, self._has_stopped = keep_going, False
+        self._reacher = plan.given and Reacher(
+            plan.given, plan.study.run, store, self.chunker, self._results
+        )
 
     def chunker(self, structure: Structure) -> Chunker:
         if structure not in self._chunkers:
-            self._chunkers[structure] = Chunker(structure, *self._options)
+            is_unsampled = structure is self.store.base.structure or self.plan.never_samples
+            given = self.plan.given if is_unsampled else None
+            self._chunkers[structure] = Chunker(structure, *self._options, given)
         return self._chunkers[structure]
 
     def programs(self, structure: Structure) -> Programs:
@@ -87,15 +95,27 @@ class Scheduler:
             self._solve(keys)
 
     def afresh(self, keys: Iterable[FitKey], purpose: str) -> dict[FitKey, Fitted]:
-        """Fits from new chains, independent of every other."""
-        rows = ((self.chunker(structure), own) for structure, own in _by_structure(keys).items())
-        chunks = [chunk for c, own in rows for chunk in c.sampling(c.requests(own, purpose))]
-        return {key: result._replace(values=None) for _, key, result in self._results(chunks)}
+        """Fits from new chains, independent of every other; or from given draws, where those reach."""
+        keys, found = list(keys), dict[FitKey, Fitted]()
+        for structure, own in _by_structure(keys).items() if self._reacher else ():
+            assert self._reacher is not None
+            found |= {
+                key: each for key, each, _ in self._reacher.reached(structure, own, set(keys))
+            }
+        rows = _by_structure(key for key in keys if key not in found).items()
+        left = ((self.chunker(structure), own) for structure, own in rows)
+        chunks = [chunk for c, own in left for chunk in c.sampling(c.requests(own, purpose))]
+        sampled = ((key, result) for _, key, result in self._results(chunks))
+        return {
+            key: each._replace(values=None) for key, each in itertools.chain(found.items(), sampled)
+        }
 
     def _solve(self, keys: list[FitKey]) -> None:
         wanted = _by_structure(key for key in keys if key not in self.store.fits)
         count = sum(map(len, wanted.values()))
         with progress_bar(count, self._progress) as advance:
+            if self._reacher is not None:
+                wanted = self._beyond_the_given(self._reacher, keys, advance)
             groups = [
                 group
                 for each in (() if self._has_stopped else wanted.items())
@@ -112,16 +132,38 @@ class Scheduler:
             for rounds in itertools.zip_longest(*(group.rounds for group in groups)):
                 self._run([(g, now) for g, now in zip(groups, rounds, strict=True) if now], advance)
 
+    def _beyond_the_given(
+        self, reacher: Reacher, keys: list[FitKey], advance: Callable[[int], object]
+    ) -> dict[Structure, list[int]]:
+        """Add the fits that given draws stand in for, and return the rest."""
+        store, is_first = self.store, not self.store.fits
+        if store.base not in store.fits:
+            self._ends.add(store.base, reacher.add_base())
+            advance(store.base in keys)
+        for structure, rows in _by_structure(k for k in keys if k not in store.fits).items():
+            for _ in reacher.add(structure, rows):
+                advance(1)
+        left = [key for key in keys if key not in store.fits]
+        if is_first and not self._keeps_going:
+            self._has_stopped = self._is_too_dear(
+                store.fits[store.base], len(left), USUAL_GRADIENTS
+            )
+        return _by_structure(left)
+
     def _is_hopeless(self, count: int) -> bool:
         """Try the base before a design of so many fits, unless they all share one call."""
         chunker = self.chunker((base := self.store.base).structure)
         if count <= chunker.layout.width:
             return False
         [(_, _, result)] = self._results(list(chunker.sampling(chunker.requests([base.row]))))
-        self._early[base], fit = result, result.fit
-        each = chunker.programs.kernels.gradient_bytes + GRADIENT_OVERHEAD_BYTES
-        effort = (count - 1) * fit.outcome.gradients * each
-        return fit.trust[0] != OK and effort > MOST_HOPELESS_BYTES
+        self._early[base] = result
+        return self._is_too_dear(result.fit, count - 1, result.fit.outcome.gradients)
+
+    def _is_too_dear(self, base: Fit, count: int, gradients: int) -> bool:
+        """Whether to leave so many fits of so many gradients each, after this base."""
+        kernels = self.programs(self.store.base.structure).kernels
+        effort = count * gradients * (kernels.gradient_bytes + GRADIENT_OVERHEAD_BYTES)
+        return base.trust[0] != OK and effort > MOST_HOPELESS_BYTES
 
     def _give_up(self, wanted: dict[Structure, list[int]]) -> None:
         for structure, rows in wanted.items():
@@ -133,13 +175,9 @@ class Scheduler:
         """Split rows into groups within which the likelihood cancels, and pool the large ones."""
         chunker, hyper, run = self.chunker(structure), structure.hyper, self.plan.study.run
         programs, unpooled = chunker.programs, []
-        others = hyper[:, [name not in structure.model.prior_only for name in structure.names]]
-        labels: dict[bytes, list[int]] = {}
-        for row in rows:
-            labels.setdefault(others[row].tobytes(), []).append(row)
         featured = {key.row for key in self.store.featured if key.structure is structure}
         least, needed = least_pooled(programs, chunker.layout), programs.needed()
-        for label, group in labels.items():
+        for label, group in by_likelihood(structure, rows).items():
             is_dear = len(group) * programs.kernels.gradient_bytes > LEAST_REPOOLED_BYTES
             is_few = len(group) < least and not (is_dear and (structure, label) in self._poolers)
             if run.method != "auto" or run.sampler != "mcmc" or is_few:

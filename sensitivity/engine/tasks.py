@@ -17,6 +17,7 @@ from runners.programs import portable
 from runners.randomness import keys_for
 from runners.starts import Summits
 from runners.target import Hyper, Positions
+from runners.warm_start import Start
 from sensitivity.columns import DISTANCES, FAILED, OK, UNRELIABLE
 from sensitivity.engine.fit import Fit, Fitted
 from sensitivity.engine.judging import Values, judge
@@ -54,6 +55,7 @@ def sample(
     programs: Programs,
     base: Reference | None,
     learnt: Summits | None,
+    start: Start | None,
     is_thinned: bool,
     requests: Sequence[Request],
 ) -> list[Fitted]:
@@ -72,7 +74,9 @@ def sample(
     for run, effort in enumerate(programs.rule.effort * np.array([1, LONGER_RUN])):
         again: list[int] = []
         seeds = [requests[i].seed + run for i in left]
-        for draws in _draws(programs, hyper[left], seeds, int(effort), learnt) if seeds else ():
+        for draws in (
+            _draws(programs, hyper[left], seeds, int(effort), learnt, start) if seeds else ()
+        ):
             places = left[draws.rows]
             rows = rows_of(programs, hyper[places], draws, base)
             results |= zip(places.tolist(), _kept(rows.fits, draws, is_thinned, base), strict=True)
@@ -97,7 +101,7 @@ def _spared(
     if rows.all() or not (spared and sites & model.latent_shapes.keys()):
         return spoilt
     alone = Request(request.row, request.hyper, seed=request.seed)
-    [part] = sample(programs.of_part(sites), base, None, is_thinned, [alone])
+    [part] = sample(programs.of_part(sites), base, None, None, is_thinned, [alone])
     if part.values is None or spoilt.values is None:
         return spoilt
     flags = {i: flag for i, flag in fit.flags.items() if not rows[i]}
@@ -112,7 +116,12 @@ def _spared(
 
 
 def _draws(
-    programs: Programs, hyper: Hyper, seeds: list[int], effort: int, learnt: Summits | None
+    programs: Programs,
+    hyper: Hyper,
+    seeds: list[int],
+    effort: int,
+    learnt: Summits | None,
+    start: Start | None,
 ) -> Iterator[Draws]:
     keys, summits = keys_for(seeds), programs.scout.summits()
     summits = summits if learnt is None else summits.joined(learnt)
@@ -121,7 +130,7 @@ def _draws(
         fit = programs.approximation
         return variational.sample(programs.kernels, fit, hyper, keys, judging, summits)
     rescue = partial(weighed, programs, hyper, keys, effort, summits)
-    return chains.sample(programs.kernels, hyper, keys, effort, judging, summits, rescue)
+    return chains.sample(programs.kernels, hyper, keys, effort, judging, summits, rescue, start)
 
 
 def _kept(fits: list[Fit], draws: Draws, is_thinned: bool, base: Reference | None) -> list[Fitted]:

@@ -85,9 +85,13 @@ def barg(record: Record) -> list[Point]:
         if about["sources"]
         else (AUTHOR, "A shared result has no source. Post the model with it.")
         if record.is_shared
+        else (AUTHOR, "The draws came without their model. State it.")
+        if record.is_alone
         else (NOT_MET, "The model's source could not be read."),
         "1E. Prior predictive check": found.check("prior"),
-        "2A. Software": (MET, "Named, with versions."),
+        "2A. Software": (AUTHOR, "Name the software that made the given fit.")
+        if "given" in about
+        else (MET, "Named, with versions."),
         "2B. Chain convergence": found.converged(
             "R-hat is at most 1.01 for every quantity and prior."
         ),
@@ -146,7 +150,9 @@ def barg(record: Record) -> list[Point]:
             + " If the data is private, post the copy that `sensitivity share` makes."
             * (not record.is_shared),
         ),
-        "6H. Reproducible chains": (MET, f"The seed is {about['run']['seed']}."),
+        "6H. Reproducible chains": (AUTHOR, "The base was fitted elsewhere. Give its seed.")
+        if "given" in about
+        else (MET, f"The seed is {about['run']['seed']}."),
     }
     return [Point(label, *verdict) for label, verdict in points.items()]
 
@@ -155,19 +161,22 @@ def wambs(record: Record) -> list[Point]:
     found, scenarios = _Grounds(record), record.about["scenarios"]
     joint = ", ".join(scenarios["base"]["multivariate"])
     others = [name for name, scenario in scenarios.items() if scenario["has_own_model"]]
+    is_given, least = "given" in record.about, found.summary[["ess", "tail_ess"]].min()
     understood = (
         found.check("prior") if record.about["text"]["priors"].strip() else found.written("priors")
     )
     points = {
         "1. The priors are understood": understood,
         "2. The chains converge": found.converged(
-            "Four chains, started from the prior and from the data, agree."
+            "The given chains agree, as do any that were run here."
+            if is_given
+            else "Four chains, started from the prior and from the data, agree."
         ),
         "3. Split R-hat stays near 1": found.converged(
             "Rank-normalised split R-hat is at most 1.01 throughout."
         ),
         "4. There are enough draws": found.converged(
-            f"Every bulk ESS is at least {record.about['run']['ess']:,}, and every tail ESS 400."
+            f"The least bulk ESS is {least['ess']:,.0f}, and the least tail ESS {least['tail_ess']:,.0f}."
         ),
         "5. Autocorrelation is examined": found.converged(
             "It is plotted, and counted in every ESS and error."

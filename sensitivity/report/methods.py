@@ -1,36 +1,55 @@
 """A draft methods paragraph, with the run's own numbers."""
 
-from sensitivity.columns import OK, REWEIGHTED, VARIATIONAL
+import pandas as pd
+
+from sensitivity.columns import GIVEN, OK, REWEIGHTED, VARIATIONAL
 from sensitivity.results import conclusions
+from sensitivity.results.about import GivenFit
 from sensitivity.results.record import Record, count_bad
+
+
+def _given(fit: GivenFit, run: pd.Series) -> str:
+    text = (
+        f"The base posterior is an existing fit of {run['draws']:,} draws in {fit['chains']:,} "
+        f"chain{'s' * (fit['chains'] > 1)}"
+    )
+    if fit["is_alone"]:
+        return f"{text}. The model was not at hand, so the stated base prior could not be checked."
+    checked = ", checked against the gradient of the model's log density (Stein's identity)"
+    return f"{text}{checked * (run['status'] == OK)}."
+
+
+def _sampled(own: pd.DataFrame, priors: int) -> str:
+    low, high = own["draws"].min(), own["draws"].max()
+    draws = f"{low:,}" if low == high else f"{low:,} to {high:,}"
+    which = "each prior" if len(own) == priors else f"{len(own):,} of the priors"
+    if (own["method"] == VARIATIONAL).any():
+        return (
+            f"For {which} the posterior was approximated by a full-rank Gaussian and corrected by "
+            f"Pareto-smoothed importance sampling, with {draws} draws."
+        )
+    nuts = (own["sampler"] == "nuts").sum()
+    sampler = "Hamiltonian Monte Carlo" + (f" (NUTS for {nuts:,})" if nuts else "")
+    return (
+        f"For {which} we ran four chains of {sampler}, with {draws} draws in all after warm-up; "
+        f"{own['divergences'].sum():,} of {own['draws'].sum():,} draws diverged."
+    )
 
 
 def computation(record: Record) -> str:
     """How the posteriors were computed, and how well."""
     runs, summary = record.tables["diagnostics"], record.tables["summary"]
-    own = runs[(runs["method"] != REWEIGHTED) & (runs["draws"] > 0)]
-    good = summary[summary["status"] == OK]
-    if own.empty:
+    own = runs[~runs["method"].isin([GIVEN, REWEIGHTED]) & (runs["draws"] > 0)]
+    good, given = summary[summary["status"] == OK], record.about.get("given")
+    sentences = [_given(given, runs.iloc[0])] if given else []
+    sentences += [] if own.empty else [_sampled(own, len(runs))]
+    if not sentences:
         return "No posterior could be computed."
-    low, high = own["draws"].min(), own["draws"].max()
-    draws = f"{low:,}" if low == high else f"{low:,} to {high:,}"
-    if (own["method"] == VARIATIONAL).any():
-        sentences = [
-            "Each posterior was approximated by a full-rank Gaussian and corrected by "
-            f"Pareto-smoothed importance sampling, with {draws} draws."
-        ]
-    else:
-        which = "each prior" if len(own) == len(runs) else f"{len(own):,} of the priors"
-        nuts = (own["sampler"] == "nuts").sum()
-        sampler = "Hamiltonian Monte Carlo" + (f" (NUTS for {nuts:,})" if nuts else "")
-        sentences = [
-            f"For {which} we ran four chains of {sampler}, with {draws} draws in all after warm-up; "
-            f"{own['divergences'].sum():,} of {own['draws'].sum():,} draws diverged."
-        ]
     if reweighted := (runs["method"] == REWEIGHTED).sum():
+        kind = "importance sampling" if given else "multistate importance sampling"
         sentences.append(
-            f"The other {reweighted:,} were obtained by reweighting those draws (multistate "
-            "importance sampling), each checked by its Pareto k and effective sample size."
+            f"The other {reweighted:,} priors were reached by reweighting those draws ({kind}), "
+            "each checked by its Pareto k and effective sample size."
         )
     if good["r_hat"].notna().any():
         sentences.append(
@@ -52,13 +71,13 @@ def paragraph(record: Record) -> str:
     if scenarios:
         design += f", with the scenario{'s' * (len(scenarios) > 1)} {', '.join(scenarios)}"
     sentences = [
-        f"We fitted the model under {design}, using prior-sensitivity "
-        f"{versions['prior-sensitivity']}, NumPyro {versions['numpyro']} and "
+        f"We {'examined the fit' if record.is_alone else 'fitted the model'} under {design}, using "
+        f"prior-sensitivity {versions['prior-sensitivity']}, NumPyro {versions['numpyro']} and "
         f"BlackJAX {versions['blackjax']}.",
         computation(record),
         f"We report the {record.interval_name}.",
     ]
-    if about["hypotheses"] and "evidence" in record.tables:
+    if about["hypotheses"] and "evidence" in record.tables and not record.is_alone:
         sentences.append("Marginal likelihoods were estimated by bridge sampling.")
     for row in conclusions.movers(record).head(1).itertuples():
         sentences.append(

@@ -29,6 +29,7 @@ def as_html(
     return environment.get_template("report.html.jinja").render(
         about=record.about,
         is_shared=record.is_shared,
+        is_alone=record.is_alone,
         heading=conclusions.heading(record),
         findings=conclusions.findings(record),
         verdicts=conclusions.decisions(record),

@@ -32,6 +32,17 @@ class Scenario(TypedDict):
     multivariate: list[str]
 
 
+class GivenFit(TypedDict):
+    """The fit that the user gave as the base."""
+
+    origin: str
+    chains: int
+    is_alone: bool
+    """Whether it came without its model."""
+    reach: dict[str, list[float]]
+    """Where nothing is sampled: the least and greatest value of each name that the draws reach."""
+
+
 class Run(TypedDict):
     """The run options, with the precision that was used."""
 
@@ -80,5 +91,6 @@ class About(TypedDict):
     """Which layout each setting's posterior draws have."""
     groups: dict[str, dict[str, Layout]]
     """The layouts of the other draws, by group and setting."""
+    given: NotRequired[GivenFit]
     shared: NotRequired[bool]
     """Whether the observations have been taken out."""

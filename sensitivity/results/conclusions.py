@@ -226,6 +226,34 @@ def modes(record: Record) -> list[Finding]:
     return [Finding(text, tuple(details))]
 
 
+def given(record: Record) -> list[Finding]:
+    """What is known of a fit that was given as the base, and how far it reaches."""
+    if (fit := record.about.get("given")) is None:
+        return []
+    run, summary = record.tables["diagnostics"].iloc[0], record.tables["summary"]
+    text = f"The base is a given fit: {run['draws']:,} draws from {fit['origin']}."
+    if fit["is_alone"]:
+        text += " With no model, the stated base prior could not be checked."
+    elif run["status"] == OK:
+        text += " They passed the check against the model, data and base prior."
+    least, asked = summary.loc[summary["setting"] == 0, "ess"].min(), record.about["run"]["ess"]
+    if least < asked and run["status"] == OK:
+        text += (
+            f" Their least ESS is {least:,.0f}, not the {asked:,} asked for; errors allow for it."
+        )
+    findings = [Finding(text)]
+    lines = tuple(
+        f"{name} from {number(low)} to {number(high)}"
+        + " (all that was asked)"
+        * bool(low <= (own := record.settings[name]).min() and own.max() <= high)
+        for name, (low, high) in fit["reach"].items()
+    )
+    if lines:
+        others = ", with the other names at the base" * (len(record.varied) > 1)
+        findings.append(Finding(f"The draws can speak for these ranges{others}:", lines))
+    return findings
+
+
 def trust(record: Record) -> list[Finding]:
     tables = {name: table for name, table in record.tables.items() if name != "diagnostics"}
     lines, bad, total = [], 0, sum(map(len, tables.values()))
@@ -285,6 +313,7 @@ def findings(record: Record) -> list[Finding]:
         culprits,
         conflicts,
         surprises,
+        given,
         trust,
     )
     return [finding for part in parts for finding in part(record)]

@@ -47,6 +47,11 @@ class Record:
         return bool(self.about.get("shared"))
 
     @property
+    def is_alone(self) -> bool:
+        """Whether the study had draws, and no model."""
+        return "given" in self.about and self.about["given"]["is_alone"]
+
+    @property
     def varied(self) -> list[str]:
         return list(self.about["axes"])
 

@@ -46,4 +46,6 @@ def _sensitivity(draws: np.ndarray, weights: np.ndarray) -> np.ndarray:
 def diagnosis(prior: float, likelihood: float) -> str:
     if prior < THRESHOLD:
         return "none"
+    if np.isnan(likelihood):
+        return "sensitivity to the prior"
     return "prior-data conflict" if likelihood >= THRESHOLD else "strong prior, weak likelihood"

@@ -19,6 +19,8 @@ class Rule:
     interval: str = "eti"
     mass: float = 0.95
     sampler: str = "mcmc"
+    tail_share: float = 1.0
+    """Of the usual tail ESS. Draws that are given cannot be added to."""
 
     @property
     def tail(self) -> float:
@@ -31,7 +33,7 @@ class Rule:
 
     @property
     def tail_ess(self) -> int:
-        return max(MIN_TAIL_ESS, round(BEYOND_INTERVAL / self.tail))
+        return round(self.tail_share * max(MIN_TAIL_ESS, BEYOND_INTERVAL / self.tail))
 
     @property
     def effort(self) -> int:

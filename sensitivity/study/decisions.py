@@ -32,6 +32,8 @@ class Assessment(NamedTuple):
 
     shown: Estimate
     margin: Estimate
+    is_shared: bool = False
+    """Whether it rests on given draws, and so has much the same noise as its neighbours."""
 
     @property
     def verdict(self) -> str:

@@ -4,6 +4,7 @@ from collections import Counter
 
 from sensitivity.results.conclusions import automatic_lines
 from sensitivity.results.record import number
+from sensitivity.study import alone
 from sensitivity.study.limits import values_per_setting
 from sensitivity.study.plan import Plan
 from sensitivity.study.spec import BASE, FULL
@@ -16,6 +17,8 @@ def outline(plan: Plan) -> str:
     structure, sites = plan.settings[0].fits[FULL].structure, plan.variants[BASE][FULL].sites
     written = {prior.label: prior.formula.text for prior in structure.model.binding.priors}
     priors = structure.inspect().priors
+    priors = alone.stated(priors, plan.study) if plan.is_alone else priors
+    others = "not stated" if plan.is_alone else "derived"
 
     def named(site: str) -> str:
         shape = sites.shapes.get(site, ())
@@ -31,7 +34,7 @@ def outline(plan: Plan) -> str:
         for site, prior in priors.items()
     ]
     rows += [
-        (named(site), "observed" if site in sites.observed else "derived")
+        (named(site), "observed" if site in sites.observed else others)
         for site in sites.shapes
         if site not in priors
     ]
@@ -54,7 +57,12 @@ def outline(plan: Plan) -> str:
     megabytes = USUAL_GROWTH * 8 * values / 1e6
     lines += [
         f"{settings}; model structures to compile: {len(plan.structures)}.",
-        f"If every setting is sampled, expect about {number(megabytes, 2)} MB of draws on disk.",
     ]
+    if not plan.never_samples:
+        lines.append(
+            f"If every setting is sampled, expect about {number(megabytes, 2)} MB of draws on disk."
+        )
+    if plan.given is not None:
+        lines.append(f"The base is given: {plan.given.count:,} draws from {plan.given.origin}.")
     lines += automatic_lines(plan.automatic)
     return "\n".join([*lines, *plan.notes(), "The study is ready to run."])

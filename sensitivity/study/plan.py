@@ -13,9 +13,10 @@ import pandas as pd
 from priors.design import Values, limit_settings
 from priors.errors import StudyError
 from priors.prior import named_parameters
-from sensitivity.study import automatic, names
+from sensitivity.study import alone, automatic, names
 from sensitivity.study.assembly import make_variants
 from sensitivity.study.decisions import Decision
+from sensitivity.study.given import Given, draws_alone, draws_for, inside_support
 from sensitivity.study.limits import refuse_oversized
 from sensitivity.study.models import ModelLoader
 from sensitivity.study.settings import design_of
@@ -46,6 +47,10 @@ class Plan:
         self.load = ModelLoader(study.folder or Path())
         self.automatic: dict[str, Any] = {}
         """The varied names that were chosen for the study, and the sites left out, if any."""
+        self.given: Given | None = None
+        if study.model is None and study.posterior is not None:
+            self.given = draws_alone(study.posterior, study.folder)
+            study = alone.with_stand_in(study, self.given)
         with jax.enable_x64(True):
             self._lay_out(study)
             if automatic.is_wanted(study):
@@ -54,6 +59,21 @@ class Plan:
                 )
                 study, self.automatic = automatic.complete(study, self.settings[0].fits, taken)
                 self._lay_out(study)
+            if study.posterior is not None:
+                base = self.settings[0].fits[FULL]
+                given = self.given or draws_for(study.posterior, study.folder, base.structure.model)
+                self.given = inside_support(given, base.structure.model, base.hyper)
+        if self.is_alone and self.automatic:
+            self.automatic["left_out"] = alone.stated(self.automatic["left_out"], study)
+
+    @property
+    def is_alone(self) -> bool:
+        """Whether the study has draws, and no model."""
+        return self.given is not None and self.given.is_alone
+
+    @property
+    def never_samples(self) -> bool:
+        return self.study.run.method == "reweight"
 
     def _lay_out(self, study: Study) -> None:
         self.study, self.model = study, self.load(study.model)
@@ -70,6 +90,8 @@ class Plan:
         for scenario in self.scenarios:
             self.settings += self.settings_at(scenario, design, distinct=True)
             limit_settings(len(self.settings))
+        if self.given is not None:
+            alone.adopt(self.structures, self.given)
         names.refuse_unused(
             list(self.axes), set().union(*map(self.used, self.scenarios)), self.structures
         )
@@ -146,7 +168,7 @@ class Plan:
     def notes(self) -> list[str]:
         """Where the base prior is not the one in the model's code."""
         inspection = self.settings[0].fits[FULL].structure.inspect()
-        written = self.variants[BASE][FULL].sites.without_prior
+        written = self.variants[BASE][FULL].sites.without_prior or self.is_alone
         notes = [
             f"The base prior for {label} is {inspection.priors[label]}; "
             f"the model's code has {original}."
@@ -166,4 +188,4 @@ class Plan:
             notes.append(
                 f"The text in '{name}' is coded {codes}{', …' * (len(levels) > SHOWN_LEVELS)}."
             )
-        return notes
+        return [*notes, *(self.given.notes if self.given else ())]

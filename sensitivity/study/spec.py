@@ -15,7 +15,7 @@ from priors.errors import StudyError, unknown
 
 BASE = "base"
 FULL = "full"
-TOP_KEYS = ("title", "model", "data", "design", "size", "focus", "exclude")
+TOP_KEYS = ("title", "model", "data", "posterior", "design", "size", "focus", "exclude")
 _SLIPS = {
     r"[\u2018\u2019\u201c\u201d\u201e]": "Use straight quotes.",
     r"[\xa0\u2000-\u200b\u202f\u3000]": "It holds a special space, as pasted text may. Type it again.",
@@ -175,7 +175,7 @@ class Hypothesis(Section):
 class RunOptions(Section):
     seed: Annotated[int, Field(ge=0)] = 1
     ess: Annotated[int, Field(ge=1, le=1_000_000)] = 1000
-    method: Literal["auto", "sample"] = "auto"
+    method: Literal["auto", "sample", "reweight"] = "auto"
     sampler: Literal["mcmc", "vi"] = "mcmc"
     interval: Literal["eti", "hdi"] = "eti"
     mass: Annotated[float, Field(gt=0, lt=1)] = 0.95
@@ -191,6 +191,7 @@ class Study(Section):
     title: str = ""
     model: Any
     data: Any = None
+    posterior: Any = None
     columns: dict[str, str | list[str]] = {}
     levels: dict[str, Annotated[list[PlainValue], Field(min_length=1)]] = {}
     design: Any = "grid"
@@ -223,8 +224,14 @@ class Study(Section):
         """Where the study file lies; None for a study made in Python."""
         return self._folder
 
+    @classmethod
+    def _expand(cls, given: Any) -> Any:
+        return {"model": None, **given} if "posterior" in given else given
+
     @model_validator(mode="after")
     def _is_coherent(self) -> Self:
+        if self.run.method == "reweight" and self.posterior is None:
+            raise ValueError("The method \"reweight\" needs draws to reweight, under 'posterior'")
         if isinstance(self.design, str):
             if self.design not in get_args(Design):
                 raise unknown("design", self.design, get_args(Design))

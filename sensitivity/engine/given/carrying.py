@@ -1,0 +1,117 @@
+"""Carry given values into a model's coordinates, and measure their density there."""
+
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from jax.tree_util import Partial
+from jaxtyping import Float
+
+from priors.model import Model
+from priors.standardising.model import Standardised
+from runners.arrays import Array
+from runners.programs import Pointwise
+from sensitivity.engine.programs import Programs
+from sensitivity.results.draws import by_site
+from sensitivity.study.given import Arrays, Given, latent_values, variables_of
+from sensitivity.study.structures import Structure
+
+Points = Float[np.ndarray, "point coordinate"]
+Logs = Float[np.ndarray, " point"]
+Setting = Float[np.ndarray, " name"]
+
+
+class Measured(NamedTuple):
+    """Densities of the values themselves, which models with different coordinates can compare."""
+
+    positions: Points
+    varied: Logs
+    """The terms of `Programs.varied_prior`."""
+    rest: Logs
+    """The other terms of the prior, and the likelihood."""
+    log_jacobian: Logs
+
+    @property
+    def log_density(self) -> Logs:
+        return self.varied + self.rest
+
+
+class Carrier:
+    """For `model`, which is the structure's in any coordinates. Programs compile on first use."""
+
+    def __init__(self, structure: Structure, programs: Programs, model: Model) -> None:
+        self._structure, self._programs, self._model = structure, programs, model
+
+    def positions(self, values: Arrays, hyper: Setting) -> Points:
+        """They are not finite for values outside the support."""
+        return self._locating.at(latent_values(self._model, values), hyper[None])
+
+    def measured(self, values: Arrays, hyper: Setting) -> Measured:
+        positions = self.positions(values, hyper)
+        terms, log_prior, log_likelihood = self._measuring.at(positions, hyper[None])
+        varied, fixed = terms.T
+        return Measured(positions, varied, fixed + log_likelihood, log_prior - varied - fixed)
+
+    def values(self, positions: Points, hyper: Setting) -> Arrays:
+        shapes, program = self._valuing
+        return by_site(program.at(positions, hyper[None]).T, shapes)
+
+    @cached_property
+    def _locating(self) -> Pointwise:
+        example = {site: np.zeros(shape) for site, shape in self._model.value_shapes.items()}
+        return self._programs.pointwise(self._model.position_of, point=example)
+
+    @cached_property
+    def _measuring(self) -> Pointwise:
+        model, varied = self._model, self._model.varied_priors.keys()
+        terms = model.log_terms([varied, {*model.latent_shapes, *model.prior_factors} - varied])
+        return self._programs.pointwise((terms, model.log_parts), _measured)
+
+    @cached_property
+    def _valuing(self) -> tuple[Any, Pointwise]:
+        own, model = self._structure, self._model
+        if not variables_of(model).keys() <= model.reported_shapes.keys():
+            binding = replace(
+                model.binding, exclude=frozenset(), internal=False, quantities={}, predictions={}
+            )
+            base = dict(zip(own.names, own.base.tolist(), strict=True))
+            whole: Any = Structure(binding, base, own.label, own.data, own.call[1]).model
+            if isinstance(model, Standardised):
+                whole = Standardised(whole, model.reference, model.likelihoods)
+            model = whole
+        return model.reported_shapes, self._programs.pointwise(model.quantities)
+
+
+def _measured(functions: tuple[Partial, Partial], position: Array, hyper: Array) -> Any:
+    return functions[0](position, hyper), *functions[1](position, hyper)
+
+
+def some_positions(
+    given: Given, structure: Structure, programs: Programs, count: int
+) -> Points | None:
+    """So many of the draws, under the structure's base values. None if it has other sites."""
+    shapes = {name: each.shape[1:] for name, each in given.values.items()}
+    if variables_of(programs.model) != shapes:
+        return None
+    positions = Carrier(structure, programs, programs.model).positions(given.values, structure.base)
+    positions = positions[np.isfinite(positions).all(1)]
+    if len(positions) < count:
+        return None
+    return positions[np.arange(count) * len(positions) // count]
+
+
+def obstacle(base: Structure, other: Structure) -> str:
+    """Why values that were drawn under one structure say nothing of another, if so."""
+    ours, theirs = base.model, other.model
+    if other.data is not base.data or other.call[0] is not base.call[0]:
+        return "it has another model, or other data"
+    is_whole = theirs.binding.only is None and theirs.size == ours.size
+    if not (is_whole and variables_of(theirs) == variables_of(ours)):
+        return "it has other latent sites"
+    if frozenset[str]().union(*ours.parts, *theirs.parts) - {
+        *ours.latent_shapes,
+        *theirs.latent_shapes,
+    }:
+        return "the model has discrete sites, and this prior changes more than a constant"
+    return ""
