@@ -34,7 +34,7 @@ class Output:
 
 
 def sweep(
-    model: Callable[..., Any] | str | None,
+    model: Callable[..., Any] | str | None = None,
     data: Any = None,
     *,
     out: PathLike | None = None,

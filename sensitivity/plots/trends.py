@@ -125,7 +125,7 @@ def _curves(record: Record, measure: _Measure, rows: pd.DataFrame, name: str, ax
     entries: Entries = []
     sliced = choosing.others_at_base(record, rows, [name])
     on_a_line, in_all = (each.groupby("scenario")[name].nunique().max() for each in (sliced, rows))
-    is_scattered = not on_a_line > 1 and in_all > 2
+    is_scattered = not on_a_line > 1 and in_all > 1
     groups = list((rows if is_scattered else sliced).groupby("scenario", sort=False))
     for index, (scenario, own) in enumerate(groups[: len(style.COLOURS)]):
         own, look = own.sort_values(name), style.line_style(index)

@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from sensitivity.columns import OK, SAMPLED
+from sensitivity.columns import GIVEN, OK, SAMPLED
 from sensitivity.plots.choosing import evenly
 from sensitivity.results.record import number
 
@@ -48,7 +48,7 @@ def fixed(value: float, scale: float) -> str:
 
 def _remark(row: pd.Series) -> str:
     method = row.get("method", SAMPLED)
-    remarks = [method] * (method != SAMPLED) + [row["status"]] * (row["status"] != OK)
+    remarks = [method] * (method not in (GIVEN, SAMPLED)) + [row["status"]] * (row["status"] != OK)
     return ", ".join(remarks) + (f"{': ' * bool(remarks)}{row['reason']}" if row["reason"] else "")
 
 

@@ -45,12 +45,16 @@ def computation(record: Record) -> str:
     sentences += [] if own.empty else [_sampled(own, len(runs))]
     if not sentences:
         return "No posterior could be computed."
-    if reweighted := (runs["method"] == REWEIGHTED).sum():
+    is_reweighted = runs["method"] == REWEIGHTED
+    beyond = (is_reweighted & ~runs["setting"].isin(list(record.slots["posterior"]))).sum()
+    if reweighted := is_reweighted.sum() - beyond:
         kind = "importance sampling" if given else "multistate importance sampling"
         sentences.append(
-            f"The other {reweighted:,} priors were reached by reweighting those draws ({kind}), "
-            "each checked by its Pareto k and effective sample size."
+            f"{'Another' if beyond else 'The other'} {reweighted:,} posteriors were obtained by reweighting "
+            f"those draws ({kind}), each checked by its Pareto k and effective sample size."
         )
+    if beyond:
+        sentences.append(f"Reweighting could not reach {beyond:,} of the priors.")
     if good["r_hat"].notna().any():
         sentences.append(
             "Among the results that passed, the largest rank-normalised split R-hat was "

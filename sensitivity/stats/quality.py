@@ -55,7 +55,7 @@ class Rule:
         failing = self._ratios(found) > 1
         for i in np.flatnonzero(failing.any(0)):
             texts = (
-                f"R-hat {found.r_hat[i]:.4g} is above {MAX_R_HAT}",
+                f"R-hat {found.r_hat[i]:.5g} is above {MAX_R_HAT}",
                 f"bulk ESS {found.ess[i]:.0f} is below {self.ess}",
                 f"tail ESS {found.tail_ess[i]:.0f} is below {self.tail_ess}",
             )

@@ -51,13 +51,13 @@ def read_fit(fit: Any, folder: Path | None, wanted: Collection[str] | None) -> S
         fit = [fit]
     if isinstance(fit, list | tuple) and fit and all(isinstance(x, str | os.PathLike) for x in fit):
         return _of_files([path for name in fit for path in _paths(name, folder)], wanted)
-    if hasattr(fit, "data_vars") or hasattr(fit, "groups"):
-        return _of_tree(fit, "an ArviZ DataTree", wanted)
     if hasattr(fit, "columns"):
         frame = (
             fit.reset_index() if "chain" in getattr(getattr(fit, "index", 0), "names", ()) else fit
         )
         return _of_table(open_source(frame, None, ()), "a table")
+    if hasattr(fit, "data_vars") or hasattr(fit, "groups"):
+        return _of_tree(fit, "an ArviZ DataTree", wanted)
     if isinstance(fit, Mapping):
         return Stored("arrays", {str(name): array for name, array in fit.items()})
     raise StudyError(f"The posterior must be {FORMS}, not {fit!r:.60}.")

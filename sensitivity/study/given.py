@@ -13,7 +13,7 @@ import numpy as np
 from jaxtyping import Float
 
 from priors.checking import for_checks
-from priors.errors import StudyError, unknown
+from priors.errors import LISTED_NAMES, StudyError
 from priors.identity import digest
 from priors.model import Labels, Model
 from priors.prior import Target, parse_targets
@@ -57,7 +57,7 @@ class Given:
 def draws_alone(posterior: Any, folder: Path | None) -> Given:
     """Every variable is a quantity, but for a sampler's own columns and the log likelihood."""
     fit = read_fit(posterior, folder, None)
-    arrays = {k: np.asarray(v) for k, v in fit.arrays.items() if not k.endswith("__")}
+    arrays = {k: _array(k, v) for k, v in fit.arrays.items() if not k.endswith("__")}
     terms = [arrays.pop("log_lik")] if "log_lik" in arrays else []
     terms = list(fit.log_likelihood) or terms
     # brms stores the base's log prior, which would be stale under any other.
@@ -74,17 +74,12 @@ def draws_alone(posterior: Any, folder: Path | None) -> Given:
 def draws_for(posterior: Any, folder: Path | None, model: Model) -> Given:
     """The draws of a model's continuous latent sites. All else is computed from those."""
     shapes = variables_of(model)
-    if model.has_angles:
-        raise StudyError(
-            "A fit cannot be given for a model with an angle, such as a VonMises site. Give the "
-            "draws alone, with no model, or let this one be sampled."
-        )
     fit = read_fit(posterior, folder, shapes)
     arrays = {}
     for site, shape in shapes.items():
         if site not in fit.arrays:
             raise _missing(site, fit)
-        array = arrays[site] = np.asarray(fit.arrays[site])
+        array = arrays[site] = _array(site, fit.arrays[site])
         if array.ndim < 2 or array.shape[2:] != shape:
             wanted = ", ".join(["chain", "draw", *map(str, shape)])
             advice = _AXES if array.shape[1:] == shape else "Is the fit of this model and data?"
@@ -97,6 +92,13 @@ def draws_for(posterior: Any, folder: Path | None, model: Model) -> Given:
     return _joined(fit, arrays, [], [], is_alone=False)
 
 
+def _array(name: str, draws: Any) -> np.ndarray:
+    try:
+        return np.asarray(draws)
+    except ValueError:
+        raise StudyError(f"The given chains of '{name}' differ in length or in shape.") from None
+
+
 def _missing(site: str, fit: Stored) -> StudyError:
     start = f"The given draws lack the model's site '{site}'."
     for name in fit.arrays:
@@ -105,8 +107,10 @@ def _missing(site: str, fit: Stored) -> StudyError:
                 f"{start} They have '{name}', which is on an unconstrained scale. Give the values "
                 "as the model states them."
             )
+    names = ", ".join(list(fit.arrays)[:LISTED_NAMES]) + ", …" * (len(fit.arrays) > LISTED_NAMES)
     return StudyError(
-        f"{start} Every continuous latent site is needed. {unknown('variable', site, fit.arrays)}"
+        f"{start} Every continuous latent site is needed, under the model's own name. They have: "
+        f"{names or 'nothing'}."
     )
 
 

@@ -13,7 +13,7 @@ from runners.starts import Summits
 from sensitivity.columns import GIVEN, UNRELIABLE, WITHHELD
 from sensitivity.engine.fit import PLACE, Fit, Fitted
 from sensitivity.engine.given import horizon, vetting
-from sensitivity.engine.given.carrying import Carrier, Logs, Points, Setting
+from sensitivity.engine.given.carrying import Carrier, Logs, Points, Setting, drawn_positions
 from sensitivity.engine.given.horizon import Horizon
 from sensitivity.engine.given.reweighting import GivenPool, Terms, varied_prior
 from sensitivity.engine.judging import judge
@@ -25,17 +25,20 @@ from sensitivity.stats.estimate import Estimate
 from sensitivity.stats.mixture import BATCHES
 from sensitivity.stats.quality import Rule
 from sensitivity.study.given import Given, targets_of
+from sensitivity.study.spec import RunOptions
 from sensitivity.study.structures import FitKey, Structure
 
 # With a lower ESS, or a lower share of the rule's tail ESS, errors are themselves too uncertain.
 LEAST_ESS, LEAST_TAIL_SHARE = 100, 0.25
 # Weights may cost this factor of the draws' own ESS, whatever was asked for.
 ALLOWED_LOSS = 2
-# This gives a hypothesis's evidence to within 0.05.
-EVIDENCE_ESS = 400
+# This gives evidence to within 0.05, and errors that hold. It is enough where no chains could
+# give more, unless the study says otherwise.
+ENOUGH_ESS = 400
 POOLED_DRAWS = (2000, 40_000)
 # Densities overflow beyond this, which says nothing of their supports.
 LARGEST_VALUE = 1e50
+TOO_SHORT = " in the given fit: run it for longer"
 NO_EVIDENCE = "draws alone give ratios of evidence, and not the evidence itself"
 
 
@@ -44,11 +47,13 @@ class GivenBase:
 
     @np.errstate(all="ignore")
     def __init__(
-        self, given: Given, key: FitKey, programs: Programs, seed: int, learnt: Summits | None
+        self, given: Given, key: FitKey, programs: Programs, run: RunOptions, learnt: Summits | None
     ) -> None:
         self.given, self.key, self.programs = given, key, programs
+        self._is_modest = run.method == "reweight" and "ess" not in run.model_fields_set
         structure, hyper = key.structure, key.hyper
-        positions = Carrier(structure, programs, programs.model).positions(given.values, hyper)
+        seed = structure.seed(run.seed, hyper)
+        positions = drawn_positions(given, key, programs, seed)
         chains = positions.reshape(given.chains, -1, positions.shape[1])
         self.survey: vetting.Survey | None = None
         fault = vetting.chains_fault(chains, given.divergences)
@@ -63,6 +68,8 @@ class GivenBase:
         notes = judge(lenient, hyper[None], keys_for([seed]), row, chains[None])[1]
         outcome = Outcome(GIVEN, given.count, given.divergences, fault=fault)
         [fit] = rows_of(lenient, hyper[None], Draws(row, [outcome], chains[None], notes), None).fits
+        for place, (status, why) in fit.flags.items() if not fit.outcome.fault else ():
+            fit.flags[place] = status, why + TOO_SHORT * (status == UNRELIABLE)
         fit.offset = Estimate.missing(WITHHELD, NO_EVIDENCE) if given.is_alone else fit.evidence
         fit.method, fit.evidence = GIVEN, Estimate(0.0, 0.0, *fit.trust)
         values = notes.values[0].reshape(programs.quantity_count, STORED_CHAINS, -1)
@@ -169,7 +176,9 @@ class GivenBase:
         bad = [i for i, (status, _) in fit.flags.items() if status == UNRELIABLE]
         found = np.delete(fit.table, bad, 1)[[PLACE["ess"], PLACE["tail_ess"]]]
         ess, tail = np.fmin.reduce(found, 1, initial=len(self._kept)) / ALLOWED_LOSS
-        asked = rule.ess if structure.reported else min(rule.ess, EVIDENCE_ESS)
+        asked = (
+            rule.ess if structure.reported and not self._is_modest else min(rule.ess, ENOUGH_ESS)
+        )
         share = float(np.clip(tail / rule.tail_ess, LEAST_TAIL_SHARE, 1))
         return replace(rule, ess=min(asked, max(LEAST_ESS, math.floor(ess))), tail_share=share)
 

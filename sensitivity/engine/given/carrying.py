@@ -9,13 +9,14 @@ from jax.tree_util import Partial
 from jaxtyping import Float
 
 from priors.model import Model
-from priors.standardising.model import Standardised
+from priors.standardising.model import Coordinates, Standardised
 from runners.arrays import Array
 from runners.programs import Pointwise
 from sensitivity.engine.programs import Programs
 from sensitivity.results.draws import by_site
+from sensitivity.study.front_ends import with_radii
 from sensitivity.study.given import Arrays, Given, latent_values, variables_of
-from sensitivity.study.structures import Structure
+from sensitivity.study.structures import FitKey, Structure
 
 Points = Float[np.ndarray, "point coordinate"]
 Logs = Float[np.ndarray, " point"]
@@ -85,6 +86,18 @@ class Carrier:
 
 def _measured(functions: tuple[Partial, Partial], position: Array, hyper: Array) -> Any:
     return functions[0](position, hyper), *functions[1](position, hyper)
+
+
+def drawn_positions(given: Given, key: FitKey, programs: Programs, seed: int) -> Points:
+    """The draws as a sample of positions, with whatever a position holds beyond the values."""
+    structure, model = key.structure, programs.model
+    if not model.has_angles:
+        return Carrier(structure, programs, model).positions(given.values, key.hyper)
+    own = Carrier(structure, programs, structure.model).positions(given.values, key.hyper)
+    own = with_radii(structure.model, own, np.random.default_rng(seed))
+    if not isinstance(model, Standardised):
+        return own
+    return programs.pointwise(model.coordinates, Coordinates.standard).at(own, key.hyper[None])
 
 
 def some_positions(

@@ -47,8 +47,7 @@ class Reacher:
     def add_base(self) -> Fitted:
         """Check the draws, and make them the base. That is done again when a mode is learnt."""
         key, chunker = self._store.base, self._chunker(self._store.base.structure)
-        seed = key.structure.seed(self._run.seed, key.hyper)
-        self._base = GivenBase(self._given, key, chunker.programs, seed, chunker.learnt)
+        self._base = GivenBase(self._given, key, chunker.programs, self._run, chunker.learnt)
         self._surveys = {key.structure: self._base.survey}
         self._block: Slot | None = None
         chunker.start = self._base.survey and self._base.survey.start

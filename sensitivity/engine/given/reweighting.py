@@ -29,6 +29,9 @@ from sensitivity.stats.summaries import Kinds
 FREEDOM = Freedom(directions=12, spare_width=(1.15, 1.5), may_narrow=True)
 # Moves are given up when so many in a row have not raised the weights' ESS by this factor.
 PATIENCE, PROGRESS = 3, 1.2
+# A tail that drew too few by chance also shows too small an error, and no other anchor makes up for
+# it. So each error grows by this much over the number of effective draws beyond the interval.
+THIN_TAIL = {"mcse": 1, "sd_mcse": 3, "lower_mcse": 3, "upper_mcse": 3}
 OUT_OF_REACH = "the given draws cannot reach it"
 
 
@@ -122,16 +125,17 @@ def _weighed(
     draws = Draws(np.arange(len(hyper)), outcomes, local.positions, (pool, local), log_weights)
     fits, _, picks = rows_of(programs.with_rule(pool.terms.rule), hyper, draws, base)
     assert picks is not None
-    judged = (_judged(fit, pool.terms.inherited) for fit in fits)
+    judged = (_judged(fit, pool.terms) for fit in fits)
     return [
         Fitted(fit, picks=None if fit.outcome.fault else own, is_compared=base is not None)
         for fit, own in zip(judged, picks, strict=True)
     ]
 
 
-def _judged(fit: Fit, base: Fit) -> Fit:
+def _judged(fit: Fit, terms: Terms) -> Fit:
     """Weights that fail one quantity's tails have left the draws, and are trusted for none. What
     the base itself fails stays with that quantity."""
+    base = terms.inherited
     inherited = {i: flag for i, flag in base.flags.items() if flag[0] == UNRELIABLE}
     own = (
         why
@@ -140,6 +144,11 @@ def _judged(fit: Fit, base: Fit) -> Fit:
     )
     if fault := fit.outcome.fault or next(own, ""):
         return out_of_reach(fit.table.shape[1], fault)
+    tail_ess = fit["tail_ess"]
+    beyond = terms.rule.tail * np.where(
+        np.isnan(tail_ess), np.fmin.reduce(tail_ess, initial=np.inf), tail_ess
+    )
+    fit.table = fit.table_with({k: fit[k] * (1 + each / beyond) for k, each in THIN_TAIL.items()})
     fit.flags |= inherited
     if base.evidence.status != OK:
         fit.evidence = fit.evidence._replace(status=UNRELIABLE, reason=base.evidence.reason)

@@ -1,6 +1,7 @@
 """Check given draws against the model: that they are of its posterior, and of all of it."""
 
 import math
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from sensitivity.stats import stein
 from sensitivity.stats.stein import Chains
 
 MOST_CHECKED_DRAWS = 8000
+PIECES = 16
 FITTED_POINTS = 256
 NAMED_SITES = 3
 # Draws that are given cannot go back to a mode, so one that is this much lighter again counts.
@@ -50,19 +52,22 @@ def refuse_foreign(programs: Programs, hyper: Setting, chains: Chains) -> None:
     def log_density(points: Chains) -> np.ndarray:
         return programs.log_density(points[None], hyper[None])[0]
 
-    [heights], [gradients] = programs.slopes(chains[None], hyper[None])
+    with ThreadPoolExecutor(programs.exact.threads) as threads:
+        pieces = np.array_split(chains, PIECES, 1)
+        found = threads.map(lambda own: programs.slopes(own[None], hyper[None]), pieces)
+        heights, gradients = (np.concatenate(each, 2)[0] for each in zip(*found, strict=True))
     if programs.kernels.hardware.precision != "float64" or not np.isfinite(heights).all():
         heights = log_density(chains)
     start = "The given draws are not from this model, data and base prior"
     if (impossible := np.mean(np.isneginf(heights))) > 0:
         raise StudyError(f"{start}: its density is 0 at {impossible:.1%} of them. {_ADVICE}")
-    if found := stein.misfit(chains, heights, gradients, log_density):
+    if misfit := stein.misfit(chains, heights, gradients, log_density):
         shapes = programs.model.latent_shapes
-        sites = np.repeat(list(shapes), list(map(math.prod, shapes.values())))[found.coordinates]
+        sites = np.repeat(list(shapes), list(map(math.prod, shapes.values())))[misfit.coordinates]
         named = [f"'{site}'" for site in dict.fromkeys(sites.tolist())][:NAMED_SITES]
-        size = f"{found.score:.0f}" if found.score < 1000 else "over 1,000"
+        size = f"{misfit.score:.0f}" if misfit.score < 1000 else "over 1,000"
         raise StudyError(
-            f"{start}: the {found.aspect} of {' and '.join(named)} is off by {size} Monte Carlo "
+            f"{start}: the {misfit.aspect} of {' and '.join(named)} is off by {size} Monte Carlo "
             f"errors. {_ADVICE}"
         )
 
