@@ -182,8 +182,7 @@ def _weighed(
     cjs, is_far = None, xp.zeros((count, 0), bool)
     if len(draws.values):
         ranks = draws.ranks(shares)
-        whole_ess = xp.where(local.kinds.discrete, columns["ess"], np.nan)
-        columns |= draws.intervals(ranks, rule, alike, whole_ess)
+        columns |= draws.intervals(ranks, rule, alike, columns["ess"], local.kinds.discrete)
         found = Convergence(worst(known["r_hat"], 0.01), columns["ess"], columns["tail_ess"])
         columns |= local.kinds.blanked(found)._asdict()
         span = draws.quantiles(ranks, np.array([0.5, length - 0.5]) / length)[0]

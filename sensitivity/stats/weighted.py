@@ -24,6 +24,8 @@ BIN = 25
 FACTORING_TOLERANCE = 3e-5
 # Squared weights only carry a measured error over to neighbouring settings.
 SQUARES_TOLERANCE = 1e-3
+# Settings share a measured error if the cosine of their weights is this, as for half an sd's shift.
+LEAST_LIKENESS = 0.88
 # A product with this is quicker than `cumsum` on short rows.
 _RUNNING_SUM = np.triu(np.ones((BIN, BIN)))
 
@@ -51,6 +53,24 @@ def factored(
 def batch_variance(errors: Float[Array, "batch *rest"]) -> Float[Array, "*rest"]:
     """The variance of a sum, from what each batch adds to it."""
     return errors.var(0, ddof=1) * BATCHES
+
+
+def _probes(weights: Weights, alike: int) -> tuple[np.ndarray, Array, Array]:
+    """The settings to measure; for each setting, the one most like it; and whether that is near.
+
+    A CPU adds more until all are near. A card's shapes are fixed.
+    """
+    xp, count = namespace(weights), len(weights)
+    if alike == 1:
+        return np.arange(count), np.arange(count), xp.ones(count, bool)
+    starts, lengths = np.arange(0, count, alike), xp.sqrt(xp.vecdot(weights, weights))
+    probes = (starts + np.minimum(starts + alike, count)) // 2
+    cosines = weights @ weights.T / lengths / lengths[:, None]
+    while is_eager(weights) and (best := cosines[probes].max(0)).min() < LEAST_LIKENESS:
+        probes = np.r_[
+            probes, (cosines[:, best < LEAST_LIKENESS] >= LEAST_LIKENESS).sum(1).argmax()
+        ]
+    return probes, cosines[probes].argmax(0), cosines[probes].max(0) >= LEAST_LIKENESS
 
 
 class Ranks(NamedTuple):
@@ -184,23 +204,25 @@ class PooledDraws(NamedTuple):
         low, high = (self.ascending[np.arange(bins.shape[1])[:, None], below + i] for i in (0, 1))
         return low + xp.clip(place - below, 0, 1) * (high - low)
 
-    def intervals(self, ranks: Ranks, rule: Rule, alike: int, whole_ess: Array = np.nan) -> Columns:
+    def intervals(
+        self, ranks: Ranks, rule: Rule, alike: int, ess: Array = np.nan, is_whole: Array = False
+    ) -> Columns:
         """The median and the equal-tailed interval, with errors and the tails' ESS.
 
-        Each run of `alike` neighbouring settings shares one measurement of how much more the
-        CDF varies than independent draws would make it. That says nothing of a whole number, whose
-        CDF jumps at the quantile, so `whole_ess` has the ESS of each such mean, and otherwise NaN.
+        One setting in `alike` measures how much more the CDF varies than independent draws would
+        make it, for those whose weights resemble its own. That says nothing of a whole number, whose
+        CDF jumps at the quantile. Those, and settings with no such neighbour, go by their mean's `ess`.
         """
-        xp, levels, count = namespace(ranks.weights), rule.levels, len(ranks.weights)
+        xp, levels = namespace(ranks.weights), rule.levels
         points, below = self.quantiles(ranks, levels)
         total = xp.vecdot(ranks.weights, ranks.weights)[:, None, None]
         below = xp.clip(below, 0, total)
         variance = (1 - levels) ** 2 * below + levels**2 * (total - below)
-        starts = np.arange(0, count, alike)
-        probes = (starts + np.minimum(starts + alike, count)) // 2
+        probes, nearest, is_served = _probes(ranks.weights, alike)
         actual = row_by_row(self._cdf_variance, ranks.weights[probes], points[probes])
-        variance *= (actual / variance[probes])[np.arange(count) // alike]
-        variance = xp.fmax(variance, levels * (1 - levels) / xp.asarray(whole_ess)[..., None])
+        variance *= (actual / variance[probes])[nearest]
+        least_ess = xp.where(is_whole | ~is_served[:, None], ess, np.nan)
+        variance = xp.fmax(variance, levels * (1 - levels) / least_ess[..., None])
         columns = summaries.of_quantiles(
             points, variance, partial(self.rough_quantiles, ranks), rule
         )

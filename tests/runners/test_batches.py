@@ -87,7 +87,8 @@ def test_mixtures_and_weighted_summaries():
         intervals = pooled.intervals(pooled.ranks(own), Rule(400), 2)
         return pooled.moments(own), intervals, weights.resample(own, 100), weights.is_stable(own)
 
-    log_weights = stats.norm(np.array([0.2, 1.7, 9])[:, None, None]).logpdf(draws)
+    # The first two are alike, so they share a measurement on both.
+    log_weights = stats.norm(np.array([1.5, 1.7, 9])[:, None, None]).logpdf(draws)
     arrays = weighted.in_batches(np.stack([draws, draws**2])), mixture.influence
     log_weights = weighted.in_batches(log_weights - mixture.log_density)
     assert_same_compiled(everything, *arrays, log_weights, tolerance=1e-6)

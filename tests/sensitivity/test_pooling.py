@@ -216,3 +216,10 @@ def test_exposure_on_a_line():
         False,
         True,
     ]
+
+
+def test_unlike_neighbours_do_not_share_the_error_of_a_quantile():
+    vary = {"m": np.linspace(0, 9.5, 20), "s": [1, 0.05, 0.1, 0.2, 0.5, 0.8, 1.5, 2, 5, 30]}
+    rows = quick_sweep(support.normal_mean, {"y": 1.5}, vary=vary, summary_only=True).summary()
+    assert (rows["method"] == "reweighted").sum() > 128
+    assert_matches(rows, support.normal_posterior(1.5, 1, rows["m"], rows["s"]))
