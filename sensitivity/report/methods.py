@@ -50,8 +50,8 @@ def computation(record: Record) -> str:
     if reweighted := is_reweighted.sum() - beyond:
         kind = "importance sampling" if given else "multistate importance sampling"
         sentences.append(
-            f"{'Another' if beyond else 'The other'} {reweighted:,} posteriors were obtained by reweighting "
-            f"those draws ({kind}), each checked by its Pareto k and effective sample size."
+            f"{'Another' if beyond else 'The other'} {reweighted:,} posteriors were obtained by "
+            f"reweighting those draws ({kind}), each checked by its Pareto k and effective sample size."
         )
     if beyond:
         sentences.append(f"Reweighting could not reach {beyond:,} of the priors.")

@@ -274,7 +274,6 @@ def test_power_scaling_agrees_with_priorsense():
         quick_sweep(None, posterior=draws | terms, priors=priors, vary={}, **options),
     ):
         rows = all_ok(result.power_scaling())
-        print(rows)
         assert set(rows["diagnosis"]) == {"prior-data conflict"}
         # The published values come from one fit of 4,000 correlated draws, with its own error.
         for name, published in {"prior": [0.43, 0.36], "likelihood": [0.64, 0.67]}.items():
