@@ -124,8 +124,11 @@ def _of_file(path: Path, wanted: Collection[str] | None) -> Stored:
             raise StudyError(f"Cannot read {path} as netCDF. {first_line(error)}") from None
     if suffix in FOREIGN or suffix == ".json":
         raise StudyError(f"Cannot read the posterior {path}. It must be {FORMS}.")
-    if suffix == ".csv" and next(read_lines(path), "").startswith("#"):
-        return _of_cmdstan(path)
+    if suffix == ".csv":
+        start = enumerate(read_lines(path))
+        comments, header = next(((i, x) for i, x in start if not x.startswith("#")), (0, ""))
+        if comments and header.startswith("lp__"):
+            return _of_cmdstan(path)
     return _of_table(open_source(path, None, (*_CHAIN, *_ORDER, *(wanted or ()))), path.name)
 
 
@@ -182,7 +185,9 @@ def _of_cmdstan(path: Path) -> Stored:
         header, table = stanio.read_csv(str(path))
         if table.shape[2:] != (header.count(",") + 1,):
             raise ValueError("its rows do not have one value for each name in its header")
-        arrays = stanio.stan_variables(stanio.parse_header(header), table[:, warm_up:])
+        arrays = stanio.stan_variables(
+            stanio.parse_header(header.replace(" ", "")), table[:, warm_up:]
+        )
     except ValueError as error:
         raise StudyError(f"Cannot read {path} as CmdStan wrote it. {first_line(error)}") from None
     vectors = [name for name, array in arrays.items() if array.ndim > 2]
@@ -208,7 +213,9 @@ def _of_table(table: Source, origin: str) -> Stored:
     for name, values in columns.items():
         if name.lower() in (*_CHAIN, *_ORDER) or plain(name) == plain("Unnamed: 0"):
             continue
-        if np.ndim(values) != 1 or isinstance(values, pd.Categorical):
+        if isinstance(values, pd.Categorical):
+            values = np.full(count, np.nan)
+        if np.ndim(values) != 1:
             raise StudyError(f"In {table.label}, the column '{name}' must hold one number a row.")
         parts = _ELEMENT.fullmatch(name)
         index = () if not parts else parts[2].split(",") if parts[2] else parts[3].split(".")

@@ -117,3 +117,14 @@ def test_two_cards_share_the_work_wherever_the_data_lie(tmp_path):
     )
     rows = pd.read_csv(tmp_path / "summary.csv")
     assert_matches(rows, support.normal_posterior(3, 1, 0, rows["s"]))
+
+
+def test_a_given_fit_is_reweighted_and_starts_the_chains_that_remain():
+    def model(m, noise):
+        support.normal_mean(1.5, noise, m)
+
+    draws = {"mu": support.normal_posterior(1.5, 1, 0, 1).rvs((4, 1000), random_state=0)}
+    study = {"posterior": draws, "vary": {"m": [0, 0.5, 6], "noise": [1, 10]}}
+    rows = quick_sweep(model, **study).summary()
+    assert set(rows["method"]) == {"given", "reweighted", "sampled"}
+    assert_matches(rows, support.normal_posterior(1.5, rows["noise"], rows["m"], 1))
