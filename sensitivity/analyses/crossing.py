@@ -96,7 +96,8 @@ def locate(path: Path, low: float, high: float, before: str, after: str) -> Sear
     if found[0].verdict == after or found[-1].verdict == before:
         return bracketed(UNRELIABLE, "fresh chains contradict the verdicts on either side")
     is_shared = np.array([each.is_shared for each in found])
-    root = _root(*np.array([each.margin[:2] for each in found]).T, is_shared)
+    margins, errors = np.array([each.margin[:2] for each in found]).T
+    root = _root(margins, errors, is_shared)
     if root is None:
         return bracketed()
     (share, lower, upper), error = shares[0] + np.ptp(shares) * root[0], root[1]

@@ -73,9 +73,9 @@ class Scheduler:
         self._early: dict[FitKey, Fitted] = {}
         """The base, from when it is tried until its round."""
         self._keeps_going, self._has_stopped = keep_going, False
-        self._reacher = plan.given and Reacher(
-            plan.given, plan.study.run, store, self.chunker, self._results
-        )
+        self._reacher: Reacher | None = None
+        if plan.given is not None:
+            self._reacher = Reacher(plan.given, plan.study.run, store, self.chunker, self._results)
 
     def chunker(self, structure: Structure) -> Chunker:
         if structure not in self._chunkers:
@@ -97,18 +97,15 @@ class Scheduler:
     def afresh(self, keys: Iterable[FitKey], purpose: str) -> dict[FitKey, Fitted]:
         """Fits from new chains, independent of every other; or from given draws, where those reach."""
         keys, found = list(keys), dict[FitKey, Fitted]()
-        for structure, own in _by_structure(keys).items() if self._reacher else ():
-            assert self._reacher is not None
-            found |= {
-                key: each for key, each, _ in self._reacher.reached(structure, own, set(keys))
-            }
+        if self._reacher is not None:
+            for structure, own in _by_structure(keys).items():
+                found |= {
+                    k: each for k, each, _ in self._reacher.reached(structure, own, set(keys))
+                }
         rows = _by_structure(key for key in keys if key not in found).items()
         left = ((self.chunker(structure), own) for structure, own in rows)
         chunks = [chunk for c, own in left for chunk in c.sampling(c.requests(own, purpose))]
-        sampled = ((key, result) for _, key, result in self._results(chunks))
-        return {
-            key: each._replace(values=None) for key, each in itertools.chain(found.items(), sampled)
-        }
+        return found | {key: each._replace(values=None) for _, key, each in self._results(chunks)}
 
     def _solve(self, keys: list[FitKey]) -> None:
         wanted = _by_structure(key for key in keys if key not in self.store.fits)

@@ -225,7 +225,8 @@ def _of_table(table: Source, origin: str) -> Stored:
         if (key := tuple(map(str.strip, index))) in own or any(len(k) != len(key) for k in own):
             raise StudyError(f"In {table.label}, '{name}' clashes with another column of '{site}'.")
         own[key] = values[rows].reshape(len(sizes), -1)
-    arrays, labels, from_one = {}, {}, []
+    arrays, from_one = {}, []
+    labels: Labels = {}
     for site, own in elements.items():
         axes = [_axis(list(dict.fromkeys(axis))) for axis in zip(*own, strict=True)]
         places = [{label: i for i, label in enumerate(axis)} for axis in axes]

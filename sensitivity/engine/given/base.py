@@ -63,8 +63,8 @@ class GivenBase:
             fault = vetting.LOST_MODE * self.survey.misses_a_mode
 
         rule, row = programs.rule, np.arange(1)
-        lenient = replace(rule, ess=min(rule.ess, LEAST_ESS), tail_share=LEAST_TAIL_SHARE)
-        lenient = programs.with_rule(lenient)
+        least = replace(rule, ess=min(rule.ess, LEAST_ESS), tail_share=LEAST_TAIL_SHARE)
+        lenient = programs.with_rule(least)
         notes = judge(lenient, hyper[None], keys_for([seed]), row, chains[None])[1]
         outcome = Outcome(GIVEN, given.count, given.divergences, fault=fault)
         [fit] = rows_of(lenient, hyper[None], Draws(row, [outcome], chains[None], notes), None).fits

@@ -81,8 +81,8 @@ class Survey:
         kernels, hyper = programs.kernels, hyper[None]
         some = points[np.linspace(0, len(points) - 1, FITTED_POINTS).astype(int)]
         [heights], slopes = programs.slopes(some[None], hyper)
-        centred = [np.nan_to_num(x - x.mean(1, keepdims=True)) for x in (some[None], slopes)]
-        fitted = metric.fit(*centred, np.ones((1, some.shape[1])), cautious=False)
+        x, g = (np.nan_to_num(each - each.mean(1, keepdims=True)) for each in (some[None], slopes))
+        fitted = metric.fit(x, g, np.ones((1, some.shape[1])), cautious=False)
         self.start = Start(Summits(some[-1:], hyper), fitted)
         log_mass = np.median(heights) + np.log(fitted.scale).sum(1) - LIGHTER
         reach = Reach(points.min(0)[None], points.max(0)[None], log_mass)
