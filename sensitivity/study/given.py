@@ -170,10 +170,9 @@ def inside_support(given: Given, model: Model, hyper: np.ndarray) -> Given:
     for site, (start, end) in zip(model.latent_shapes, places, strict=True):
         if (is_inside := np.isfinite(positions[:, start:end])).all():
             continue
-        names, share = (
-            {target.site for target in targets_of(model, site)},
-            1 - is_inside.mean(0).min(),
-        )
+        # A fit may keep a site under other names, which are then those of no latent site.
+        names = {target.site for target in targets_of(model, site)} & values.keys()
+        names, share = names or values.keys() - model.latent_shapes, 1 - is_inside.mean(0).min()
         for step in _STEPS_INWARDS:
             if (is_lost := ~np.isfinite(positions[:, start:end]).all(1)).any():
                 for name in names:

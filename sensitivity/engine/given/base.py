@@ -7,13 +7,21 @@ from functools import cached_property
 import numpy as np
 
 from priors.model import Model
+from priors.parts import coordinates_of
 from runners.draws import Draws, Outcome
 from runners.randomness import keys_for
 from runners.starts import Summits
 from sensitivity.columns import GIVEN, UNRELIABLE, WITHHELD
 from sensitivity.engine.fit import PLACE, Fit, Fitted
 from sensitivity.engine.given import horizon, vetting
-from sensitivity.engine.given.carrying import Carrier, Logs, Points, Setting, drawn_positions
+from sensitivity.engine.given.carrying import (
+    Carrier,
+    Logs,
+    Points,
+    Setting,
+    drawn_positions,
+    renamed,
+)
 from sensitivity.engine.given.horizon import Horizon
 from sensitivity.engine.given.reweighting import GivenPool, Terms, varied_prior
 from sensitivity.engine.judging import judge
@@ -106,11 +114,13 @@ class GivenBase:
         self, structure: Structure, programs: Programs, carrier: Carrier, hyper: Setting
     ) -> GivenPool | None:
         """For this setting of any structure with the same sites, and those that differ from it only
-        in constants of prior densities. None if its support holds hardly any draws."""
+        in constants of prior densities. None if hardly any draws are possible there."""
         values = {name: each[self._kept] for name, each in self.given.values.items()}
         found = carrier.measured(values, hyper)
         is_inside = np.isfinite(found.positions).all(1) & np.isfinite(found.rest)
         if is_inside.sum() < LEAST_ESS:
+            return None
+        if not self._derives_alike(structure, programs, hyper):
             return None
         below = np.where(is_inside, self._own_density - found.rest, np.inf)
         draws, model = found.positions[is_inside], programs.model
@@ -141,6 +151,20 @@ class GivenBase:
         view = self._horizon(axes, lines, heights, far, points[is_barred])
         return GivenPool(
             programs, hyper, positions[None], below[None], self._terms(structure, view)
+        )
+
+    def _derives_alike(self, structure: Structure, programs: Programs, hyper: Setting) -> bool:
+        """Whether the sites behind derived values are the base's too. If not, their densities would
+        need a Jacobian to be compared."""
+        if not (sites := renamed(model := structure.model)):
+            return True
+        values = {name: each[:LEAST_ESS] for name, each in self.given.values.items()}
+        theirs = Carrier(structure, programs, model).positions(values, hyper)
+        ours = self._carrier.positions(values, self.key.hyper)
+        is_inside, shapes = np.isfinite(theirs).all(1), self.key.structure.model.latent_shapes
+        return np.allclose(
+            theirs[is_inside][:, coordinates_of(model.latent_shapes, sites)],
+            ours[is_inside][:, coordinates_of(shapes, sites)],
         )
 
     @cached_property

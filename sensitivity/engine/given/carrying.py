@@ -114,14 +114,22 @@ def some_positions(
     return positions[np.arange(count) * len(positions) // count]
 
 
+def renamed(model: Model) -> set[str]:
+    """The latent sites of which a fit holds only what is derived from them."""
+    return model.latent_shapes.keys() - model.value_shapes.keys()
+
+
 def obstacle(base: Structure, other: Structure) -> str:
     """Why values that were drawn under one structure say nothing of another, if so."""
     ours, theirs = base.model, other.model
     if other.data is not base.data or other.call[0] is not base.call[0]:
         return "it has another model, or other data"
     is_whole = theirs.binding.only is None and theirs.size == ours.size
-    if not (is_whole and variables_of(theirs) == variables_of(ours)):
+    variables = variables_of(ours)
+    if not (is_whole and variables_of(theirs) == variables and renamed(theirs) == renamed(ours)):
         return "it has other latent sites"
+    if any(theirs.binding.shapes.get(name) != shape for name, shape in variables.items()):
+        return "the fit keeps a site in another shape, and this prior changes more than a constant"
     if frozenset[str]().union(*ours.parts, *theirs.parts) - {
         *ours.latent_shapes,
         *theirs.latent_shapes,

@@ -22,7 +22,7 @@ from sensitivity.study.spec import RunOptions
 from sensitivity.study.structures import FitKey, Structure
 
 OTHER_MODES = "the model has a second mode, which they do not visit"
-NO_OVERLAP = "hardly any lie in its support"
+NO_OVERLAP = "hardly any are possible under it"
 
 Results = Callable[[list[Chunk]], Iterator[tuple[Pool | None, FitKey, Fitted]]]
 Reached = tuple[FitKey, Fitted, GivenPool | None]
