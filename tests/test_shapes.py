@@ -25,11 +25,15 @@ def model(s):
     numpyro.sample("y", dist.Normal(b.sum() ** 2, 1), obs=0.5)
 
 
-pooled = quick_sweep(model, vary={"s": np.linspace(0.1, 0.3, 80)}, power_scaling=True).summary()
+result = quick_sweep(model, vary={"s": np.linspace(0.1, 0.3, 80)}, power_scaling=True)
+pooled = result.summary()
 assert "reweighted" in set(pooled["method"]), pooled["reason"][0]
 for options in ({"interval": "hdi"}, {"sampler": "vi"}):
     rows = quick_sweep(model, vary={"s": [0.1, 0.2]}, **options).summary()
     assert "failed" not in set(rows["status"]), rows["reason"][0]
+given = {"b": result.to_arviz()["posterior"]["b"].to_numpy()}
+rows = quick_sweep(model, posterior=given, vary={"s": [0.1, 0.02, 0.2]}).summary()
+assert set(rows["method"]) == {"given", "reweighted"}, rows["method"]
 """
 
 
