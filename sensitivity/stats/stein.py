@@ -110,7 +110,7 @@ def _screens(
     yield "correlation", scores, lambda i, k: ([some[i], some[k]], _Field(axis(some[i]), some[k]))
 
 
-def _batches(terms: Halves) -> Float[np.ndarray, "batch draw coordinate"]:
+def _batches(terms: Halves) -> Float[np.ndarray, "batch member coordinate"]:
     flat = terms.reshape(-1, terms.shape[-1])
     return flat[len(flat) % BATCHES :].reshape(BATCHES, -1, flat.shape[1])
 
