@@ -4,6 +4,8 @@ import difflib
 from collections.abc import Iterable
 
 LISTED_NAMES = 12
+# The key, in a frame's `attrs`, of the reasons why columns were left out of it.
+UNREAD = "unread"
 
 
 class StudyError(ValueError):

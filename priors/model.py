@@ -74,7 +74,8 @@ class Model(Protocol):
     size: int
     latent_shapes: Shapes
     value_shapes: Shapes
-    """The same sites' shapes once constrained: a simplex has one more value than coordinates."""
+    """What a user's own fit stores of those sites: their constrained values or, where its library
+    keeps a derived site in the place of one, that."""
     reported_shapes: Shapes
     labels: Labels
     has_angles: bool
@@ -102,7 +103,7 @@ class Model(Protocol):
     prior_factors: frozenset[str]
     """The factors and observed sites that are part of the prior."""
     unnormalised_sites: frozenset[str]
-    """Those, with all the sites that must be integrated to normalise them."""
+    """Those and any unnormalised family, with all the sites that must be integrated to normalise them."""
     bounded: tuple[str, ...]
     """The sites that a hypothesis bounds."""
     has_fixed_region: bool

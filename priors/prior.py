@@ -14,8 +14,10 @@ from priors.numpyro_model.distributions.families import is_distribution
 from priors.numpyro_model.distributions.precision import in_a_precision_that_works, in_precision
 from priors.signatures import call_by_name, named_parameters, signature_of
 
-_TARGET = re.compile(r"\s*([^\[\],]+?)\s*(?:\[(\s*-?\d+\s*(?:,\s*-?\d+\s*)*)\])?\s*")
-_COMMA_OUTSIDE_BRACKETS = re.compile(r",(?![^\[]*\])")
+# A name from a formula may hold anything within parentheses, as "poly(x, 2)" does.
+_NAME = r"(?:\((?:[^()]|\([^()]*\))*\)|[^\[\],])+?"
+_TARGET = re.compile(rf"\s*({_NAME})\s*(?:\[(\s*-?\d+\s*(?:,\s*-?\d+\s*)*)\])?\s*")
+_COMMA_OUTSIDE_BRACKETS = re.compile(r",(?![^\[]*\])(?!(?:[^()]|\([^()]*\))*\))")
 
 
 @dataclass(frozen=True)

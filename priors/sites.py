@@ -1,7 +1,8 @@
 """The sites of a model as it is written, which refuse priors that do not fit them."""
 
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
@@ -16,6 +17,19 @@ class Sites:
     observed: frozenset[str]
     in_scan: frozenset[str]
     without_prior: frozenset[str]
+    prior_of: Mapping[str, str] = field(default_factory=dict)
+    """For a derived site, the latent one that a prior under its name is meant for."""
+    returned: Any = None
+    """What a function with no sites returned, which may be another library's model."""
+
+    def as_meant(self, priors: Iterable[Prior]) -> tuple[Prior, ...]:
+        """The same priors, each on the latent site that its name stands for."""
+        meant: tuple[Prior, ...] = ()
+        for prior in priors:
+            targets = tuple(Target(self.prior_of.get(t.site, t.site), t.index) for t in prior.targets)
+            others = (each for each in meant if not self.prior_of or each.targets != targets)
+            meant = (*others, replace(prior, targets=targets))
+        return meant
 
     def has(self, prior: Prior) -> bool:
         return any(target.site in self.shapes for target in prior.targets)

@@ -9,7 +9,7 @@ import numpy as np
 from priors.numpyro_model.density import Density
 from priors.numpyro_model.dependence import POSITION, Traced
 from priors.numpyro_model.distributions import describing
-from priors.numpyro_model.distributions.reshaping import Bounded, is_improper, layers
+from priors.numpyro_model.distributions.reshaping import Bounded, is_improper, lacks_constant, layers
 from priors.numpyro_model.distributions.supports import bounds
 from priors.numpyro_model.interception import Message
 from priors.numpyro_model.replacement import IS_PRIOR, PART_OF
@@ -39,6 +39,7 @@ class Audit:
         self.factors: list[str] = []
         self.prior_factors: set[str] = set()
         self.bounded: list[str] = []
+        self.lacking_constant: set[str] = set()
         self.helpers: set[str] = set()
         self.multivariate: set[str] = set()
         self.has_likelihood = False
@@ -87,8 +88,10 @@ class Audit:
         return all(self.traced.sites["term", site] <= {site} for site in self.bounded)
 
     def unnormalised_sites(self) -> frozenset[str]:
-        """The prior's factors, with all the sites that must be integrated to normalise them."""
-        needed, restricted = self._ancestry(self.prior_factors), self._ancestry(self.bounded)
+        """The prior's factors and unnormalised families, with all the sites that must be integrated
+        to normalise them."""
+        needed = self._ancestry(self.prior_factors | self.lacking_constant)
+        restricted = self._ancestry(self.bounded)
         return frozenset(needed | restricted if needed & restricted else needed)
 
     def _ancestry(self, sites: Collection[str]) -> set[str]:
@@ -145,6 +148,7 @@ class Audit:
             [name] if layers(fn)[-1].event_shape and not is_improper(fn) else []
         )
         self.bounded += [name] if isinstance(fn, Bounded) else []
+        self.lacking_constant.update([name] if lacks_constant(fn) else [])
         if site["scale"] is not None:
             out["scaled", name] = site["scale"]
         if is_improper(fn):

@@ -22,6 +22,7 @@ from priors.numpyro_model.discrete.spans import SPAN, is_discrete
 from priors.numpyro_model.discrete.summation import Codes, Discrete, Summation, Terms
 from priors.numpyro_model.distributions.supports import is_circular
 from priors.numpyro_model.interception import Message
+from priors.numpyro_model.notes import Notes, Stored
 from priors.numpyro_model.predictions import predict
 from priors.numpyro_model.replacement import PART_OF, Replacer, factor
 from priors.numpyro_model.running import (
@@ -51,6 +52,7 @@ class Density:
         self.discrete: dict[str, Discrete] = {}
         self.summation: Summation | None = None
         """How the discrete sites are summed out. `build_density` finds that."""
+        self.notes = Notes()
         self.masked: list[str] = []
         self.has_angles = False
         jax.eval_shape(self._measure, np.zeros(len(binding.names)))
@@ -179,17 +181,23 @@ class Density:
 
     def _measure(self, hyper: Array) -> None:
         trace, replacer = self._run(hyper, at_origin)
+        self.notes = Notes.among(replacer.returned)
         for name, site in trace.items():
             if is_discrete(site):
                 in_scan = bool(site.get("_control_flow_done"))
                 self.discrete[name] = Discrete(site["infer"][SPAN], site["value"].shape, in_scan)
             elif is_latent(site):
                 self.latent_shapes[name] = chart_of(site["fn"]).free_shape(jnp.shape(site["value"]))
-                self.value_shapes[name] = jnp.shape(site["value"])
+                stored = self.stored(name)
+                shape = jnp.shape(trace.get(stored.name, site)["value"])
+                self.value_shapes[stored.name] = stored.shape(shape)
                 self.has_angles |= is_circular(site["fn"].support)
             self.masked += [name] if is_latent(site) and np.ndim(counted(site)) else []
         reported = self.reported(trace, replacer)
         self.reported_shapes = {name: jnp.shape(value) for name, value in reported.items()}
+
+    def stored(self, site: str) -> Stored:
+        return self.notes.stored.get(site, Stored(site))
 
     def reported(self, trace: Trace, replacer: Replacer) -> dict[str, Any]:
         """The sites and derived quantities that go into the tables."""

@@ -44,19 +44,33 @@ def prior_position(
 def carried(density: Density, position: Array, source: Array, hyper: Array) -> Array:
     """The position that has, under `hyper`, the values that `position` has under `source`."""
     trace, _ = density.run(position, source)
-    return position_at(density, {name: site["value"] for name, site in trace.items()}, hyper)
+    values = {name: site["value"] for name, site in trace.items()}
+    return _position_of(density, _run_at(density, values, hyper))
 
 
-def position_at(density: Density, values: Mapping[str, Any], hyper: Array) -> Array:
-    """The position at which the continuous latent sites have these constrained values."""
+def position_at(density: Density, fit: Mapping[str, Any], hyper: Array) -> Array:
+    """The position of one draw of a user's own fit."""
+    stored = {site: density.stored(site) for site in density.latent_shapes}
+    values = {site: each.read(fit[each.name]) for site, each in stored.items()}
+    if affine := {site: each for site, each in stored.items() if each.is_affine}:
+        traces = [
+            _run_at(density, values | {s: jnp.full_like(values[s], x) for s in affine}, hyper)
+            for x in (0, 1)
+        ]
+        for site, each in affine.items():
+            at_zero, at_one = (trace[each.name]["value"][each.part] for trace in traces)
+            values[site] = (values[site] - at_zero) / (at_one - at_zero)
+    return _position_of(density, _run_at(density, values, hyper))
 
+
+def _run_at(density: Density, values: Mapping[str, Any], hyper: Array) -> Trace:
     def fill(site: Message) -> Any:
         if is_discrete(site) and site["name"] not in values:
             return at_origin(site)
         step, value = site["infer"].get("_scan_current_index"), values[site["name"]]
         return value if step is None else jnp.reshape(value[step], site_shape(site))
 
-    return _position_of(density, run_model(density.binding, hyper, fill)[0])
+    return run_model(density.binding, hyper, fill)[0]
 
 
 def _position_of(density: Density, trace: Trace) -> Array:

@@ -10,7 +10,7 @@ from priors.model import Labels, Levels, Model
 from priors.numpyro_model.audit import Audit
 from priors.numpyro_model.density import Density
 from priors.numpyro_model.indexing import refuse_out_of_range
-from priors.numpyro_model.labels import find_labels
+from priors.numpyro_model.labels import find_labels, with_stated
 from priors.numpyro_model.listing import list_sites
 from priors.numpyro_model.model import NumPyroModel
 from priors.numpyro_model.structure import (
@@ -36,6 +36,7 @@ def build(binding: Binding, base: np.ndarray, levels: Levels) -> Model:
         if not binding.internal:
             columns = {k: v for k, v in levels.items() if np.ndim(binding.constants.get(k))}
             labels = find_labels(density, base, columns)
+            labels = with_stated(labels, density)
             refuse_moving_predictions(density, base)
     return NumPyroModel(audit, labels)
 

@@ -81,6 +81,16 @@ def find_labels(density: Density, hyper: np.ndarray, levels: Levels) -> Labels:
     return labels
 
 
+def with_stated(found: Labels, density: Density) -> Labels:
+    """Add the labels that the model states itself, where they still fit its data."""
+    labels = dict(found)
+    for site, shape in density.reported_shapes.items():
+        stated = density.notes.labels.get(site, {})
+        if fitting := {axis: each for axis, each in stated.items() if len(each) == shape[axis]}:
+            labels[site] = fitting | found.get(site, {})
+    return labels
+
+
 def _moves_only(changed: Any, axis: int, expected: np.ndarray) -> bool:
     return bool(changed.ndim) and np.array_equal(
         np.moveaxis(changed, axis, 0).reshape(changed.shape[axis], -1).any(1), expected

@@ -40,6 +40,8 @@ def described(density: Density, pieces: list[Any], hyper: list[Any]) -> Descript
         elif isinstance(family, dist.StudentT):
             widening = ((family.df + 3) / (family.df + 1)) ** 0.5
             families[site] = LocationScale(family.loc, family.scale * widening)
+        elif isinstance(family, dist.ZeroSumNormal) and jnp.size(family.scale) == 1:
+            families[site] = LocationScale(0.0, family.scale)
         elif isinstance(family, dist.GaussianRandomWalk):
             families[site] = LocationScale(0.0, step=jnp.expand_dims(family.scale, -1))
         elif isinstance(family, _MULTIVARIATE):

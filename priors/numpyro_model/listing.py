@@ -10,6 +10,7 @@ import numpy as np
 
 from priors.binding import Binding
 from priors.design import Values
+from priors.numpyro_model.notes import Notes
 from priors.numpyro_model.running import at_origin, run_model
 from priors.numpyro_model.structure import blaming_the_model, numeric_names
 from priors.numpyro_model.terms import NEEDS_PRIOR
@@ -44,6 +45,8 @@ def _sites_of(binding: Binding) -> Sites:
                 without_prior=frozenset(
                     k for k, site in sites.items() if NEEDS_PRIOR in site.get("infer", ())
                 ),
+                prior_of=Notes.among(replacer.returned).prior_of,
+                returned=None if sites else replacer.returned,
             )
         )
 

@@ -15,9 +15,9 @@ from numpyro.distributions import Distribution
 from priors.errors import StudyError
 from priors.linear import Shapes, from_front
 from priors.numpyro_model.discrete.spans import span_of
-from priors.numpyro_model.distributions.hierarchies import Hierarchy
+from priors.numpyro_model.distributions.hierarchies import Hierarchy, Ordered, rising
 from priors.numpyro_model.distributions.mending import mended
-from priors.numpyro_model.distributions.reshaping import Bounded, Elements, elementwise, spread_over
+from priors.numpyro_model.distributions.reshaping import Bounded, Elements, elementwise, is_improper, layers, spread_over
 from priors.numpyro_model.distributions.supports import elementary, interval, is_circular
 from priors.numpyro_model.interception import Message, active, full_name, hidden, send
 from priors.numpyro_model.reparameterising import only_where_suited
@@ -50,6 +50,8 @@ class Replacer:
         """Each sample statement's distribution, after replacement and before `reparam`."""
         self.reparameterised: set[str] = set()
         """The sites that `reparam` made."""
+        self.returned: Any = None
+        """What the model's function returned."""
         self._drawn: dict[Prior, dict[Target, Any]] = {}
         self._depth = 0
 
@@ -173,6 +175,9 @@ class Replacer:
         if isinstance(new, Hierarchy):
             return new
         structure = elementary(old.support)
+        is_plain = not (new.event_shape or is_improper(new)) and rising(new.support) is not None
+        if isinstance(layers(old)[-1], Ordered) and is_plain and prior.covers_one_site:
+            new = Ordered(new, old.event_shape[-1])
         if getattr(new, "keeps_site_support", False) and prior.covers_one_site:
             new = dist.ImproperUniform(structure, old.batch_shape, old.event_shape)
         elif structure.event_dim and type(elementary(new.support)) is not type(structure):

@@ -77,7 +77,7 @@ def _run(
 
     filling = handlers.substitute(substitute_fn=substitute)
     with intercepted(replacer), mending(), handlers.trace() as trace, filling:
-        call_by_name(binding.model, arguments)
+        replacer.returned = call_by_name(binding.model, arguments)
         if any(map(is_discrete, trace.values())) and not any(map(is_continuous, trace.values())):
             numpyro.sample(SEED, Normal(), infer={PART_OF: SEED})
     for name, site in trace.items():

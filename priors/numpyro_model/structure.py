@@ -11,10 +11,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+import priors
 from priors.binding import Binding
 from priors.checking import run_once
 from priors.design import Values
-from priors.errors import StudyError, first_line
+from priors.errors import UNREAD, StudyError, first_line
 from priors.isolation import isolated
 from priors.numpyro_model.density import Density, flatten
 from priors.numpyro_model.discrete.planning import find_ties, plan_summation
@@ -39,13 +40,16 @@ def blaming_the_model(model: Callable[..., Any], constants: Mapping[str, Any]) -
     except Exception as error:
         source = getattr(getattr(written_function(model), "__code__", None), "co_filename", None)
         lines = [f.lineno for f in inspect.trace(0) if f.filename == source]
-        place = f" at line {lines[-1]} of {source}" if lines else ""
+        is_users = lines and not str(source).startswith(tuple(priors.__path__))
+        place = f" at line {lines[-1]} of {source}" if is_users else ""
         quoted = [
             f"{name} is the text '{value}', not a number"
             for name, value in constants.items()
             if isinstance(value, str) and re.fullmatch(r"[-+]?[\d.,]+", value)
         ]
-        notes = "".join(f" Note that {note}." for note in (*missing_values(constants), *quoted))
+        unread = (x for v in constants.values() for x in getattr(v, "attrs", {}).get(UNREAD, ()))
+        facts = (*missing_values(constants), *quoted, *unread)
+        notes = "".join(f" Note that {fact}." for fact in facts)
         raise StudyError(f"The model failed{place}. {first_line(error)}{notes}") from error
 
 

@@ -9,7 +9,7 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from priors.errors import StudyError, unknown
+from priors.errors import UNREAD, StudyError, unknown
 from sensitivity.study.sources import (
     FILE_SUFFIXES,
     Column,
@@ -25,6 +25,9 @@ from sensitivity.study.spec import misplaced
 _COLUMN_KEYS = ("column", "columns", "levels")
 _ENTRY_KEYS = ("file", *_COLUMN_KEYS)
 _STUDY_KEYS = {"title", "design", "focus", "exclude"}
+
+# The argument in which a function that returns a PyMC or Bambi model gets all the columns.
+TABLE = "data"
 
 Columns = Mapping[str, str | list[str]]
 
@@ -91,6 +94,21 @@ class Data:
             elif any(s.find(name) not in (None, *self._wanted - {name}) for s in self.sources):
                 found[name] = self._gather(name, self.sources)
         return found
+
+    def table(self) -> dict[str, pd.DataFrame]:
+        """The one file or frame, if there is one, as the argument `TABLE`."""
+        if len(self.sources) != 1:
+            return {}
+        (source,), columns, unread = self.sources, {}, []
+        for name in source.names:
+            try:
+                columns[name] = source.get(name).values
+            except StudyError as error:
+                # The model may not want this column. If it fails, it says why this is missing.
+                unread.append(f"'{name}' was left out: {error}".removesuffix("."))
+        frame = pd.DataFrame({k: v for k, v in columns.items() if np.ndim(v) == 1})
+        frame.attrs[UNREAD] = unread
+        return {TABLE: frame}
 
     def refuse_misspelt(self, unfilled: Collection[str]) -> None:
         """Refuse a value that nothing asks for while an argument of a similar name goes without."""

@@ -1,8 +1,53 @@
-"""The one place that knows which library a study's models are written in."""
+"""The one place that knows which library a study's models are written in.
 
-from priors.model import FrontEnd
+A PyMC or Bambi model is translated into NumPyro's statements. Whoever has one has imported its
+library, so no other study does.
+"""
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from priors.design import Values
+from priors.errors import StudyError, first_line
+from priors.model import FrontEnd, Levels
 from priors.numpyro_model import front_end
 from priors.numpyro_model.angles import with_radii as with_radii
 from priors.numpyro_model.stand_in import stand_in as stand_in
 
 FRONT_END: FrontEnd = front_end
+
+
+def is_foreign(model: Any) -> bool:
+    """Whether it is a PyMC or Bambi model."""
+    kinds = (getattr(sys.modules.get(name), "Model", ()) for name in ("pymc", "bambi"))
+    return isinstance(model, tuple(kinds))
+
+
+def may_be_foreign() -> bool:
+    return "pymc" in sys.modules
+
+
+def is_translated(model: Callable[..., Any]) -> bool:
+    """Whether it came from a model that holds its own data."""
+    return type(model).__module__ == "priors.pymc_model.translation"
+
+
+def translated(model: Any) -> Callable[..., Any]:
+    from priors.pymc_model.checking import translate
+
+    try:
+        return translate(model)
+    except StudyError:
+        raise
+    except Exception as error:
+        raise StudyError(f"The model failed. {first_line(error)}") from error
+
+
+def returning(
+    function: Callable[..., Any], example: Any, base: Values, levels: Levels
+) -> Callable[..., Any]:
+    """For a function that has returned the foreign model `example`."""
+    from priors.pymc_model.functions import Returning
+
+    return Returning(function, example, base, levels)

@@ -14,6 +14,7 @@ from typing import Any
 import sensitivity
 from priors.errors import StudyError, first_line, unknown
 from priors.isolation import MODEL_LOCK, forget_traces
+from sensitivity.study.front_ends import is_foreign, translated
 
 _OURS = {"priors", "runners", "sensitivity"}
 
@@ -61,7 +62,7 @@ class _Folder:
 
 
 class ModelLoader:
-    """Turns "model.py:name" into a function. Each file runs once."""
+    """Turns "model.py:name", or a PyMC or Bambi model, into a function. Each file runs once."""
 
     def __init__(self, folder: Path) -> None:
         forget_traces()
@@ -69,8 +70,13 @@ class ModelLoader:
         self._files: dict[Path, tuple[_Folder, types.ModuleType]] = {}
         self._sources: dict[str, bytes] = {}
         self._models: dict[str, Callable[..., Any]] = {}
+        self._translations: dict[int, tuple[Any, Callable[..., Any]]] = {}
 
     def __call__(self, reference: Any) -> Callable[..., Any]:
+        if is_foreign(reference):
+            if id(reference) not in self._translations:
+                self._translations[id(reference)] = reference, translated(reference)
+            return self._translations[id(reference)][1]
         if callable(reference):
             return reference  # type: ignore[no-any-return]
         if not isinstance(reference, str) or ".py:" not in reference:
@@ -95,6 +101,8 @@ class ModelLoader:
             self._files[path] = _run(path)
         folder, module = self._files[path]
         function = getattr(module, name, None)
+        if is_foreign(function):
+            return self(function)
         if not callable(function):
             defined = (k for k, v in vars(module).items() if isinstance(v, types.FunctionType))
             raise unknown("function", name, defined, f"in {file}")

@@ -2,11 +2,12 @@
 
 import inspect
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Generic, TypeVar
 
 import jax
 import numpy as np
+import pandas as pd
 
 from priors.binding import COUNTED, Binding, Prediction
 from priors.conditions import Condition
@@ -18,8 +19,9 @@ from priors.signatures import named_parameters, takes_any_keyword
 from priors.sites import Sites
 from priors.uses import Use
 from priors.watching import Watch
+from sensitivity.study import front_ends
 from sensitivity.study.codebook import CodedData
-from sensitivity.study.data import Data
+from sensitivity.study.data import TABLE, Data
 from sensitivity.study.front_ends import FRONT_END
 from sensitivity.study.structures import FitKey, Structure, is_hidden
 
@@ -54,6 +56,8 @@ class Shared:
     predictions: Mapping[str, Prediction]
     relies_on_codes: bool
     """Whether the study names an element by its number, or takes codes to other data."""
+    returning: dict[Any, Callable[..., Any]] = field(default_factory=dict, init=False)
+    """For each function that returns a PyMC or Bambi model, with its data, what runs that."""
 
 
 def mentioned_by(
@@ -78,19 +82,60 @@ class Variant:
     ) -> None:
         self.recipe, self.shared, self.label, self.is_main = recipe, shared, label, is_main
         self.structures: dict[tuple[Any, ...], Structure] = {}
+        self._fill({})
+        self.sites = self._first_sites()
+        self._at_base = self._bind(self._base, self.sites)
+        self._traced = FRONT_END.traceable_names(self._at_base, self._base)
+        self.compiled_in = [name for name in self._base if name not in self._traced]
+
+    def _fill(self, table: Mapping[str, Any]) -> None:
+        """Find the value of each name that the model or an expression asks for."""
+        recipe, shared = self.recipe, self.shared
         parameters = named_parameters(recipe.model)
         self.mentioned = mentioned_by(recipe, shared.quantities, shared.base)
         self._base = {name: value for name, value in shared.base.items() if name in self.mentioned}
-        self.data = recipe.data.select(sorted(self.mentioned - self._base.keys()))
+        self.data = recipe.data.select(sorted(self.mentioned - self._base.keys())) | dict(table)
+        if front_ends.is_translated(recipe.model):
+            if recipe.reported and not (recipe.data.is_empty or self.data):
+                raise StudyError(
+                    "The model holds its own data, and none of its pm.Data is named in the data "
+                    "given. Leave those out, or give a function that returns the model for them."
+                )
+            own = {k: v for k, v in parameters.items() if np.ndim(v) and k not in self._base}
+            self.data = own | self.data
         self._constants = self.data | dict(recipe.constants)
         filled = self._constants | self._base
         self.unfilled = {
             name: default for name, default in parameters.items() if name not in filled
         }
-        self._refuse_unfilled(inspect.Parameter.empty)
-        self._at_base, self.sites = self._bind(self._base)
-        self._traced = FRONT_END.traceable_names(self._at_base, self._base)
-        self.compiled_in = [name for name in self._base if name not in self._traced]
+
+    def _first_sites(self) -> Sites:
+        """Only running a function shows whether it makes statements, or returns a PyMC or Bambi
+        model. One that does so may take the whole table as an argument."""
+        recipe, empty = self.recipe, inspect.Parameter.empty
+        table = recipe.data.raw.table() if self.unfilled.get(TABLE) is empty else {}
+        self._fill(table)
+        self._refuse_unfilled(empty)
+        key = recipe.model, recipe.data
+        if key not in self.shared.returning:
+            try:
+                sites = self._sites(self._base)
+            except StudyError:
+                if not table or front_ends.may_be_foreign():
+                    raise
+                sites = None
+            if sites is None or not front_ends.is_foreign(sites.returned):
+                if table:
+                    self._fill({})
+                    self._refuse_unfilled(empty)
+                assert sites is not None
+                return sites
+            self.shared.returning[key] = front_ends.returning(
+                recipe.model, sites.returned, self.shared.base, recipe.data.levels
+            )
+        self.recipe = replace(recipe, model=self.shared.returning[key])
+        self._fill(table)
+        return self._sites(self._base)
 
     def fit_at(self, values: Values) -> FitKey:
         key = tuple(values[name] for name in self.compiled_in)
@@ -127,7 +172,7 @@ class Variant:
 
     def _structure(self, fixed: Values) -> Structure:
         values = self._base | fixed
-        binding = self._at_base if values == self._base else self._bind(values)[0]
+        binding = self._at_base if values == self._base else self._bind(values, self._sites(values))
         binding = replace(binding, names=self._traced, constants={**self._constants, **fixed})
         label = f"{self.label} {fixed}" if fixed else self.label
         structure = Structure(
@@ -142,14 +187,20 @@ class Variant:
                 )
         return structure
 
-    def _bind(self, values: Values) -> tuple[Binding, Sites]:
-        sites, strict = self._sites(values), self.is_main and values == self._base
+    def _bind(self, values: Values, sites: Sites) -> Binding:
+        strict = self.is_main and values == self._base
         recipe, constants = self.recipe, self._constants | values
-        priors = override(tuple(p for p in recipe.inherited if strict or sites.has(p)), recipe.own)
+        inherited = sites.as_meant(p for p in recipe.inherited if strict or sites.has(p))
+        priors = override(inherited, sites.as_meant(recipe.own))
         binding = Binding(
             recipe.model, constants, (), priors, sites.shapes, factors=self.shared.factors
         )
         if recipe.earlier is not None:
+            if sites.prior_of or isinstance(self.data.get(TABLE), pd.DataFrame) and TABLE not in recipe.data.requests:
+                raise StudyError(
+                    "Earlier data need a model that takes its columns one by one, and that does "
+                    "not centre them as Bambi does."
+                )
             data, power = recipe.earlier
             values_before = data.select(list(self.data))
             for name in self.data.keys() - values_before.keys():
@@ -160,7 +211,7 @@ class Variant:
         else:
             binding = self._restrict(replace(binding, internal=True), sites, values)
         sites.check(binding.priors)
-        return binding, sites
+        return binding
 
     def _with_quantities(self, binding: Binding, sites: Sites, strict: bool) -> Binding:
         """Add the study's quantities and predictions; unless `strict`, those that this model allows."""

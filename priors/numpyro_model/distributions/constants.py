@@ -10,6 +10,8 @@ from numpyro.distributions import Distribution, constraints
 
 from priors.numpyro_model.distributions.families import FAMILIES
 from priors.numpyro_model.distributions.mending import TransformedDistribution
+from priors.numpyro_model.distributions.hierarchies import Ordered
+from priors.numpyro_model.distributions.packed import LKJCholeskyCov
 from priors.numpyro_model.distributions.reshaping import layers
 from priors.numpyro_model.distributions.supports import elementary
 
@@ -66,6 +68,14 @@ class Constants:
             if isinstance(fn, dist.Dirichlet):
                 return f"Dirichlet({shape} * ones({fn.event_shape[0]}))"
             return f"{family}({fn.event_shape[-1]}, {shape})"
+        if isinstance(fn, Ordered):
+            return f"Ordered({self._expression(stem, fn.element)}, {fn.event_shape[0]})"
+        if isinstance(fn, LKJCholeskyCov):
+            shape = self._constant(f"{stem}_concentration", "concentration", fn.concentration, None)
+            return f"{family}({fn.size}, {shape}, {self._expression(f'{stem}_sd', fn.sd)})"
+        if isinstance(fn, dist.ZeroSumNormal):
+            scale = self._constant(f"{stem}_scale", "scale", fn.scale, None)
+            return f"ZeroSumNormal({scale}, {list(fn.event_shape)})"
         if isinstance(fn, dist.Uniform):
             return self._uniform(stem, fn)
         return self._family(stem, fn)

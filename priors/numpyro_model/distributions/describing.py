@@ -12,6 +12,7 @@ from priors.numpyro_model.distributions.reshaping import Elements, components, l
 from priors.numpyro_model.distributions.supports import bounds
 
 SHOWN_VALUES = 6
+_COMPOSED = ("Mixture", "Truncated", "Ordered", "LKJCholeskyCov")
 
 
 def _parameters(fn: Distribution) -> dict[str, Any]:
@@ -36,7 +37,9 @@ def template(fn: Distribution) -> tuple[str, list[Any]]:
     if not arrays and name == "Truncated":
         arrays = [bound for bound in bounds(fn.support) if bound is not None]
         slots = ["{}"] * len(arrays)
-    if name.endswith("Distribution") or name.startswith(("Mixture", "Truncated")):
+    if not arrays and hasattr(fn, "written_elsewhere"):
+        return f"{name}(…)", []
+    if name.endswith("Distribution") or name.startswith(_COMPOSED):
         for text, values in map(template, components(fn)):
             slots.append(text)
             arrays += values

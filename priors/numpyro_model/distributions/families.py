@@ -12,7 +12,7 @@ from jax.typing import ArrayLike
 from numpyro.distributions import Distribution, constraints, transforms
 
 from priors.errors import StudyError
-from priors.numpyro_model.distributions import elicitation, hierarchies
+from priors.numpyro_model.distributions import elicitation, hierarchies, packed
 from priors.numpyro_model.distributions.mending import Mixing, Truncation
 from priors.numpyro_model.distributions.supports import bounds, hull, intersection, interval
 from priors.numpyro_model.distributions.tails import has_cdf
@@ -105,12 +105,15 @@ def half_student_t(df: ArrayLike, scale: ArrayLike = 1.0) -> Distribution:
 
 def _with_spread_keywords(family: Callable[..., Distribution]) -> Callable[..., Distribution]:
     to_scale = {"sd": lambda sd: sd, "variance": jnp.sqrt, "precision": lambda p: 1 / jnp.sqrt(p)}
+    to_scale["sigma"] = to_scale["sd"]
 
     def build(*args: Any, **keywords: Any) -> Distribution:
         if len(keywords.keys() & {"scale", *to_scale}) > 1:
             raise StudyError("Give only one of scale, sd, variance and precision.")
         for name in keywords.keys() & to_scale.keys():
             keywords["scale"] = to_scale[name](keywords.pop(name))
+        if "mu" in keywords and "loc" not in keywords:
+            keywords["loc"] = keywords.pop("mu")
         return family(*args, **keywords)
 
     return build
@@ -151,6 +154,7 @@ FAMILIES: dict[str, Callable[..., Any]] = {
     "RegularizedHorseshoe": hierarchies.regularised_horseshoe,
     "SpikeAndSlab": functools.partial(hierarchies.spike_and_slab, mixture),
     "LKJCovariance": hierarchies.lkj_covariance,
+    "LKJCholeskyCov": packed.LKJCholeskyCov,
     "Ordered": hierarchies.Ordered,
     "PowerPrior": _misplaced_power_prior,
     "Flat": Flat,

@@ -9,6 +9,10 @@ import jax
 import jax.numpy as jnp
 import numpyro.distributions as dist
 from numpyro.distributions import Distribution, constraints
+from numpyro.distributions.constraints import Constraint
+import numpy as np
+
+from priors.numpyro_model.distributions.reshaping import layers
 
 Sample = Callable[[str, Distribution], Any]
 Shape = tuple[int, ...]
@@ -73,19 +77,38 @@ def lkj_covariance(concentration: Any, sd: Distribution) -> Hierarchy:
 
 
 class Ordered(Distribution):
-    """`size` independent draws from one distribution on the real line, sorted."""
+    """`size` independent draws, on the real line or above 0, given that they rise.
 
-    support = constraints.ordered_vector
+    Where they are alike, that is the law of sorted draws. Otherwise it `lacks_constant`.
+    """
+
     pytree_data_fields = ("element",)
+    pytree_aux_fields = ("_support",)
 
     def __init__(self, element: Distribution, size: int) -> None:
-        if element.shape() or element.support is not constraints.real:
-            raise ValueError("Ordered takes one scalar distribution on the whole real line")
-        self.element = element
-        super().__init__((), (int(size),))
+        support = rising(element.support)
+        if element.event_shape or support is None:
+            raise ValueError("Ordered takes a scalar distribution on the real line, or above 0")
+        self.element, self._support = element, support
+        *batch, size = np.broadcast_shapes(element.batch_shape, (int(size),))
+        super().__init__(tuple(batch), (size,))
+
+    @property
+    def lacks_constant(self) -> bool:
+        return math.prod(layers(self.element)[-1].batch_shape[-1:]) > 1
 
     def log_prob(self, value: Any, intermediates: Any = None) -> jax.Array:
         return self.element.log_prob(value).sum(-1) + math.lgamma(self.event_shape[0] + 1)
 
     def sample(self, key: Any, sample_shape: Shape = ()) -> jax.Array:
-        return jnp.sort(self.element.sample(key, self.shape(sample_shape)), axis=-1)
+        return jnp.sort(self.element.expand(self.shape(sample_shape)).sample(key), axis=-1)
+
+
+def rising(support: Constraint) -> Constraint | None:
+    """The rising vectors whose elements have this support, if NumPyro has them."""
+    known = (
+        (constraints.real, constraints.ordered_vector),
+        (constraints.positive, constraints.positive_ordered_vector),
+        (constraints.nonnegative, constraints.positive_ordered_vector),
+    )
+    return next((vectors for each, vectors in known if support is each), None)

@@ -64,6 +64,11 @@ def is_improper(fn: Distribution) -> bool:
     return isinstance(inner := getattr(fn, "base_dist", None), Distribution) and is_improper(inner)
 
 
+def lacks_constant(fn: Distribution) -> bool:
+    """Whether a family, or one that it is made of, says that its density does not integrate to 1."""
+    return getattr(fn, "lacks_constant", False) or any(map(lacks_constant, components(fn)))
+
+
 def broadcasts(shape: tuple[int, ...], onto: tuple[int, ...]) -> bool:
     pairs = zip(reversed(shape), reversed(onto), strict=False)
     return len(shape) <= len(onto) and all(size in (1, wanted) for size, wanted in pairs)
