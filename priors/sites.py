@@ -26,7 +26,9 @@ class Sites:
         """The same priors, each on the latent site that its name stands for."""
         meant: tuple[Prior, ...] = ()
         for prior in priors:
-            targets = tuple(Target(self.prior_of.get(t.site, t.site), t.index) for t in prior.targets)
+            targets = tuple(
+                Target(self.prior_of.get(t.site, t.site), t.index) for t in prior.targets
+            )
             others = (each for each in meant if not self.prior_of or each.targets != targets)
             meant = (*others, replace(prior, targets=targets))
         return meant

@@ -9,7 +9,12 @@ import numpy as np
 from priors.numpyro_model.density import Density
 from priors.numpyro_model.dependence import POSITION, Traced
 from priors.numpyro_model.distributions import describing
-from priors.numpyro_model.distributions.reshaping import Bounded, is_improper, lacks_constant, layers
+from priors.numpyro_model.distributions.reshaping import (
+    Bounded,
+    is_improper,
+    lacks_constant,
+    layers,
+)
 from priors.numpyro_model.distributions.supports import bounds
 from priors.numpyro_model.interception import Message
 from priors.numpyro_model.replacement import IS_PRIOR, PART_OF

@@ -17,7 +17,14 @@ from priors.linear import Shapes, from_front
 from priors.numpyro_model.discrete.spans import span_of
 from priors.numpyro_model.distributions.hierarchies import Hierarchy, Ordered, rising
 from priors.numpyro_model.distributions.mending import mended
-from priors.numpyro_model.distributions.reshaping import Bounded, Elements, elementwise, is_improper, layers, spread_over
+from priors.numpyro_model.distributions.reshaping import (
+    Bounded,
+    Elements,
+    elementwise,
+    is_improper,
+    layers,
+    spread_over,
+)
 from priors.numpyro_model.distributions.supports import elementary, interval, is_circular
 from priors.numpyro_model.interception import Message, active, full_name, hidden, send
 from priors.numpyro_model.reparameterising import only_where_suited

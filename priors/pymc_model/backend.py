@@ -24,12 +24,13 @@ _private: dict[str, ModuleType] = {}
 _LONGEST_SHAPE = 32
 
 # The backend stacks the terms of a sum or product, and has no gradient or no code for the others.
-_ELEMENTWISE: dict[str, Callable[..., Any]] = {
+_OWN: dict[str, Callable[..., Any]] = {
     "Add": lambda *terms: reduce(jnp.add, terms),
     "Mul": lambda *factors: reduce(jnp.multiply, factors),
     "Softplus": jax.nn.softplus,
     "Log1mexp": lambda x: jax.nn.log1mexp(-x),
     "Erfcx": jax.scipy.special.erfcx,
+    "MatrixIsPositiveDefinite": lambda x: jnp.isfinite(jnp.linalg.cholesky(x)).all((-2, -1)),
 }
 
 
@@ -46,7 +47,9 @@ def _backend() -> Iterator[ModuleType]:
     try:
         yield importlib.import_module(_PACKAGE)
     finally:
-        _private.update({n: sys.modules.pop(n) for n in list(sys.modules) if n.startswith(_PACKAGE)})
+        _private.update(
+            {n: sys.modules.pop(n) for n in list(sys.modules) if n.startswith(_PACKAGE)}
+        )
         if jax.enable_x64.get_global() != before:
             jax.config.update("jax_enable_x64", before)
 
@@ -61,7 +64,7 @@ def in_jax(node: Apply, values: Sequence[Any]) -> Sequence[Any]:
         return values[:1]
     op = node.op.scalar_op if isinstance(node.op, Elemwise) else node.op
     operands = [_operand(value, is_first=i == 0) for i, value in enumerate(values)]
-    if own := _ELEMENTWISE.get(type(op).__name__):
+    if own := _OWN.get(type(op).__name__):
         return [own(*operands)]
     inputs = map(_constant_if_shape, node.inputs, values)
     node = Apply(node.op, list(inputs), [output.type() for output in node.outputs])

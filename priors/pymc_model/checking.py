@@ -106,7 +106,9 @@ def _points(model: pm.Model, sources: Values, terms: Values) -> list[tuple[Value
         with np.errstate(all="ignore"):
             found = [np.array(x) for x in function(*moved)]
         values, logs = found[: len(sources)], found[len(sources) :]
-        points.append((dict(zip(sources, values, strict=True)), dict(zip(terms, logs, strict=True))))
+        points.append(
+            (dict(zip(sources, values, strict=True)), dict(zip(terms, logs, strict=True)))
+        )
     return points
 
 

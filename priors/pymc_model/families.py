@@ -100,7 +100,9 @@ def _of_positives(make: Callable[..., Distribution], *parameters: Any) -> Distri
 
 def _trials(p: Variable, *count: Variable) -> Family:
     if (logits := _argument(p, "Sigmoid")) is not None:
-        return Family(dist.BinomialLogits if count else dist.BernoulliLogits, [_real(logits), *count])
+        return Family(
+            dist.BinomialLogits if count else dist.BernoulliLogits, [_real(logits), *count]
+        )
     make = dist.BinomialProbs if count else dist.BernoulliProbs
     return Family(lambda p, *count: make(_within(p, 1), *count), [_real(p), *count])
 

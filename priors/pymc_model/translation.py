@@ -14,7 +14,6 @@ import pytensor
 from numpyro.distributions import Distribution
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.basic import Variable, clone_get_equiv
-
 from pytensor.graph.traversal import toposort
 from pytensor.tensor.random.type import RandomType
 
@@ -115,7 +114,9 @@ def _distribution(statement: Statement, known: Known) -> Distribution:
     density, own, value = statement.density, statement.graphs["own"], statement.gives
     assert density is not None
     is_image = isinstance(density.support, Variable)
-    support = Image(own, value, density.support, known) if is_image else density.support(*parameters)
+    support = (
+        Image(own, value, density.support, known) if is_image else density.support(*parameters)
+    )
     shape = _shape(statement, known)
     return derived_named(density.name)(
         own, value, density.draw, known, shape, support, density.lacks_constant

@@ -196,7 +196,9 @@ class Variant:
             recipe.model, constants, (), priors, sites.shapes, factors=self.shared.factors
         )
         if recipe.earlier is not None:
-            if sites.prior_of or isinstance(self.data.get(TABLE), pd.DataFrame) and TABLE not in recipe.data.requests:
+            if sites.prior_of or (
+                isinstance(self.data.get(TABLE), pd.DataFrame) and TABLE not in recipe.data.requests
+            ):
                 raise StudyError(
                     "Earlier data need a model that takes its columns one by one, and that does "
                     "not centre them as Bambi does."

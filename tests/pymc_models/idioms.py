@@ -134,7 +134,9 @@ def missing_data():
 
 def switchpoint():
     year = pm.DiscreteUniform("year", 0, N - 1)
-    rate = pm.math.switch(year >= np.arange(N), pm.Exponential("early", 1), pm.Exponential("late", 1))
+    rate = pm.math.switch(
+        year >= np.arange(N), pm.Exponential("early", 1), pm.Exponential("late", 1)
+    )
     pm.Poisson("k", rate, observed=COUNTS)
 
 
@@ -152,7 +154,9 @@ def own_density():
     shares = pm.Beta("shares", 2, 3, shape=2, transform=transforms.ordered, initval=[0.2, 0.6])
     rate = pm.CustomDist("rate", logp=lambda x: -x, transform=transforms.log, initval=1.0)
     pm.CustomDist("y", rate, dist=lambda r, size: pm.Normal.dist(r, size=size) * 2, observed=Y)
-    pm.Multinomial("k", 6, pt.concatenate([shares / 2, 1 - shares.sum()[None] / 2]), observed=[1, 2, 3])
+    pm.Multinomial(
+        "k", 6, pt.concatenate([shares / 2, 1 - shares.sum()[None] / 2]), observed=[1, 2, 3]
+    )
 
 
 def built(function):

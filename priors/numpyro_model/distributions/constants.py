@@ -9,8 +9,8 @@ import numpyro.distributions as dist
 from numpyro.distributions import Distribution, constraints
 
 from priors.numpyro_model.distributions.families import FAMILIES
-from priors.numpyro_model.distributions.mending import TransformedDistribution
 from priors.numpyro_model.distributions.hierarchies import Ordered
+from priors.numpyro_model.distributions.mending import TransformedDistribution
 from priors.numpyro_model.distributions.packed import LKJCholeskyCov
 from priors.numpyro_model.distributions.reshaping import layers
 from priors.numpyro_model.distributions.supports import elementary
