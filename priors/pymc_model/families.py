@@ -1,6 +1,6 @@
 """The PyMC families that NumPyro has too. As those they can be varied, bounded and standardised."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -46,6 +46,14 @@ def family_of(rv: Variable) -> Family | None:
     if kind in _AS_THEY_ARE:
         return Family(_AS_THEY_ARE[kind], list(map(_real, parameters_of(rv))))
     return _REWORKED[kind](rv, *parameters_of(rv)) if kind in _REWORKED else None
+
+
+def loses_tails(rv: Variable, variables: Collection[Variable]) -> bool:
+    """NumPyro keeps a probability from 0 and 1, where a link such as the cloglog may come closer."""
+    if kind_of(rv) not in ("Bernoulli", "Binomial"):
+        return False
+    p = parameters_of(rv)[-1]
+    return p.owner is not None and p not in variables and _argument(p, "Sigmoid") is None
 
 
 def in_order(family: Family, size: Variable) -> Family:

@@ -22,7 +22,7 @@ from priors.pymc_model.backend import is_traced
 from priors.pymc_model.checking import translate
 from priors.pymc_model.from_bambi import is_bambi
 from priors.pymc_model.graphs import inputs_of, quietly
-from priors.pymc_model.translation import Translation, as_parameters, data_of, default_of
+from priors.pymc_model.translation import Translation, as_parameters, data_of, default_of, versions
 from priors.signatures import call_by_name, signature_of
 
 
@@ -37,6 +37,7 @@ class Returning:
         self, function: Callable[..., Any], example: Any, base: Values, levels: Levels
     ) -> None:
         self.__wrapped__, self._base = function, base
+        self.versions = versions(is_bambi(example))
         # To a formula, codes would be numbers.
         self._levels = levels if is_bambi(example) else {}
         own = signature_of(function).parameters

@@ -108,7 +108,12 @@ class Reader:
                 f"'{rv.name}' is observed in minibatches, which makes the density random. Give it "
                 "all its data, with no total_size."
             )
-        family = None if rv.name in self.derived else family_of(rv)
+        # Only NumPyro's families keep a gradient where a discrete parent makes a probability 0.
+        is_continuous = not self.model.discrete_value_vars
+        is_own = rv.name in self.derived or (
+            is_continuous and families.loses_tails(rv, self.values)
+        )
+        family = None if is_own else family_of(rv)
         statement = self._site(rv, "observed", family, None)
         statement.graphs["value"] = self.model.rvs_to_values[rv]
         return statement

@@ -4,6 +4,7 @@ import inspect
 import keyword
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
+from importlib.metadata import version
 from typing import Any
 
 import jax
@@ -59,7 +60,7 @@ class Translation:
         stored = {s.name: s.stored for s in statements if s.stored}
         prior_of = {name: own for name, (own, _) in shown.hidden.items() if own != name}
         self.notes = Notes(_labels(model), stored, prior_of)
-        self.source = shown.source or _written(model)
+        self.source, self.versions = shown.source or _written(model), versions(bool(shown.source))
 
     def __call__(self, **data: Any) -> Notes:
         known = self.data_at(data)
@@ -75,6 +76,10 @@ class Translation:
         for statement in (each for each in self.statements if each.role == "observed"):
             known[statement.gives] = evaluate([statement.graphs["value"]], known)[0]
         return known
+
+
+def versions(with_bambi: bool) -> dict[str, str]:
+    return {name: version(name) for name in ("pymc", "pytensor", *["bambi"] * with_bambi)}
 
 
 def data_of(model: pm.Model) -> dict[str, SharedVariable]:

@@ -7,7 +7,6 @@ from typing import Any, Generic, TypeVar
 
 import jax
 import numpy as np
-import pandas as pd
 
 from priors.binding import COUNTED, Binding, Prediction
 from priors.conditions import Condition
@@ -90,7 +89,7 @@ class Variant:
 
     def _fill(self, table: Mapping[str, Any]) -> None:
         """Find the value of each name that the model or an expression asks for."""
-        recipe, shared = self.recipe, self.shared
+        recipe, shared, self._takes_table = self.recipe, self.shared, bool(table)
         parameters = named_parameters(recipe.model)
         self.mentioned = mentioned_by(recipe, shared.quantities, shared.base)
         self._base = {name: value for name, value in shared.base.items() if name in self.mentioned}
@@ -196,9 +195,7 @@ class Variant:
             recipe.model, constants, (), priors, sites.shapes, factors=self.shared.factors
         )
         if recipe.earlier is not None:
-            if sites.prior_of or (
-                isinstance(self.data.get(TABLE), pd.DataFrame) and TABLE not in recipe.data.requests
-            ):
+            if sites.prior_of or self._takes_table:
                 raise StudyError(
                     "Earlier data need a model that takes its columns one by one, and that does "
                     "not centre them as Bambi does."

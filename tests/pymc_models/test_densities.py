@@ -27,7 +27,7 @@ from tests.pymc_models.idioms import IDIOMS, built  # noqa: E402
 WITH_PYMCS_DENSITY = {
     "other_families": "a b c d y k zip hurdle with_zeros",
     "mixture": "y",
-    "censoring": "y",
+    "censoring": "y probit",
     "correlations": "correlations" if pm.__version__ < "6" else "",
     "autoregression": "y",
     "missing_data": "pairs_unobserved pairs_observed",

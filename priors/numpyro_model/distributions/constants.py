@@ -117,7 +117,7 @@ class Constants:
     def _constant(self, stem: str, parameter: str, value: Any, step: Any) -> str:
         """One name for equal values, and one each for a short vector. `step` marks a location."""
         value = np.asarray(value, float)
-        if np.ptp(value) == 0:
+        if np.ptp(value) <= 1e-14 * np.abs(value).max():
             base = value.flat[0]
             factor = SCALE_FACTOR if parameter in ("scale", "rate") else SHAPE_FACTOR
             if step is None:
