@@ -5,8 +5,10 @@ library, so no other study does.
 """
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
+
+import numpy as np
 
 from priors.design import Values
 from priors.errors import StudyError, first_line
@@ -14,8 +16,10 @@ from priors.model import FrontEnd, Levels
 from priors.numpyro_model import front_end
 from priors.numpyro_model.angles import with_radii as with_radii
 from priors.numpyro_model.stand_in import stand_in as stand_in
+from priors.signatures import named_parameters
 
 FRONT_END: FrontEnd = front_end
+_PACKAGE = "priors.pymc_model"
 
 
 def is_foreign(model: Any) -> bool:
@@ -30,7 +34,19 @@ def may_be_foreign() -> bool:
 
 def is_translated(model: Callable[..., Any]) -> bool:
     """Whether it came from a model that holds its own data."""
-    return type(model).__module__ == "priors.pymc_model.translation"
+    return type(model).__module__ == f"{_PACKAGE}.translation"
+
+
+def own_data(model: Callable[..., Any]) -> dict[str, np.ndarray]:
+    """The arrays that such a model holds as `pm.Data`."""
+    parameters = named_parameters(model) if is_translated(model) else {}
+    return {name: value for name, value in parameters.items() if np.ndim(value)}
+
+
+def libraries_of(models: Iterable[Callable[..., Any]]) -> dict[str, str]:
+    """The versions of PyMC and Bambi, if any of the models is written in them."""
+    foreign = (model for model in models if type(model).__module__.startswith(_PACKAGE))
+    return {name: version for model in foreign for name, version in vars(model)["versions"].items()}
 
 
 def translated(model: Any) -> Callable[..., Any]:

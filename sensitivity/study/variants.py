@@ -100,8 +100,8 @@ class Variant:
                     "The model holds its own data, and none of its pm.Data is named in the data "
                     "given. Leave those out, or give a function that returns the model for them."
                 )
-            own = {k: v for k, v in parameters.items() if np.ndim(v) and k not in self._base}
-            self.data = own | self.data
+            own = front_ends.own_data(recipe.model)
+            self.data = {k: v for k, v in own.items() if k not in self._base} | self.data
         self._constants = self.data | dict(recipe.constants)
         filled = self._constants | self._base
         self.unfilled = {
