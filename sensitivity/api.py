@@ -1,7 +1,7 @@
 """The entry points, which the command shares."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -34,7 +34,7 @@ class Output:
 
 
 def sweep(
-    model: Callable[..., Any] | str | None = None,
+    model: Any = None,
     data: Any = None,
     *,
     out: PathLike | None = None,
@@ -45,7 +45,7 @@ def sweep(
     keep_going: bool = False,
     **study: Any,
 ) -> Result:
-    """Fit a NumPyro model under many priors, and compare the posteriors.
+    """Fit a NumPyro, PyMC or Bambi model under many priors, and compare the posteriors.
 
     `study` takes the keys of a study file: `priors`, `vary`, `design`, `scenarios`, `hypotheses`,
     `decisions` and the rest. Run options such as `seed` and `ess` may be given directly or inside

@@ -11,6 +11,7 @@ from priors.signatures import written_function
 from runners.cluster import versions
 from sensitivity.engine.scheduler import Scheduler
 from sensitivity.results.about import About, Automatic, Run, Scenario
+from sensitivity.study.front_ends import is_translated, libraries_of
 from sensitivity.study.plan import Plan
 from sensitivity.study.spec import BASE, FULL
 
@@ -23,6 +24,8 @@ def _sha256(content: bytes) -> str:
 
 
 def _source(model: Callable[..., Any]) -> str:
+    if is_translated(model):
+        return str(vars(model)["source"])
     try:
         return inspect.getsource(written_function(model))
     except (OSError, TypeError):
@@ -119,7 +122,7 @@ def about(scheduler: Scheduler) -> About:
         "notes": plan.notes(),
         "run": cast(Run, study.run.model_dump() | {"precision": layout.precision}),
         "device": layout.devices,
-        "versions": versions(),
+        "versions": versions() | libraries_of(models),
         "command": study.command,
         "groups": {},
     }

@@ -74,9 +74,11 @@ def paragraph(record: Record) -> str:
         design += f", varying {varied} in a {about['design']} design"
     if scenarios:
         design += f", with the scenario{'s' * (len(scenarios) > 1)} {', '.join(scenarios)}"
+    written_in = {"bambi": "Bambi", "pymc": "PyMC"}
+    others = "".join(f"{name} {versions[k]}, " for k, name in written_in.items() if k in versions)
     sentences = [
         f"We {'examined the fit' if record.is_alone else 'fitted the model'} under {design}, using "
-        f"prior-sensitivity {versions['prior-sensitivity']}, NumPyro {versions['numpyro']} and "
+        f"prior-sensitivity {versions['prior-sensitivity']}, {others}NumPyro {versions['numpyro']} and "
         f"BlackJAX {versions['blackjax']}.",
         computation(record),
         f"We report the {record.interval_name}.",

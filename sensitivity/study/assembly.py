@@ -3,6 +3,8 @@
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from priors.binding import Prediction
 from priors.conditions import Condition
 from priors.design import Values
@@ -11,6 +13,7 @@ from priors.prior import Formula, Prior, named_parameters, override
 from sensitivity.study.codebook import Codebook, CodedData
 from sensitivity.study.data import Data
 from sensitivity.study.decisions import Decision
+from sensitivity.study.front_ends import own_data
 from sensitivity.study.meanings import settle
 from sensitivity.study.models import ModelLoader
 from sensitivity.study.spec import BASE, FULL, Hypothesis, Scenario, Study
@@ -101,7 +104,8 @@ def _build(
     study: Study, recipes: dict[tuple[str, str], Recipe[Data]], shared: Shared, codebook: Codebook
 ) -> Variants:
     main = codebook.data[recipes[BASE, FULL].data]
-    predictions = {name: _prediction(name, each, main) for name, each in study.predictions.items()}
+    own = own_data(recipes[BASE, FULL].model)
+    predictions = {k: _prediction(k, each, main, own) for k, each in study.predictions.items()}
     shared = replace(shared, predictions=predictions)
     made: dict[Recipe[Data], Variant] = {}
     variants: Variants = {}
@@ -126,10 +130,14 @@ def _relies_on_codes(study: Study) -> bool:
     return bool(has_other_data) or any(not isinstance(text, str) or "[" in text for text in written)
 
 
-def _prediction(name: str, asked: Any, data: CodedData) -> Prediction:
-    for key in asked.data.keys() - data.requests.keys():
-        raise unknown("input", key, data.requests, f"in predictions.{name}")
-    inputs = {key: data.like(key, value) for key, value in asked.data.items()}
+def _prediction(name: str, asked: Any, data: CodedData, own: dict[str, Any]) -> Prediction:
+    """`own` has the data that the model holds itself."""
+    for key in asked.data.keys() - {*data.requests, *own}:
+        raise unknown("input", key, {*data.requests, *own}, f"in predictions.{name}")
+    inputs = {
+        key: data.like(key, value) if key in data.requests else np.array(value, ndmin=1)
+        for key, value in asked.data.items()
+    }
     return Prediction(name, inputs, asked.site, asked.noise)
 
 

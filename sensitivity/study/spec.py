@@ -12,6 +12,7 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from priors.design import MAX_SETTINGS, Value
 from priors.errors import StudyError, unknown
+from sensitivity.study.front_ends import is_foreign
 
 BASE = "base"
 FULL = "full"
@@ -163,7 +164,7 @@ class Hypothesis(Section):
     def _expand(cls, given: Any) -> Any:
         if isinstance(given, str):
             return {"condition": given}
-        return {"model": given} if callable(given) else given
+        return {"model": given} if callable(given) or is_foreign(given) else given
 
     @model_validator(mode="after")
     def _says_something(self) -> Self:
