@@ -4,7 +4,7 @@ import difflib
 from collections.abc import Iterable
 
 LISTED_NAMES = 12
-# The key, in a frame's `attrs`, of the reasons why columns were left out of it.
+# The key, in a frame's `attrs`, of the reason for each column that was left out of it.
 UNREAD = "unread"
 
 

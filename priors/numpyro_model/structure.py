@@ -47,7 +47,8 @@ def blaming_the_model(model: Callable[..., Any], constants: Mapping[str, Any]) -
             for name, value in constants.items()
             if isinstance(value, str) and re.fullmatch(r"[-+]?[\d.,]+", value)
         ]
-        unread = (x for v in constants.values() for x in getattr(v, "attrs", {}).get(UNREAD, ()))
+        tables = (getattr(value, "attrs", {}).get(UNREAD, {}) for value in constants.values())
+        unread = (why for each in tables for name, why in each.items() if name in str(error))
         facts = (*missing_values(constants), *quoted, *unread)
         notes = "".join(f" Note that {fact}." for fact in facts)
         raise StudyError(f"The model failed{place}. {first_line(error)}{notes}") from error

@@ -71,7 +71,7 @@ class Returning:
         frames = {k: v.copy() for k, v in own.items() if isinstance(v, pd.DataFrame)}
         for symbol in symbols.values():
             symbol.tag.is_varied = True
-        with quietly(), _NO_BRANCHING.applied():
+        with quietly(), _WITH_SYMBOLS.applied():
             model = call_by_name(self.__wrapped__, {**own, **arrays, **frames, **text, **symbols})
         return translate(model, symbols)
 
@@ -87,15 +87,26 @@ def _parts(name: str, value: Any) -> tuple[Any, ...]:
     return name, np.frombuffer(cloudpickle.dumps(value), np.uint8)
 
 
+def _is_varied(value: Any) -> bool:
+    inputs = inputs_of([value]) if isinstance(value, Variable) else ()
+    return any(hasattr(each.tag, "is_varied") for each in inputs)
+
+
 def _refuse_if_varied(original: Callable[..., Any], variable: Variable, *other: Any) -> Any:
     """Python would take `scale == 1` for false whatever the value. This error makes the study
     compile each value in."""
-    is_test = all(isinstance(each, numbers.Number) for each in other)
-    if is_test and any(hasattr(each.tag, "is_varied") for each in inputs_of([variable])):
+    if all(isinstance(each, numbers.Number) for each in other) and _is_varied(variable):
         raise TypeError("A varied number steers Python code.")
     return original(variable, *other)
 
 
-_NO_BRANCHING = Patches(
-    (TensorVariable, "__eq__", _refuse_if_varied), (TensorVariable, "__bool__", _refuse_if_varied)
+def _data_unless_varied(original: Callable[..., Any], name: str, value: Any, **options: Any) -> Any:
+    """`pm.Data` takes no symbol, and a varied number is one already."""
+    return value if _is_varied(value) else original(name, value, **options)
+
+
+_WITH_SYMBOLS = Patches(
+    (TensorVariable, "__eq__", _refuse_if_varied),
+    (TensorVariable, "__bool__", _refuse_if_varied),
+    (pm, "Data", _data_unless_varied),
 )

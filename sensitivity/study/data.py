@@ -99,13 +99,13 @@ class Data:
         """The one file or frame, if there is one, as the argument `TABLE`."""
         if len(self.sources) != 1:
             return {}
-        (source,), columns, unread = self.sources, {}, []
+        (source,), columns, unread = self.sources, {}, {}
         for name in source.names:
             try:
                 columns[name] = source.get(name).values
             except StudyError as error:
                 # The model may not want this column. If it fails, it says why this is missing.
-                unread.append(f"'{name}' was left out: {error}".removesuffix("."))
+                unread[name] = f"'{name}' could not be read: {error}".removesuffix(".")
         frame = pd.DataFrame({k: v for k, v in columns.items() if np.ndim(v) == 1})
         frame.attrs[UNREAD] = unread
         return {TABLE: frame}
