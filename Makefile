@@ -2,13 +2,18 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test audit audit-idioms lint bench bench-product bench-peers-tuning bench-device-path accelerator
+.PHONY: demo test test-pymc audit audit-idioms lint bench bench-product bench-pymc bench-peers-tuning bench-device-path accelerator
 
 demo: $(VENV)/dev
 	$(BIN)/sensitivity run configs/eight_schools/study.toml --out out/demo --fresh --format png --format pdf
 
 test: $(VENV)/dev
 	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist worksteal
+
+# The extra holds NumPy or Matplotlib back, so CI gives it an environment of its own.
+test-pymc: $(VENV)/dev $(VENV)/pymc
+	$(BIN)/python -c 'import pymc, bambi'
+	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist worksteal tests/pymc_models
 
 # For example: make audit AUDIT="--study 17", or AUDIT="--first 500 --log audit.jsonl".
 audit: $(VENV)/dev
@@ -32,6 +37,10 @@ bench: $(VENV)/bench
 bench-product: $(VENV)/dev
 	$(BIN)/python -m benchmarks.product $(BENCH)
 
+# For example: make bench-pymc BENCH="logistic multilevel".
+bench-pymc: $(VENV)/pymc
+	$(BIN)/python -m benchmarks.pymc_twin $(BENCH)
+
 bench-peers-tuning: $(VENV)/bench
 	$(BIN)/python -m benchmarks.tune_peers $(BENCH)
 
@@ -44,7 +53,7 @@ accelerator:
 	$(PYTHON) -m benchmarks.accelerator
 
 # An extra's stamp says that it is installed.
-$(VENV)/dev $(VENV)/bench: pyproject.toml
+$(VENV)/dev $(VENV)/bench $(VENV)/pymc: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet --editable '.[$(@F)]'
 	touch $@

@@ -16,12 +16,13 @@ from pytensor.raise_op import CheckAndRaise
 from pytensor.tensor import TensorConstant, TensorType
 from pytensor.tensor.elemwise import Elemwise
 
-from priors.errors import StudyError, first_line
+from priors.errors import StudyError
 
 _PACKAGE = "pytensor.link.jax.dispatch"
 _private: dict[str, ModuleType] = {}
 # No shape or slice has more entries.
 _LONGEST_SHAPE = 32
+_LONGEST_NAME = 60
 
 # The backend stacks the terms of a sum or product, and has no gradient or no code for the others.
 _OWN: dict[str, Callable[..., Any]] = {
@@ -73,10 +74,11 @@ def in_jax(node: Apply, values: Sequence[Any]) -> Sequence[Any]:
             function = backend.jax_funcify(op, node=node)
             found = function(*(x if _is_array(x) else backend.jax_typify(x) for x in operands))
     except NotImplementedError as error:
+        name = str(op) if len(str(op)) < _LONGEST_NAME else type(op).__name__
         raise StudyError(
-            f"The model uses the operation {op}, which PyTensor cannot run in JAX. Write that "
-            f"part with other operations, or register it with jax_funcify. ({first_line(error)})"
-        ) from None
+            f"The model uses the operation {name}, which PyTensor cannot run in JAX. Write that "
+            "part with other operations, or register it with jax_funcify."
+        ) from error
     return [found] if len(node.outputs) == 1 else found
 
 

@@ -91,6 +91,11 @@ class Reader:
         free, observed = set(model.free_RVs), set(model.observed_RVs)
         potentials, deterministics = set(model.potentials), set(model.deterministics)
         for name, variable in model.named_vars.items():
+            if type(variable.type).__name__ == "XTensorType":
+                raise StudyError(
+                    f"'{name}' is from the experimental pymc.dims, which cannot be read. Use "
+                    "PyMC's usual variables, with dims=."
+                )
             if variable in free:
                 yield from self._latent(variable)
             elif variable in observed:

@@ -150,9 +150,11 @@ def _fitted(value: Any, variable: Variable) -> Any:
 
 def _lengths(model: pm.Model, given: Mapping[Variable, Variable]) -> dict[Variable, Variable]:
     """A dimension follows the data along it, as under `pm.set_data`."""
+    # A prediction changes the inputs and not the outcomes, so those have the last word.
+    outcomes = inputs_of([model.rvs_to_values[rv] for rv in model.observed_RVs])
     return {
         length: given[variable].shape[axis]
-        for name, variable in data_of(model).items()
+        for name, variable in sorted(data_of(model).items(), key=lambda x: x[1] not in outcomes)
         for axis, dim in enumerate(model.named_vars_to_dims.get(name, ()))
         if isinstance(length := model.dim_lengths.get(dim), SharedVariable)
         if length.get_value() == variable.get_value(borrow=True).shape[axis]
