@@ -155,8 +155,8 @@ class Reader:
         elif not rv.dtype.startswith("float"):
             support = partial(_same, constraints.nonnegative_integer)
         elif hasattr(transform, "args_fn"):
-            ends = zip(transform.args_fn(*inputs), (-pt.inf, pt.inf), strict=True)
-            ends = (pt.as_tensor(limit if end is None else end) for end, limit in ends)
+            pairs = zip(transform.args_fn(*inputs), (-pt.inf, pt.inf), strict=True)
+            ends = (pt.as_tensor(limit if end is None else end) for end, limit in pairs)
             support, statement.graphs["parameters"] = interval, [x.astype("float64") for x in ends]
         elif transform is not None and type(transform).__name__ not in _SUPPORTS:
             own["forward"] = transform.forward(self.values[rv], *inputs)
