@@ -48,17 +48,25 @@ class Sampler:
             raise NotImplementedError
         function, rngs = self._function, find_rng_nodes([self.draw])
 
-        def draw(bits: Any, *values: Any) -> np.ndarray:
+        def draw(bits: np.ndarray, *values: np.ndarray) -> np.ndarray:
+            reseed_rngs(rngs, bits.tolist())
+            try:
+                return np.reshape(function(*self._typed(values)), shape)
+            except (ValueError, AssertionError, RuntimeError):
+                return np.full(shape, np.nan)  # as for parents with an improper prior
+
+        def draw_batch(*arguments: Any) -> np.ndarray:
+            """One call serves all of a `vmap`, as calls cost more than draws."""
+            axes = arguments[0].ndim - 1
+            batch = np.broadcast_shapes(*(x.shape[:axes] for x in arguments))
+            spread = [np.broadcast_to(x, (*batch, *x.shape[axes:])) for x in arguments]
             with self._lock, np.errstate(all="ignore"):
-                reseed_rngs(rngs, np.asarray(bits).tolist())
-                try:
-                    return np.asarray(function(*self._typed(values)), float).reshape(shape)
-                except (ValueError, AssertionError, RuntimeError):
-                    return np.full(shape, np.nan)  # as for parents with an improper prior
+                draws = [draw(*(x[place] for x in spread)) for place in np.ndindex(batch)]
+            return np.array(draws, result.dtype).reshape(*batch, *shape)
 
         result = jax.ShapeDtypeStruct(shape, jnp.result_type(float))
         bits = jax.random.bits(key, (4,), "uint32")
-        return jax.pure_callback(draw, result, bits, *values, vmap_method="sequential")
+        return jax.pure_callback(draw_batch, result, bits, *values, vmap_method="expand_dims")
 
     def _typed(self, values: Sequence[Any]) -> list[np.ndarray]:
         return [np.asarray(x, v.type.dtype) for x, v in zip(values, self.inputs, strict=True)]
