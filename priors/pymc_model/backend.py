@@ -31,7 +31,7 @@ _OWN: dict[str, Callable[..., Any]] = {
     "Softplus": jax.nn.softplus,
     "Log1mexp": lambda x: jax.nn.log1mexp(-x),
     "Erfcx": jax.scipy.special.erfcx,
-    "MatrixIsPositiveDefinite": lambda x: jnp.isfinite(jnp.linalg.cholesky(x)).all((-2, -1)),
+    "PosDefMatrix": lambda x: jnp.isfinite(jnp.linalg.cholesky(x)).all((-2, -1)),
 }
 
 

@@ -53,7 +53,7 @@ def loses_tails(rv: Variable, variables: Collection[Variable]) -> bool:
     if kind_of(rv) not in ("Bernoulli", "Binomial"):
         return False
     p = parameters_of(rv)[-1]
-    return p.owner is not None and p not in variables and _argument(p, "Sigmoid") is None
+    return p.owner is not None and p not in variables and _logits(p) is None
 
 
 def in_order(family: Family, size: Variable) -> Family:
@@ -71,10 +71,17 @@ def _around(outer: Any, inner: Any, first: Any, second: Any, *rest: Any) -> Dist
 
 
 def _unpadded(variable: Variable) -> Variable:
-    """PyTensor gives a parameter leading axes, until it has as many as the variable."""
+    """PyTensor gives a parameter leading axes, until it has as many as the variable. And a
+    `Deterministic` is a copy of its expression."""
     op = getattr(variable.owner, "op", None)
     is_padding = isinstance(op, DimShuffle) and op.is_left_expand_dims
-    return _unpadded(variable.owner.inputs[0]) if is_padding else variable
+    is_copy = _operation(variable) in ("Identity", "ViewOp")
+    return _unpadded(variable.owner.inputs[0]) if is_padding or is_copy else variable
+
+
+def _operation(variable: Variable) -> str:
+    op = getattr(variable.owner, "op", None)
+    return type(getattr(op, "scalar_op", op)).__name__
 
 
 def _real(variable: Variable) -> Variable:
@@ -83,9 +90,19 @@ def _real(variable: Variable) -> Variable:
 
 def _argument(variable: Variable, function: str) -> Variable | None:
     """The x of `function(x)`."""
-    op = getattr(variable.owner, "op", None)
-    is_match = type(getattr(op, "scalar_op", op)).__name__ == function
-    return _unpadded(variable.owner.inputs[0]) if is_match else None
+    return _unpadded(variable.owner.inputs[0]) if _operation(variable) == function else None
+
+
+def _logits(p: Variable) -> Variable | None:
+    """Bambi's inverse logit goes on to move a probability that has rounded to 0 or 1 just inside."""
+    if _operation(p) != "Switch":
+        return _argument(p, "Sigmoid")
+    test, inside, rounded = map(_unpadded, p.owner.inputs)
+    if _argument(test, "EQ") is not rounded:
+        return None
+    edge, inside = (getattr(x, "data", np.nan) for x in (_unpadded(test.owner.inputs[1]), inside))
+    is_nudge = np.all(np.isin(edge, (0, 1)) & (np.abs(inside - edge) < 1e-15))
+    return _logits(rounded) if is_nudge else None
 
 
 def _rate(scale: Variable) -> Variable:
@@ -107,7 +124,7 @@ def _of_positives(make: Callable[..., Distribution], *parameters: Any) -> Distri
 
 
 def _trials(p: Variable, *count: Variable) -> Family:
-    if (logits := _argument(p, "Sigmoid")) is not None:
+    if (logits := _logits(p)) is not None:
         return Family(
             dist.BinomialLogits if count else dist.BernoulliLogits, [_real(logits), *count]
         )

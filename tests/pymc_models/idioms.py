@@ -108,11 +108,12 @@ def autoregression():
 
 def smoothing():
     keep = pm.Beta("keep", 2, 2)
-    levels, _ = pytensor.scan(
+    levels = pytensor.scan(
         lambda y, last, keep: keep * last + (1 - keep) * y,
         sequences=[pt.as_tensor(Y[:-1])],
         outputs_info=[pt.zeros((), "float64")],
         non_sequences=[keep],
+        return_updates=False,
     )
     pm.Normal("y", levels, 1, observed=Y[1:])
 
