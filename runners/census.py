@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Float
 from scipy.special import softmax
 
-from runners import modes, warmup
+from runners import metric, modes, warmup
 from runners.ensemble import Kernels, advance, chains_at
 from runners.kernels import BLOCK
 from runners.randomness import Keys, later
@@ -147,9 +147,8 @@ class _Search:
         chains = warmup.settled(self._kernels, chains_at(self._hyper, self._fresh_keys(), states))
         chains = warmup.tune(self._kernels, chains, TUNING)
         chains, block = advance(self._kernels.hmc, chains, np.zeros(2 * BLOCK))
-        scale, directions, variances = (part[0] for part in chains.metric)
-        stretch = directions * (np.sqrt(variances) - 1) @ directions.T
-        root = scale[:, None] * (np.eye(len(scale)) + stretch)
+        shape = metric.Metric(*(part[0] for part in chains.metric))
+        root = metric.coloured(shape, np.eye(len(point))).T
         centres, heights = block.position[0].mean(1), block.log_density[0].mean(1)
         # Some chains may have left for another mode. The one that is nearest the start speaks for it.
         first = Mode(point, root, 0.0).squares(centres).argmin()

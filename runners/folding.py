@@ -58,11 +58,11 @@ class Folding:
     def __init__(self, kernels: Kernels) -> None:
         self._plain, self._made, self._lock = kernels, dict[int, Kernels](), threading.Lock()
 
-    def prepared(self, modes: list[Mode], hyper: Hyper) -> tuple[Kernels, Hyper]:
+    def prepared(self, fold: Fold, hyper: Hyper) -> tuple[Kernels, Hyper]:
         # Modes that claim nothing fill the count up to a power of two, so that few are compiled.
-        count, fold = 1 << (len(modes) - 1).bit_length(), Fold.of(modes)
+        count = 1 << ((modes := len(fold.heights)) - 1).bit_length()
         fold = Fold(*(np.resize(part, (count, *part.shape[1:])) for part in fold))
-        fold.heights[len(modes) :] = -1e30
+        fold.heights[modes:] = -1e30
         parts = hyper[0], *fold
         packed = np.concatenate(parts, None)[None]
         with self._lock:

@@ -74,6 +74,16 @@ def variances(metric: Metric) -> Scales:
     return metric.scale**2 * (1 + excess)
 
 
+def coloured(
+    metric: Metric, standard: Float[Array, "*point coordinate"]
+) -> Float[Array, "*point coordinate"]:
+    """Give standard normal points the covariance of one setting's metric."""
+    along = (namespace(metric.variances).sqrt(metric.variances) - 1) * (
+        standard @ metric.directions
+    )
+    return metric.scale * (standard + along @ metric.directions.T)
+
+
 def _covariance(centred: Centred) -> Float[Array, "*setting coordinate coordinate"]:
     product = centred.mT @ centred / centred.shape[1]
     level = namespace(centred).einsum("sii->s", product) / product.shape[-1]

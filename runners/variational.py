@@ -37,8 +37,7 @@ def _approximate(
     from blackjax.vi import fullrank_vi
 
     def position(standard: Array) -> Array:
-        along = (jnp.sqrt(shape.variances) - 1) * (standard @ shape.directions)
-        return centre + shape.scale * (standard + shape.directions @ along)
+        return centre + metric.coloured(shape, standard)
 
     def log_density(standard: Array) -> Array:
         return jnp.add(*log_parts(position(standard), hyper))

@@ -67,9 +67,9 @@ class Fit:
 
     @property
     def trust(self) -> tuple[str, str]:
-        """The status and reason that the draws pass on. A fit that failed, failed throughout."""
+        """The status and reason that the draws pass on. A fault counts even where no row shows it."""
         bad = (flag for flag in self.flags.values() if flag[0] in (UNRELIABLE, FAILED))
-        return next(bad, (OK, ""))
+        return next(bad, (UNRELIABLE if self.outcome.fault else OK, self.outcome.fault))
 
 
 class Fitted(NamedTuple):

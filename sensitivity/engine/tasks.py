@@ -97,8 +97,7 @@ def _spared(
     sites = frozenset[str]().union(*(part for part in model.parts if not part & fit.troubled))
     spared = {site for site, behind in model.sites_behind.items() if behind and behind <= sites}
     rows = coordinates_of(model.reported_shapes, spared)
-    # With no row left to say that it failed, the fit would pass for an anchor and in checks.
-    if rows.all() or not (spared and sites & model.latent_shapes.keys()):
+    if not (spared and sites & model.latent_shapes.keys()):
         return spoilt
     alone = Request(request.row, request.hyper, seed=request.seed)
     [part] = sample(programs.of_part(sites), base, None, None, is_thinned, [alone])

@@ -41,8 +41,8 @@ def weighed(
     known = np.concatenate([places, kernels.starter.offered(summits, hyper).position[0]])
     if not (modes := census(kernels, hyper, later(keys, CENSUS_KEYS), known)):
         return None
-    folded, packed = programs.folding.prepared(modes, hyper)
-    judging = partial(_judged, programs, Fold.of(modes), hyper, keys)
+    folded, packed = programs.folding.prepared(fold := Fold.of(modes), hyper)
+    judging = partial(_judged, programs, fold, hyper, keys)
     for draws in chains.sample_briefly(folded, packed, later(keys, FOLDED_KEYS), effort, judging):
         notes, positions, shares = draws.notes
         [outcome] = draws.outcomes

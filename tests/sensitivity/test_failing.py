@@ -73,6 +73,7 @@ def test_trouble_in_a_site_that_is_not_reported_still_spoils_the_checks():
     result = quick_sweep(signs, vary={}, exclude=["t"], predictive_checks=True)
     checks = result.checks().query("check == 'posterior'")
     assert set(checks["status"]) == set(result.diagnostics()["status"]) == {"unreliable"}
+    assert set(result.summary()["status"]) == {"ok"}
 
 
 def test_the_rest_wait_for_a_base_that_works(monkeypatch, tmp_path):
