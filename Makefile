@@ -15,9 +15,10 @@ test-pymc: $(VENV)/dev $(VENV)/pymc
 	$(BIN)/python -c 'import pymc, bambi'
 	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist worksteal tests/pymc_models
 
-# For example: make audit AUDIT="--study 17", or AUDIT="--first 500 --log audit.jsonl".
+# The generated studies, and then the idioms. For some of the first alone: make audit AUDIT="--study 17".
 audit: $(VENV)/dev
 	$(BIN)/python -m tests.audit $(AUDIT)
+	$(if $(AUDIT),,$(BIN)/python -m tests.audit.idioms)
 
 # For example: make audit-idioms IDIOMS="radon cafes".
 audit-idioms: $(VENV)/dev

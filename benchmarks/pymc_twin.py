@@ -9,9 +9,11 @@ import json
 import time
 
 from benchmarks.measuring import markdown, measure
-from benchmarks.workloads import BUILDERS, workload
+from benchmarks.workloads import workload
 
 SIDE = 32
+# The other workloads have PyMC models in another form.
+TWINS = ["schools", "logistic", "multilevel", "horseshoe", "survival", "items"]
 
 
 def sweep_once(name, library):
@@ -54,7 +56,7 @@ def compare(name):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workloads", nargs="*", default=list(BUILDERS))
+    parser.add_argument("workloads", nargs="*", default=TWINS)
     parser.add_argument("--only", choices=["numpyro", "pymc"], help="time one, in this process")
     options = parser.parse_args()
     if options.only:
