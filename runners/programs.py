@@ -66,7 +66,6 @@ def _over_lanes(function: Callable[..., Any], mapped: int) -> Callable[..., Any]
     """Map over so many arguments after the first. A single lane runs as it is, since `vmap` would
     put masks into its loops, which slow both them and their compilation."""
 
-    @wraps(function)
     def call(model: Any, *arguments: Any) -> Any:
         def lane(own: tuple[Any, ...]) -> Any:
             return function(model, *own, *arguments[mapped:])
@@ -77,6 +76,7 @@ def _over_lanes(function: Callable[..., Any], mapped: int) -> Callable[..., Any]
             lambda x: jnp.asarray(x)[None], lane(jax.tree.map(lambda x: x[0], lanes))
         )
 
+    call.__name__ = getattr(function, "func", function).__name__
     return call
 
 

@@ -21,6 +21,8 @@ SCALES = np.repeat([0.5, 2, 6, 15], 12)
 TOLERANCE = 1e-6
 # Nearer to a bound than this, a rounded value no longer tells the density.
 NEAR_A_BOUND = 1e-7
+# The product holds a gamma's value at 1e-277, and takes the density from its coordinate.
+LEAST_VALUE = 1e-270
 
 
 def check(study):
@@ -111,6 +113,7 @@ def _formulas(study, hyper, values):
             ends = np.array([end for end in (low, high) if np.isfinite(end)])
             # A map such as 0.5 - 0.5 x reaches 0 by cancellation, with the rounding of its other end.
             sizes = np.abs(ends).max(initial=0) if isinstance(law, Affine) else np.abs(ends)
-            is_blurred |= (np.abs(x - ends) <= NEAR_A_BOUND * sizes + 1e-290).any()
+            is_blurred |= (np.abs(x - ends) <= NEAR_A_BOUND * sizes + LEAST_VALUE).any()
+            is_blurred |= abs(x) > 1 / LEAST_VALUE
     terms["y"] = log_likelihood(study, scope)
     return {name: np.nan if is_blurred else np.asarray(t).item() for name, t in terms.items()}

@@ -80,7 +80,10 @@ def test_a_rate_with_no_events_under_a_vague_gamma():
 
     eps = np.array([1, 0.1, 0.01, 0.003, 0.001])
     result = quick_sweep(model, vary={"eps": list(eps)})
-    assert_matches(result.summary(), stats.gamma(eps, scale=1 / (20 + eps)))
+    rows, exact = result.summary(), stats.gamma(eps, scale=1 / (20 + eps))
+    assert_ok_and_close(rows, "mean", exact.mean())
+    assert_close(rows["sd"], rows["sd_mcse"], exact.std())
+    assert_close(rows["upper"], rows["upper_mcse"], exact.ppf(0.975))
     assert_ok_and_close(result.evidence(), "log_evidence", eps * np.log(eps / (20 + eps)))
     assert result.diagnostics()["gradients"].max() < 100_000
 

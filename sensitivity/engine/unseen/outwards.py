@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Float
 from scipy.special import logsumexp
 
+from priors.parts import coordinates_of
 from sensitivity.engine.unseen.batch import Batch, Path
 
 STEPS = np.r_[0, 2.0 ** np.arange(-5, 19)]
@@ -69,10 +70,19 @@ def beyond_the_extremes(batch: Batch, rays: Rays) -> np.ndarray:
 
 
 def come_to_an_end(batch: Batch, rays: Rays) -> np.ndarray:
-    """Which quantities lose their density faster than by any likely power, on all paths that grow."""
+    """Which quantities lose their density faster than by any likely power, on all paths that grow.
+
+    That shows nothing where another site could move the end, as a hierarchy's scale does.
+    """
+    model = batch.programs.model
+    lone = {site for part in model.parts if len(part) == 1 for site in part}
+    is_tied = ~coordinates_of(model.latent_shapes, lone)
+    is_alone = np.array([[not path.direction[is_tied].any()] for path in rays.paths])
     rises = np.log(rays.sizes / rays.sizes[:, :1])
     is_far = np.isfinite(rises) & (rises > np.log(10))
-    has_ended = is_far & (rays.log_density[:, :1] - rays.log_density > ENDING_POWER * rises)
+    has_ended = (
+        is_far & is_alone & (rays.log_density[:, :1] - rays.log_density > ENDING_POWER * rises)
+    )
     places, (ending, lasting) = tuple(np.array([p[:2] for p in rays.paths]).T), batch.zeros(2)
     np.add.at(ending, places, has_ended.any(1))
     np.add.at(lasting, places, is_far.any(1) & ~has_ended.any(1))
