@@ -25,9 +25,8 @@ def with_recursions(
     rng = np.random.default_rng(0)
     pieces = [rng.uniform(-0.5, 0.5, math.prod(shape)) for shape in shapes.values()]
     tried = for_checks(described, pieces, hyper)
-    sites, moved = [], set[int]()
+    anywhere, sites, moved = tried(pieces, hyper), [], set[int]()
     for site in candidates:
-        anywhere = tried(pieces, hyper)
         zero, one = (tried(_set(pieces, shapes, [site], x), hyper) for x in (0, 1))
         own, (start, memory) = anywhere.families[site], _linear(np, zero, one, site, shapes[site])
         values = pieces[list(shapes).index(site)].reshape(shapes[site])

@@ -75,8 +75,9 @@ def _revise(batch: Batch, suspects: np.ndarray) -> np.ndarray:
     if not paths:
         return np.zeros(len(wanted))
     rays = follow(batch, paths)
-    bounded |= is_spike & come_to_an_end(batch, rays)
-    wanted &= bounded | ~heavy
+    if is_spike.any():
+        bounded |= is_spike & come_to_an_end(batch, rays)
+        wanted &= bounded | ~heavy
     first, second, growth = beyond_the_extremes(batch, rays)
     # About one effective draw's worth of the posterior lies beyond the last.
     first, second = first / columns["ess"], second / columns["ess"]
