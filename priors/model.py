@@ -18,6 +18,7 @@ from priors.binding import Binding
 from priors.design import Values
 from priors.identity import Identity
 from priors.linear import Shapes
+from priors.margins import Margins
 from priors.parts import coordinates_of
 from priors.sites import Sites
 from priors.standardising.levels import Level
@@ -190,6 +191,12 @@ class Model(Protocol):
     def log_parts_given_draw(self, hyper: np.ndarray) -> Partial:
         """(position, hyper) -> at the values that `quantities` draws for the discrete sites, the log
         probability of the top-level ones among them, and the log likelihood"""
+
+    def margins(self, hyper: np.ndarray) -> Margins:
+        """The priors that are the analyst's choice under this setting, one site at a time."""
+
+    def at_margins(self, hyper: np.ndarray) -> Partial:
+        """`Margins.at_position`, for this model's positions."""
 
     def in_precision(self, precision: str) -> "Model":
         """This model with functions and data in "float64", the default, or "float32"."""

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 _TABLES = (
     *("summary", "evidence", "bayes_factors", "decisions", "tipping_points", "nearest_prior"),
-    *("importance", "power_scaling", "checks", "loo", "diagnostics"),
+    *("conflict", "prior_ess", "importance", "power_scaling", "checks", "loo", "diagnostics"),
 )
 _PAGE = "report.html"
 RESULT_FILES = (*(f"{name}.csv" for name in _TABLES), storage.FILE_NAME)
@@ -62,6 +62,14 @@ class Result(Record):
     def nearest_prior(self) -> pd.DataFrame:
         """The nearest prior to the base that overturns each decision."""
         return self.table("nearest_prior")
+
+    def conflict(self) -> pd.DataFrame:
+        """Whether each top-level site's prior expects these data, under each setting."""
+        return self.table("conflict")
+
+    def prior_ess(self) -> pd.DataFrame:
+        """How many observations each top-level site's prior is worth, under each setting."""
+        return self.table("prior_ess")
 
     def importance(self) -> pd.DataFrame:
         """Sobol indices of each posterior mean and log Bayes factor."""

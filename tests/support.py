@@ -23,7 +23,8 @@ SCHOOLS = {
 
 def quick_sweep(*arguments, **study):
     """A sweep without the extras that a test does not look at."""
-    extras = dict.fromkeys(("importance", "power_scaling", "predictive_checks"), False)
+    extras = ("importance", "power_scaling", "predictive_checks", "conflict", "prior_ess")
+    extras = dict.fromkeys(extras, False)
     return sensitivity.sweep(*arguments, **extras | study)
 
 

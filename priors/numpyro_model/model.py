@@ -16,12 +16,14 @@ from priors.hoisting import hoisted
 from priors.identity import Identity, identify
 from priors.isolation import MODEL_LOCK, isolated
 from priors.linear import Shapes
+from priors.margins import Margins
 from priors.model import Labels, NamedConstants
 from priors.numpyro_model import drawing, observations
 from priors.numpyro_model.audit import Audit
 from priors.numpyro_model.dependence import POSITION
 from priors.numpyro_model.inspection import Inspection
 from priors.numpyro_model.levels import described, may_have_levels
+from priors.numpyro_model.margins import NumPyroMargins
 from priors.numpyro_model.structure import blaming_the_model
 from priors.numpyro_model.top_level import TopLevel
 from priors.standardising.levels import Level, find_levels
@@ -172,15 +174,32 @@ class NumPyroModel:
         top = self._top_level(hyper)
         return self._function((top, "given_draw"), top.given_draw, self._position, self._hyper)
 
+    def margins(self, hyper: np.ndarray) -> Margins:
+        top = self._top_level(hyper)
+
+        def hoist(name: str, *arguments: Any) -> Partial:
+            return self._twins["float64"]._function((top, name), *arguments)
+
+        return self._once(
+            (top, "margins"), lambda: NumPyroMargins(self._audit, top, self.levels, hoist)
+        )
+
+    def at_margins(self, hyper: np.ndarray) -> Partial:
+        return self.margins(hyper).at_position
+
     def in_precision(self, precision: str) -> "NumPyroModel":
         return self._twins[precision]
 
     def inspect(self, hyper: np.ndarray) -> Inspection:
         with blaming_the_model(self.binding.model, self.binding.constants):
-            return Inspection(self._once("audit", lambda: Audit(self.density)), hyper)
+            return Inspection(self._audit, hyper)
 
     def name_constants(self, hyper: np.ndarray, taken: set[str]) -> NamedConstants:
         return self._top_level(hyper).name_constants(taken, self.helpers)
+
+    @property
+    def _audit(self) -> Audit:
+        return self._once("audit", lambda: Audit(self.density))
 
     @property
     def _origin(self) -> tuple[np.ndarray, np.ndarray]:

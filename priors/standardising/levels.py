@@ -56,6 +56,8 @@ class Level(NamedTuple):
     walk: Walk | None
     parents: frozenset[str]
     """The sites behind its prior, which never include itself or a later level."""
+    scales: frozenset[str]
+    """Those of them that set its scale."""
     names: frozenset[str]
     """The varied names behind it."""
     prior: Partial
@@ -105,12 +107,14 @@ def _levels(
         along = along if family.memory is None else 0
         walk = None if along is None else Walk(shape, along, is_steps=family.step is None)
         is_small = blocks.size <= LARGEST_BLOCK and (along is None or shape[along] <= LONGEST_WALK)
-        if is_small and site not in parents and among((family[1:], sources), sites):
+        if is_small and site not in parents and (scales := among((family[1:], sources), sites)):
             noise = [scale for term, scale in noisy if site in among(term, sites)]
             noise = noise if len(noise) == 1 and site not in among(noise, sites) else []
             prior = partial(_prior, steps, inputs, family, scaling, noise, blocks, walk)
             parents, moving = (among((family, sources, noise), each) for each in (sites, varied))
-            levels.append(Level(site, blocks, walk, parents, moving, hoisted(prior, pieces, hyper)))
+            levels.append(
+                Level(site, blocks, walk, parents, scales, moving, hoisted(prior, pieces, hyper))
+            )
     looped = [
         site
         for site, family in families.items()

@@ -232,6 +232,9 @@ class Standardised:
     def log_parts_given_draw(self, hyper: np.ndarray) -> Partial:
         return self._of_position(self.plain.log_parts_given_draw(hyper))
 
+    def at_margins(self, hyper: np.ndarray) -> Partial:
+        return self._of_position(self.plain.at_margins(hyper))
+
     def _of_position(self, function: Partial) -> Partial:
         return Partial(_evaluated, self.coordinates, function)
 

@@ -16,6 +16,7 @@ from runners.mapping import backend_for
 from sensitivity.analyses import evidence, loo, provenance, summary
 from sensitivity.analyses.checks import Checker, checks_table
 from sensitivity.analyses.importance import importance_table
+from sensitivity.analyses.margins.tables import Appraiser
 from sensitivity.analyses.nearest import nearest_table
 from sensitivity.analyses.probing import Prober
 from sensitivity.analyses.reach import reach_of
@@ -121,6 +122,12 @@ def _answers(scheduler: Scheduler) -> dict[str, pd.DataFrame]:
     if any(scenario.model is not None for scenario in plan.scenarios.values()):
         firsts = plan.table().drop_duplicates("scenario")["setting"][:CHECKED_SETTINGS]
         tables["loo"] = loo.loo_table(scheduler, firsts.tolist())
+    wanted = [name for name in ("conflict", "prior_ess") if getattr(run, name)]
+    if wanted and not plan.is_alone:
+        appraiser = Appraiser(scheduler)
+        tables |= appraiser.tables(wanted)
+        if run.tipping_points and run.prior_ess:
+            tables["tipping_points"] = appraiser.with_terms(tables["tipping_points"])
     return tables | ranked
 
 

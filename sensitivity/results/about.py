@@ -59,6 +59,8 @@ class Run(TypedDict):
     # The earliest results lack these.
     power_scaling: NotRequired[bool]
     predictive_checks: NotRequired[bool]
+    conflict: NotRequired[bool]
+    prior_ess: NotRequired[bool]
 
 
 class About(TypedDict):

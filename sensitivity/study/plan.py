@@ -15,6 +15,7 @@ from priors.errors import StudyError
 from priors.prior import named_parameters
 from sensitivity.study import alone, automatic, names
 from sensitivity.study.assembly import make_variants
+from sensitivity.study.benchmarks import benchmark_structure
 from sensitivity.study.decisions import Decision
 from sensitivity.study.given import Given, draws_alone, draws_for, inside_support
 from sensitivity.study.limits import refuse_oversized
@@ -59,8 +60,9 @@ class Plan:
                 )
                 study, self.automatic = automatic.complete(study, self.settings[0].fits, taken)
                 self._lay_out(study)
+            base = self.settings[0].fits[FULL]
+            self.benchmark = benchmark_structure(base.structure, study.benchmark)
             if study.posterior is not None:
-                base = self.settings[0].fits[FULL]
                 given = self.given or draws_for(study.posterior, study.folder, base.structure.model)
                 self.given = inside_support(given, base.structure.model, base.hyper)
         if self.is_alone and self.automatic:

@@ -186,6 +186,8 @@ class RunOptions(Section):
     importance: bool = True
     power_scaling: bool = True
     predictive_checks: bool = True
+    conflict: bool = True
+    prior_ess: bool = True
 
 
 class Study(Section):
@@ -207,6 +209,7 @@ class Study(Section):
     factors: dict[str, Literal["prior", "likelihood"]] = {}
     decisions: dict[str, str] = {}
     rope: dict[str, tuple[Finite, Finite]] = {}
+    benchmark: dict[str, str] = {}
     earlier: Earlier | None = None
     predictions: dict[str, Prediction] = {}
     checks: Checks = Field(default_factory=Checks)

@@ -85,6 +85,11 @@ class Structure:
         self._rows: dict[tuple[float, ...], int] = {}
         self._inspection: Inspection | None = None
 
+    def with_binding(self, binding: Binding, purpose: str) -> "Structure":
+        """The same model and data under other priors."""
+        base = dict(zip(self.names, self.base.tolist(), strict=True))
+        return Structure(binding, base, f"{self.label} {purpose}", self.data, self.call[1])
+
     def fit_at(self, values: Mapping[str, Any]) -> FitKey:
         """Register a setting, if it is new."""
         vector = tuple([float(self._unused.get(name, values[name])) for name in self.names])

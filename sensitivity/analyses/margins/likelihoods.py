@@ -1,0 +1,166 @@
+"""What the data say of each top-level site, whatever its prior."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+
+from priors.margins import TIED
+from runners.programs import Pointwise
+from sensitivity.analyses.margins.domains import domain_of
+from sensitivity.analyses.margins.evaluating import Evaluator
+from sensitivity.analyses.margins.informing import Informer
+from sensitivity.columns import OK, WITHHELD
+from sensitivity.engine.fit import Fitted
+from sensitivity.engine.scheduler import Scheduler
+from sensitivity.stats.conflict import Confidence, confidence
+from sensitivity.stats.curve import curve_of, steadied
+from sensitivity.stats.line import Line
+from sensitivity.stats.prior_ess import Information
+from sensitivity.study.structures import FitKey, Structure
+
+# With more of the likelihood beyond the draws, the site is sampled again under a wide prior. If
+# that leaves still so much, nothing is said.
+MOST_UNSEEN, MOST_UNSEEN_AT_LAST = 0.02, 0.3
+# A wide prior has this many times the posterior's sd, and the sd that the gradients suggest.
+WIDER, WIDER_THAN_SLOPE = 10, 300
+WIDE_LOG = 4.0
+MOST_DRAWS, SAMPLE_POINTS = 8000, 8
+UNINFORMED = "the data say nothing about it"
+BEYOND = "the draws do not show where the data alone would put it"
+MODES = "the likelihood has separate modes"
+
+Flag = tuple[str, str]
+
+
+class Element(NamedTuple):
+    """Either part may be the reason why it is missing."""
+
+    confidence: Confidence | str
+    information: Information | str
+
+
+class Said(NamedTuple):
+    """`points` has a few draws, for the factors of a prior."""
+
+    sites: dict[str, list[Element]]
+    points: Float[np.ndarray, "draw coordinate"]
+    wide: dict[str, tuple[float, float]]
+    """The centre and sd of a wide prior, for each site whose likelihood the draws do not cover."""
+
+
+class Reader:
+    """Reads the likelihoods that some fits of one structure have."""
+
+    def __init__(self, scheduler: Scheduler, structure: Structure, evaluator: Evaluator) -> None:
+        self._scheduler, self._structure, self._evaluator = scheduler, structure, evaluator
+        self._lines: dict[str, Line] = {}
+        self._programs: dict[Structure, Pointwise] = {}
+
+    def __call__(self, keys: list[FitKey]) -> dict[FitKey, Said | Flag]:
+        scheduler, store, found = self._scheduler, self._scheduler.store, {}
+        fits = {k: Fitted(store.fits[k], store.positions.get(k)) for k in keys}
+        lacking = [k for k in keys if k not in store.positions and fits[k].fit.trust[0] == OK]
+        fits |= {} if scheduler.plan.never_samples else scheduler.afresh(lacking, "likelihood")
+        for key, fitted in fits.items():
+            found[key] = self._read(key, key, fitted)
+        narrow = {k: said for k, said in found.items() if isinstance(said, Said) and said.wide}
+        if narrow and not scheduler.plan.never_samples:
+            widened = self._widened(narrow)
+            fits = scheduler.afresh(widened.values(), "likelihood")
+            for key, other in widened.items():
+                if isinstance(said := self._read(key, other, fits[other]), Said):
+                    found[key] = _better(narrow[key], said)
+        return found
+
+    def _widened(self, narrow: dict[FitKey, Said]) -> dict[FitKey, FitKey]:
+        wide, structure = {}, self._structure
+        for site, line in self._lines.items():
+            if wanted := [said.wide[site] for said in narrow.values() if site in said.wide]:
+                wide[site] = (*line, *_covering(wanted))
+        own = structure.with_binding(self._evaluator.margins.widened(wide), "widened")
+        return {k: own.fit_at(dict(zip(own.names, k.hyper, strict=True))) for k in narrow}
+
+    def _read(self, key: FitKey, source: FitKey, fitted: Fitted) -> Said | Flag:
+        """`source` is the fit itself, or its twin with wider priors."""
+        if (flag := fitted.fit.trust)[0] != OK or fitted.positions is None:
+            return flag if flag[0] != OK else (WITHHELD, BEYOND)
+        evaluator, margins = self._evaluator, self._evaluator.margins
+        points, stretches, slopes = self._slopes(source, fitted.positions)
+        centre, few = np.median(points, 0), points[:: max(1, len(points) // SAMPLE_POINTS)]
+        seed = key.structure.seed(self._scheduler.plan.study.run.seed, key.hyper, "information")
+        informer, said = Informer(evaluator, key.hyper, points, seed), Said({}, few, {})
+        has_modes = fitted.fit.outcome.modes > 1
+        # A mixture prior can part the draws, though the likelihood has one mode.
+        may_widen = not has_modes or any(own.is_mixture for own in margins.sites.values())
+        for site, margin in margins.sites.items():
+            if site not in self._lines:
+                self._lines[site] = domain_of(evaluator, site, key.hyper, centre)
+            line, is_tied = self._lines[site], evaluator.is_tied(site, key.hyper[None], few).any()
+            said.sites[site], wanted = [], []
+            for place in margin.places:
+                draws = line.free(points[:, place]).clip(*line.limits)
+                own = slopes[place] * np.exp(line.log_stretch(draws)) / stretches[:, place]
+                own = np.nan_to_num(own, posinf=0, neginf=0)
+                if is_tied or np.abs(own[0]).max() * draws.std() < 1e-9:
+                    said.sites[site].append(Element(*[TIED if is_tied else UNINFORMED] * 2))
+                    continue
+                curve = curve_of(line, draws, own)
+                information = informer(place, curve, draws)
+                found = confidence(curve, None if isinstance(information, str) else information)
+                unseen = found.unseen.max()
+                if may_widen and (not unseen <= MOST_UNSEEN or (has_modes and margin.is_mixture)):
+                    wanted.append(_wide_for(line, draws, own[0]))
+                reason = MODES if has_modes else "" if unseen <= MOST_UNSEEN_AT_LAST else BEYOND
+                said.sites[site].append(
+                    Element(reason or found, MODES if has_modes else information)
+                )
+            said.wide.update({site: _covering(wanted)} if wanted else {})
+        return said
+
+    def _slopes(
+        self, key: FitKey, chains: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, dict[int, np.ndarray]]:
+        """The points and stretches of `Margins.at_position`, and two kinds of the likelihood's gradient."""
+        programs, structure, hyper = (
+            self._scheduler.programs(key.structure),
+            key.structure,
+            key.hyper[None],
+        )
+        positions = chains.reshape(-1, chains.shape[-1])
+        positions = positions[:: -(-len(positions) // MOST_DRAWS)]
+        if structure not in self._programs:
+            function = programs.model.at_margins(structure.base)
+            self._programs[structure] = programs.pointwise(
+                function, outputs=3 * len(positions.T), most=256
+            )
+        points, stretches, priors = (
+            x[0] for x in self._programs[structure].at(positions[None], hyper)
+        )
+        [gradients] = programs.slopes(positions[None], hyper)[1]
+        places = np.concatenate([own.places for own in self._evaluator.margins.sites.values()])
+        kinds = np.stack([gradients[:, places], steadied(positions, gradients, places)])
+        slopes = np.moveaxis(kinds - priors[:, places], -1, 0)
+        return points, stretches, dict(zip(places.tolist(), slopes, strict=True))
+
+
+def _wide_for(line: Line, draws: np.ndarray, slopes: np.ndarray) -> tuple[float, float]:
+    by_slope = WIDER_THAN_SLOPE / np.sqrt(np.mean(slopes**2))
+    sd = max(WIDER * draws.std(), by_slope) if line.is_whole else max(WIDE_LOG, 2 * draws.std())
+    return float(np.median(draws)), float(sd)
+
+
+def _covering(priors: list[tuple[float, float]]) -> tuple[float, float]:
+    centres, sds = np.transpose(priors)
+    return float(centres.mean()), float(sds.max() + np.ptp(centres))
+
+
+def _better(first: Said, second: Said) -> Said:
+    """The wide priors' answers, and the first ones where those have none."""
+
+    def elements(site: str) -> Iterator[Element]:
+        for old, new in zip(first.sites[site], second.sites[site], strict=True):
+            yield old if isinstance(new.confidence, str) else new
+
+    return Said({site: list(elements(site)) for site in first.sites}, second.points, {})
