@@ -18,6 +18,11 @@ VALUES = 256
 TIED = "earlier data, or another factor of the prior, tie it to other sites"
 
 
+def shown_site(site: str) -> str:
+    """What is left of a site beside the elements that have priors of their own keeps its name."""
+    return site.removesuffix("[others]")
+
+
 @dataclass(frozen=True, eq=False)
 class Margin:
     """A continuous site whose elements have priors of their own, which depend on no other site."""

@@ -12,6 +12,9 @@ GIVEN, SAMPLED, REWEIGHTED, VARIATIONAL = METHODS = (
 
 HOLDS, FAILS, UNDETERMINED = "holds", "fails", "undetermined"
 
+CONFLICT, COMPATIBLE = "conflict", "compatible"
+CONFLICT_LEVEL = 0.05
+
 ESTIMATES = ("mean", "sd", "median", "mode", "lower", "upper")
 ERRORS = ("mcse", "sd_mcse", "median_mcse", "mode_mcse", "lower_mcse", "upper_mcse")
 DIAGNOSTICS = ("ess", "tail_ess", "r_hat")

@@ -161,6 +161,30 @@ class Result(Record):
 
         return plot_model_probabilities(self, numerator, ax)
 
+    def plot_conflict(
+        self,
+        site: str | None = None,
+        against: str | Sequence[str] | None = None,
+        *,
+        ax: "Axes | None" = None,
+    ) -> "Axes":
+        """Plot a site's conflict p-value against one varied name, or as a heat map for two."""
+        from sensitivity.plots.margins import plot_conflict
+
+        return plot_conflict(self, site, against, ax)
+
+    def plot_prior_ess(
+        self,
+        site: str | None = None,
+        against: str | Sequence[str] | None = None,
+        *,
+        ax: "Axes | None" = None,
+    ) -> "Axes":
+        """Plot what a site's prior is worth against one varied name, or as a heat map for two."""
+        from sensitivity.plots.margins import plot_prior_ess
+
+        return plot_prior_ess(self, site, against, ax)
+
     def plot_importance(
         self, quantity: str | None = None, *, scenario: str = "base", ax: "Axes | None" = None
     ) -> "Axes":

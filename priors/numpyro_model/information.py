@@ -31,7 +31,13 @@ from priors.numpyro_model.terms import (
 
 # So many simulated observations give the information to about 2%.
 SIMULATED = 8192
-_COUNTS = (dist.BernoulliProbs, dist.BernoulliLogits, dist.BinomialProbs, dist.BinomialLogits, dist.Poisson)
+_COUNTS = (
+    dist.BernoulliProbs,
+    dist.BernoulliLogits,
+    dist.BinomialProbs,
+    dist.BinomialLogits,
+    dist.Poisson,
+)
 _BINOMIAL = (dist.BinomialProbs, dist.BinomialLogits, dist.BetaBinomial)
 
 

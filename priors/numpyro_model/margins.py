@@ -15,7 +15,7 @@ from jax.tree_util import Partial
 from numpyro.distributions import Distribution
 
 from priors.binding import Binding
-from priors.margins import TIED, VALUES, Margin
+from priors.margins import TIED, VALUES, Margin, shown_site
 from priors.numpyro_model import information
 from priors.numpyro_model.audit import Audit
 from priors.numpyro_model.charts import chart_of
@@ -41,7 +41,6 @@ from priors.standardising.levels import Level
 MOST_ELEMENTS = 100
 # More scales than this in one site are a shrinkage prior's local ones, of which data say little.
 MOST_SCALES = 4
-_OTHERS = "[others]"
 
 
 class NumPyroMargins:
@@ -90,8 +89,10 @@ class NumPyroMargins:
         if fn.event_shape or is_circular(fn.support) or not is_interval(fn.support):
             return "its prior is a joint one, or on a circle"
         size = math.prod(density.latent_shapes[name])
-        if size > (most := MOST_SCALES if name in self._held else MOST_ELEMENTS):
-            return f"it has more than {most} elements"
+        if size > MOST_SCALES and name in self._held:
+            return "the data say too little of each of its many scales"
+        if size > MOST_ELEMENTS:
+            return f"it has more than {MOST_ELEMENTS} elements"
         is_tied = size > 1 or name in parents or density.discrete
         if name in audit.unnormalised_sites() and is_tied:
             return TIED
@@ -158,7 +159,7 @@ class NumPyroMargins:
             fn = dist.Normal(centre, scale)
             if np.isfinite([low, high]).any():
                 fn = dist.TransformedDistribution(fn, dist.biject_to(interval(low, high)))
-            priors.append(Prior.of(name.removesuffix(_OTHERS), fn))
+            priors.append(Prior.of(shown_site(name), fn))
         # An element's own prior outlasts a new one for the rest of its site.
         parts = [prior for prior in binding.priors if not prior.covers_one_site]
         parts += [prior for prior in priors if not prior.covers_one_site]

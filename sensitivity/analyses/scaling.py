@@ -3,14 +3,18 @@
 import numpy as np
 import pandas as pd
 
+from priors.margins import shown_site
 from priors.model import are_drawn
 from runners.weights import is_stable, tail_k, tail_of
 from sensitivity.columns import FAILED, OK, UNRELIABLE
 from sensitivity.engine.scheduler import Scheduler
+from sensitivity.results.draws import Draws, Slot
 from sensitivity.stats import power_scaling
 from sensitivity.study.spec import FULL
 
 _NUMBERS = ["prior", "likelihood", "prior_mcse", "likelihood_mcse", "pareto_k"]
+# The priors that are scaled one by one: those whose log density varies most.
+MOST_SITES = 12
 
 
 def scaling_table(scheduler: Scheduler) -> tuple[pd.DataFrame, dict[str, dict[str, np.ndarray]]]:
@@ -18,7 +22,8 @@ def scaling_table(scheduler: Scheduler) -> tuple[pd.DataFrame, dict[str, dict[st
     key = scheduler.plan.settings[0].fits[FULL]
     fit, structure = scheduler.store.fits[key], key.structure
     table = pd.DataFrame(
-        {"quantity": structure.shown, **dict.fromkeys(_NUMBERS, np.nan), "diagnosis": ""}
+        {"quantity": structure.shown, **dict.fromkeys(_NUMBERS, np.nan)}
+        | dict.fromkeys(("diagnosis", "responsible"), "")
     )
     flags = [fit.flags.get(i, (OK, "")) for i in range(len(table))]
     table[["status", "reason"]] = [flag if flag[0] != OK else (OK, "") for flag in flags]
@@ -58,5 +63,25 @@ def scaling_table(scheduler: Scheduler) -> tuple[pd.DataFrame, dict[str, dict[st
         table.loc[table["status"] != FAILED, ["status", "reason"]] = UNRELIABLE, reason
     diagnoses = map(power_scaling.diagnosis, table["prior"], table["likelihood"])
     table["diagnosis"] = np.where(table["status"] == OK, list(diagnoses), "")
+    table = _with_each_prior(table, priors, fit.slot, scheduler.store.draws)
     total = {"total": likelihood} if "likelihood" in terms else {}
     return table, {"log_prior": priors, "log_likelihood": total}
+
+
+def _with_each_prior(
+    table: pd.DataFrame, priors: dict[str, np.ndarray], slot: Slot, draws: Draws
+) -> pd.DataFrame:
+    """Add the sensitivity to each prior alone, and name the one that a sensitive quantity leans on."""
+    with np.errstate(all="ignore"):
+        sites = sorted(priors, key=lambda site: -np.nan_to_num(priors[site].std()))[:MOST_SITES]
+        weights = {site: power_scaling.weights_of(priors[site]) for site in priors if site in sites}
+        if not weights:
+            return table
+        pieces = map(draws.read, slot.pieces())
+        found = np.hstack([power_scaling.to_each(own, list(weights.values())) for own in pieces])
+    own = pd.DataFrame(found.T[: len(table)], columns=list(weights)).rename(columns=shown_site)
+    is_sensitive = ~table["diagnosis"].isin(["", "none"]) & (
+        own.max(axis=1) > power_scaling.THRESHOLD / len(weights)
+    )
+    table["responsible"] = own.fillna(0).idxmax(axis=1).where(is_sensitive, "")
+    return pd.concat([table.iloc[:, :-2], own.add_prefix("prior of "), table.iloc[:, -2:]], axis=1)

@@ -9,12 +9,13 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from sensitivity.columns import OK
-from sensitivity.plots import checks, choosing, decisions, overlays, trends
+from sensitivity.plots import checks, choosing, decisions, margins, overlays, trends
 from sensitivity.results.record import Record
 
 MOST_QUANTITIES = 8
 MOST_COMPARISONS = 4
 MOST_SURPRISES = 2
+MOST_SITES = 2
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,7 @@ def standard_plots(record: Record, priors: bool = False) -> Iterator[Plot]:
                 f"Rank plot of {quantity} at the base. Chains that agree stay near the grey line."
             )
             yield Plot("ranks", quantity, caption, partial(checks.plot_ranks, record, quantity, 0))
+    yield from _of_priors(record)
     for name, plots in (
         ("bayes_factors", _of_bayes_factors),
         ("importance", _of_importance),
@@ -70,6 +72,17 @@ def _of_quantity(record: Record, quantity: str, priors: bool) -> Iterator[Plot]:
     if pair := _pair(record, record.rows(quantity), "median"):
         caption = f"The estimate of {quantity} against two prior constants."
         yield Plot("heatmap", quantity, caption, partial(draw, pair))
+
+
+def _of_priors(record: Record) -> Iterator[Plot]:
+    for name, plot, caption in (
+        ("conflict", margins.plot_conflict, "Whether each prior for {} expects these data."),
+        ("prior_ess", margins.plot_prior_ess, "How much data each prior for {} is worth."),
+    ):
+        for site in (
+            margins.changing_sites(record, name)[:MOST_SITES] if name in record.tables else ()
+        ):
+            yield Plot(name, site, caption.format(site), partial(plot, record, site, None))
 
 
 def _of_bayes_factors(record: Record, table: pd.DataFrame) -> Iterator[Plot]:

@@ -3,7 +3,7 @@
 import jinja2
 
 from sensitivity.plots.gallery import standard_plots
-from sensitivity.report import checklists, methods, tables
+from sensitivity.report import checklists, margins, methods, tables
 from sensitivity.report.paper import Paper
 from sensitivity.report.pictures import Picture, Renderer
 from sensitivity.results import conclusions
@@ -37,6 +37,8 @@ def as_html(
         tables=lambda name, make, *arguments: (
             list(getattr(tables, make)(record, *arguments)) if name in record.tables else []
         ),
+        conflict=list(margins.conflict(record)) if "conflict" in record.tables else [],
+        prior_ess=list(margins.prior_ess(record)) if "prior_ess" in record.tables else [],
         by_prior=paper.by_prior,
         priors=tables.priors(record),
         estimates=paper.estimates,

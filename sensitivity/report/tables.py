@@ -165,6 +165,10 @@ def tipping_points(record: Record) -> Iterator[Table]:
             "Tips at": lambda row: number(row["value"]),
             "95% MC interval": span_of,
         }
+        if "prior_ess" in table and table["prior_ess"].notna().any():
+            cells["That prior is worth"] = lambda row: (
+                f"{number(row['prior_ess'], 2)} {row['prior_unit']}".strip()
+            )
         shown = table.sort_values("value", key=pd.isna, kind="stable").head(MOST_ROWS)
         yield make_table(
             "Tipping points, moving one constant with the others at the base.",
@@ -216,17 +220,19 @@ def checks(record: Record, kind: str) -> Iterator[Table]:
 
 def power_scaling(record: Record) -> Iterator[Table]:
     table = record.table("power_scaling")
-    cells = words("quantity", "diagnosis") | {
-        c.capitalize(): lambda row, c=c: fixed(row[c], 0.01) for c in ("prior", "likelihood")
-    }
+    cells = words("quantity", "diagnosis")
+    # Results of earlier releases name no prior.
+    cells["Prior responsible"] = lambda row: row.get("responsible", "")
+    cells |= {c.capitalize(): lambda row, c=c: fixed(row[c], 0.01) for c in ("prior", "likelihood")}
     scaled = ", ".join(record.about["groups"].get("log_prior", {}).get("0", {})) or "none"
     k = number(table["pareto_k"].iloc[0], 2) or "undefined"
     caption = (
         f"Power-scaling at the base: sensitivity to the top-level priors ({scaled}) and to the "
-        f"likelihood. Above 0.05 counts as sensitive. Pareto k is {k}."
+        f"likelihood. Above 0.05 counts as sensitive. The diagnosis is priorsense's rule of thumb; "
+        f"the p-values under “The model” test for conflict. Pareto k is {k}."
     )
     shown = table.sort_values("prior", ascending=False).head(MOST_ROWS // 4)
-    yield make_table(caption, shown, cells, "power_scaling", len(table), labels=2)
+    yield make_table(caption, shown, cells, "power_scaling", len(table), labels=3)
 
 
 def loo(record: Record) -> Iterator[Table]:

@@ -1,36 +1,30 @@
 """The short, plain answer that ends a run and opens its report."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from sensitivity.columns import FAILS, HOLDS, METHODS, OK, STATUSES, UNDETERMINED, VARIATIONAL
+from sensitivity.columns import (
+    FAILS,
+    HOLDS,
+    METHODS,
+    OK,
+    STATUSES,
+    UNDETERMINED,
+    VARIATIONAL,
+    WITHHELD,
+)
+from sensitivity.results import margins
+from sensitivity.results.findings import SHOWN, Finding, ok_rows
 from sensitivity.results.record import Record, count_bad, number, ratio
 from sensitivity.stats.modes import SPAN
 from sensitivity.stats.noise import noise_multiple
 
-SHOWN = 3
 # A posterior sd is mentioned if it changes by this factor.
 NOTABLE_RATIO = 1.25
 _VERBS = {HOLDS: "holds", FAILS: "fails", UNDETERMINED: "is undetermined"}
-
-
-@dataclass(frozen=True)
-class Finding:
-    """A sentence, and details under it."""
-
-    text: str
-    details: tuple[str, ...] = ()
-
-
-def _ok_rows(record: Record, name: str) -> pd.DataFrame | None:
-    """A table's rows that are ok; None if there are none, or no such table."""
-    table = record.tables.get(name)
-    rows = None if table is None else table[table["status"] == OK]
-    return None if rows is None or rows.empty else rows
 
 
 def decisions(record: Record) -> list[Finding]:
@@ -59,18 +53,18 @@ def _within(scenario: str) -> str:
 
 
 def _tipping(record: Record, decision: str) -> Iterator[str]:
-    if (rows := _ok_rows(record, "tipping_points")) is None:
+    if (rows := ok_rows(record, "tipping_points")) is None:
         return
     for row in rows[rows["decision"] == decision].dropna(subset="value").head(SHOWN).itertuples():
         yield (
             f"It tips at {row.name} = {number(row.value)} (95% Monte Carlo interval "
             f"{number(row.lower)} to {number(row.upper)}){_within(row.scenario)}: "
-            f"it {row.below} below and {row.above} above."
+            f"it {row.below} below and {row.above} above.{margins.at_tipping_point(row)}"
         )
 
 
 def _nearest(record: Record, decision: str) -> Iterator[str]:
-    if (rows := _ok_rows(record, "nearest_prior")) is None:
+    if (rows := ok_rows(record, "nearest_prior")) is None:
         return
     for _, row in rows[rows["decision"] == decision].dropna(subset="distance").head(1).iterrows():
         moved = [
@@ -154,7 +148,7 @@ def spread(record: Record) -> list[Finding]:
 
 
 def bayes_factors(record: Record) -> list[Finding]:
-    if (table := _ok_rows(record, "bayes_factors")) is None or not record.about["hypotheses"]:
+    if (table := ok_rows(record, "bayes_factors")) is None or not record.about["hypotheses"]:
         return []
     findings = []
     for (top, bottom), rows in table.groupby(
@@ -169,7 +163,7 @@ def bayes_factors(record: Record) -> list[Finding]:
 
 
 def culprits(record: Record) -> list[Finding]:
-    if (table := _ok_rows(record, "importance")) is None or table["name"].nunique() < 2:
+    if (table := ok_rows(record, "importance")) is None or table["name"].nunique() < 2:
         return []
     table = table[(table["scenario"] == "base") & table["total"].notna()]
     ranked = table.sort_values(["spread", "total"], ascending=False, kind="stable")
@@ -187,19 +181,23 @@ def culprits(record: Record) -> list[Finding]:
     )
 
 
-def conflicts(record: Record) -> list[Finding]:
-    if (table := _ok_rows(record, "power_scaling")) is None:
+def leanings(record: Record) -> list[Finding]:
+    if (table := ok_rows(record, "power_scaling")) is None:
         return []
-    findings = []
-    for diagnosis, rows in table[table["diagnosis"] != "none"].groupby("diagnosis", observed=True):
-        names = ", ".join(rows.nlargest(SHOWN, "prior")["quantity"])
-        more = f" and {len(rows) - SHOWN} more" if len(rows) > SHOWN else ""
-        findings.append(Finding(f"Power-scaling the base suggests {diagnosis} for {names}{more}."))
-    return findings
+    rows = table[table["diagnosis"] != "none"].sort_values("prior", ascending=False, kind="stable")
+    # Results of earlier releases name no prior.
+    sites = rows["responsible"].astype(str) if "responsible" in rows else [""] * len(rows)
+    lines = []
+    for site, own in rows.groupby(np.asarray(sites), sort=False):
+        more = f" and {len(own) - SHOWN} more" if len(own) > SHOWN else ""
+        names = ", ".join(own["quantity"].head(SHOWN)) + more
+        lines.append(names + f", mostly by the prior for {site}" * bool(site))
+    text = "A slightly stronger or weaker base prior would move these (power-scaling):"
+    return [Finding(text, tuple(lines[:SHOWN]))] if lines else []
 
 
 def surprises(record: Record) -> list[Finding]:
-    if (table := _ok_rows(record, "checks")) is None:
+    if (table := ok_rows(record, "checks")) is None:
         return []
     rows = table[table["finding"] == "surprising"]
     details = tuple(
@@ -256,6 +254,9 @@ def given(record: Record) -> list[Finding]:
 
 def trust(record: Record) -> list[Finding]:
     tables = {name: table for name, table in record.tables.items() if name != "diagnostics"}
+    # These are undefined for many an ordinary site, which casts no doubt on the rest.
+    for name in tables.keys() & {"conflict", "prior_ess"}:
+        tables[name] = tables[name][tables[name]["status"] != WITHHELD]
     lines, bad, total = [], 0, sum(map(len, tables.values()))
     for name, table in tables.items():
         for status in reversed(STATUSES[1:]):
@@ -311,7 +312,9 @@ def findings(record: Record) -> list[Finding]:
         spread,
         bayes_factors,
         culprits,
-        conflicts,
+        margins.conflicts,
+        margins.worth,
+        leanings,
         surprises,
         given,
         trust,

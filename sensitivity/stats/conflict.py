@@ -8,13 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
-from scipy.special import logsumexp, ndtr
+from scipy.special import logsumexp, ndtr, ndtri
 
 from sensitivity.stats.curve import Curve, jackknife
 from sensitivity.stats.prior_ess import Information
 from sensitivity.stats.tabulated import Tabulated
 
-LEVEL = 0.05
 # The relative error of the two tables' quadrature, and the points in each of a curve's cells.
 QUADRATURE, POINTS = 0.003, 4
 # The default benchmark is this many times as wide as the likelihood, or on a bounded line at most so wide.
@@ -29,22 +28,30 @@ class Confidence(NamedTuple):
     curve: Curve
     below: Float[np.ndarray, "version node"]
     unseen: Float[np.ndarray, " 2"]
+    doubt: Float[np.ndarray, " node"]
+    """Half of what the other parameters' pull on the information adds to G. Terms of that order are left out."""
 
 
 def confidence(curve: Curve, information: Information | None) -> Confidence:
     """With the information, G is the posterior CDF under Jeffreys's prior, which is exact for a
-    location or a scale (Welch and Peers 1963). Without, it is Phi of the signed likelihood root."""
-    if information is None:
+    location or a scale (Welch and Peers 1963). Without, or where the likelihood levels off, it is
+    Phi of the signed likelihood root."""
+    if information is None or (curve.plateaus.any() and not information.step):
         roots = np.sqrt(-2 * curve.logs)
         is_above = np.arange(len(curve.nodes)) > curve.logs.argmax(1)[:, None]
         rising = np.maximum.accumulate(roots * is_above, 1)
         falling = np.maximum.accumulate((roots * ~is_above)[:, ::-1], 1)[:, ::-1]
         below = ndtr(rising - falling)
-        return Confidence(curve, below, _unseen(curve, below) * ~curve.plateaus)
-    # Half an event less and half an event more give a count's two exact tails, so ties count half.
+        return Confidence(curve, below, _unseen(curve, below) * ~curve.plateaus, 0 * curve.nodes)
     jeffreys, half = information.at(curve.nodes) / 2, information.step / 2 * curve.nodes
-    both = zip(*(_posterior(curve, jeffreys + tilt) for tilt in (-half, half)), strict=True)
-    return Confidence(curve, *(np.mean(each, 0) for each in both))
+
+    def of(log_prior: np.ndarray) -> list[np.ndarray]:
+        # Half an event less and half an event more give a count's two exact tails, so ties count half.
+        both = (_posterior(curve, log_prior + tie) for tie in (-half, half))
+        return [np.mean(each, 0) for each in zip(*both, strict=True)]
+
+    below, unseen = of(jeffreys + information.tilt / 2 * curve.nodes)
+    return Confidence(curve, below, unseen, (below[0] - of(jeffreys)[0][0]) / 2)
 
 
 def _posterior(curve: Curve, log_prior: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -80,8 +87,17 @@ def p_values(priors: Tabulated, found: Confidence) -> Float[np.ndarray, "2 prior
     means = found.below[:, -1] - cells @ np.diff(found.below).T
     tail = np.minimum(means[:, 0], 1 - means[:, 0]).clip(0)
     outside = np.column_stack([below[:, -2], 1 - below[:, -1]]) + tail[:, None]
-    errors = jackknife(means), outside @ found.unseen / 2, QUADRATURE * tail
+    doubt = cells @ np.diff(found.doubt)
+    errors = jackknife(means), outside @ found.unseen / 2, doubt, QUADRATURE * tail
     return 2 * np.stack([tail, np.linalg.norm(errors, axis=0) + 1e-12])
+
+
+def pull(found: Confidence, log_priors: Float[np.ndarray, "prior node"]) -> np.ndarray:
+    """How far each prior, given on the line, moves the estimate: the posterior mean of G as a z-score."""
+    logs = log_priors + found.curve.logs[0] + np.log(np.gradient(found.curve.nodes))
+    with np.errstate(invalid="ignore"):
+        shares = np.exp(logs - logs.max(1, keepdims=True))
+    return np.asarray(shares @ ndtri(found.below[0].clip(1e-15, 1 - 1e-15)) / shares.sum(1))
 
 
 def default_benchmark(elements: list[Confidence]) -> tuple[float, float]:

@@ -29,18 +29,28 @@ def sensitivity(
     return np.concatenate(in_tiles(of_tile, draws.reshape(1, len(draws), -1)))
 
 
-def _sensitivity(draws: np.ndarray, weights: np.ndarray) -> np.ndarray:
+def to_each(
+    draws: Float[np.ndarray, "quantity chain draw"], weights: list[Weights]
+) -> Float[np.ndarray, "term quantity"]:
+    """`sensitivity` to several terms, without its error."""
+    flat = draws.reshape(1, len(draws), -1)
+    return np.concatenate(in_tiles(lambda own: _sensitivities(own, weights), flat))
+
+
+def _sensitivities(draws: np.ndarray, terms: list[np.ndarray]) -> tuple[np.ndarray, ...]:
     order = draws.argsort(1)
-    widths, plain = (
-        np.diff(np.take_along_axis(draws, order, 1)),
-        np.arange(1, draws.shape[1]) / draws.shape[1],
-    )
-    slopes = [
-        distance.cjs(plain, ((own[order] / own.sum()).cumsum(1)[:, :-1]).clip(0, 1), widths)[0]
-        / abs(np.log2(power))
-        for power, own in zip(POWERS, weights, strict=True)
-    ]
-    return np.asarray(np.mean(slopes, 0))
+    widths = np.diff(np.take_along_axis(draws, order, 1))
+    plain = np.arange(1, draws.shape[1]) / draws.shape[1]
+
+    def slope(power: float, weights: np.ndarray) -> np.ndarray:
+        shares = (weights[order] / weights.sum()).cumsum(1)[:, :-1].clip(0, 1)
+        return distance.cjs(plain, shares, widths)[0] / abs(np.log2(power))
+
+    return tuple(np.mean(list(map(slope, POWERS, weights)), 0) for weights in terms)
+
+
+def _sensitivity(draws: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    return _sensitivities(draws, [weights])[0]
 
 
 def diagnosis(prior: float, likelihood: float) -> str:

@@ -12,10 +12,12 @@ from jaxtyping import Float
 from sensitivity.stats.line import Line
 from sensitivity.stats.tabulated import Tabulated
 
-NODES = 41
+NODES = 33
 LEAST_NODES = 9
 # The mean is not to be had if so much of it comes from so little of the prior, at each end.
 MOST_FROM_TAILS, TAIL = 0.9, 5e-4
+# Halving the knots measures the quadrature's error, but can miss this share of the size by chance.
+QUADRATURE = 5e-4
 _SLOWEST_DECAY = 1e-3
 
 
@@ -29,6 +31,8 @@ class Information(NamedTuple):
     """Of the logarithms."""
     step: float = 0.0
     """What one more event adds to the score, where the data are counts in one arm or two."""
+    tilt: float = 0.0
+    """How much faster the logarithms rise if the other parameters follow, as they do in the likelihood."""
 
     def at(self, free: np.ndarray, stride: int = 1) -> np.ndarray:
         """By a spline through every `stride`th node, which goes straight on beyond them."""
@@ -53,7 +57,7 @@ def prior_ess(priors: Tabulated, information: Information) -> Float[np.ndarray, 
     """The size and its error. The size is NaN where the mean diverges."""
     fine, from_tails = _expected(priors, information, 1)
     coarse, _ = _expected(priors, information, 2)
-    error = np.hypot((fine - coarse) / 3, fine * information.error)
+    error = np.hypot((fine - coarse) / 3, fine * np.hypot(information.error, QUADRATURE))
     is_wild = ~(from_tails <= MOST_FROM_TAILS * np.abs(fine) + 1e-9)
     return np.stack([np.where(is_wild, np.nan, fine), error])
 
@@ -66,6 +70,15 @@ def _expected(priors: Tabulated, information: Information, stride: int) -> tuple
     slope = (slopes[:, 1:] * gaps[:, :-1] + slopes[:, :-1] * gaps[:, 1:]) / (2 * widths)
     curvature = -np.diff(slopes) / widths + slope * line.bend(inner)
     stretch = line.log_stretch(inner)
+    # Beside a bound, dividing by the information would blow up what is only rounding.
+    size = 1 + np.abs(logs[:, 1:-1]) + np.abs(stretch)
+    rounding = (
+        1e-14
+        * size
+        / np.minimum(gaps[:, 1:], gaps[:, :-1])
+        * (1 / widths + np.abs(line.bend(inner)))
+    )
+    curvature = np.where(np.abs(curvature) > rounding, curvature, 0)
     free = information.line.free(line.value(inner))
     per_value = information.at(free, stride) - 2 * information.line.log_stretch(free)
     # The table is cut off at a depth where only a diverging mean would feel it.

@@ -9,7 +9,7 @@ from scipy.special import expit, exprel
 
 from sensitivity.stats.line import Line
 
-KNOTS = 256
+KNOTS = 512
 # This share of the knots is spread over the whole line, for tails that matter more than their mass.
 BACKGROUND = 0.25
 _DISTANCES = 3.0 ** np.arange(-18, 24)

@@ -9,7 +9,7 @@ from priors.margins import TIED
 from runners.target import Hyper
 from sensitivity.analyses.margins.evaluating import Evaluator
 from sensitivity.analyses.margins.likelihoods import UNINFORMED, Element, Said
-from sensitivity.columns import OK, UNDETERMINED, WITHHELD
+from sensitivity.columns import COMPATIBLE, CONFLICT, CONFLICT_LEVEL, OK, UNDETERMINED, WITHHELD
 from sensitivity.stats import conflict
 from sensitivity.stats.curve import Curve, jackknife
 from sensitivity.stats.line import Line
@@ -17,7 +17,6 @@ from sensitivity.stats.prior_ess import prior_ess
 from sensitivity.stats.tabulated import Tabulated
 from sensitivity.study.decisions import CERTAINTY
 
-CONFLICT, COMPATIBLE = "conflict", "compatible"
 INTERVAL = np.array([0.025, 0.975])
 # A prior whose table misses this much of its mass has a part that was not found, or is improper.
 MOST_LOST_MASS = 0.01
@@ -77,47 +76,50 @@ class Appraisal:
         values, errors = np.stack(
             [conflict.p_values(self._priors(i), own) for i, own in known.items()], 1
         )
-        worst, count = np.nan_to_num(values).argmin(0), len(known)
-        least, error = (x[worst, np.arange(len(worst))] for x in (values, errors))
+        worst = np.nan_to_num(values).argmin(0), np.arange(len(self._hyper))
+        least, margin = values[worst], errors[worst]
         with np.errstate(divide="ignore"):
-            p, higher = (-np.expm1(count * np.log1p(-x.clip(0, 1))) for x in (least, least + error))
-        error = (
-            error
-            if count == 1
-            else np.maximum(higher - p, p - 1 + (1 - least + error).clip(0, 1) ** count)
-        )
-        is_clear = np.abs(p - conflict.LEVEL) > CERTAINTY * error
-        finding = np.select([~is_clear, p < conflict.LEVEL], [UNDETERMINED, CONFLICT], COMPATIBLE)
-        element = self._named(np.array(list(known))[worst])
-        columns = {"p_value": p, "mcse": error, "finding": finding, "element": element}
-        return self._table(columns | self._agreement(known))
+            p, *ends = (
+                -np.expm1(len(known) * np.log1p(-x.clip(0, 1)))
+                for x in (least, least - margin, least + margin)
+            )
+        error = np.maximum(np.abs(ends - p).max(0), conflict.QUADRATURE * p)
+        is_clear = np.abs(p - CONFLICT_LEVEL) > CERTAINTY * error
+        finding = np.select([~is_clear, p < CONFLICT_LEVEL], [UNDETERMINED, CONFLICT], COMPATIBLE)
+        logs = {
+            i: self._on_line(self._site.evaluator, self._hyper, i, own.curve)
+            - self._priors(i).log_total[:, None]
+            for i, own in known.items()
+        }
+        pulls = np.array([conflict.pull(own, logs[i]) for i, own in known.items()])
+        columns = {"p_value": p, "mcse": error, "pull": pulls[worst], "finding": finding}
+        columns["element"] = self._named(np.array(list(known))[worst[0]])
+        return self._table(columns | self._agreement(known, logs))
 
-    def _agreement(self, known: dict[int, conflict.Confidence]) -> dict[str, Any]:
-        site, curves = self._site, {i: own.curve for i, own in known.items()}
-        if site.benchmark is not None:
-            text, evaluator, hyper = site.benchmark
-            benchmarks = {
-                i: self._on_line(evaluator, hyper[None], i, c)[0] for i, c in curves.items()
-            }
+    def _agreement(
+        self, known: dict[int, conflict.Confidence], logs: dict[int, np.ndarray]
+    ) -> dict[str, Any]:
+        curves = {i: own.curve for i, own in known.items()}
+        if self._site.benchmark is not None:
+            text, evaluator, hyper = self._site.benchmark
+            benchmarks = [
+                self._on_line(evaluator, hyper[None], *each)[0] for each in curves.items()
+            ]
         elif any(curve.plateaus.any() for curve in curves.values()):
             # A vague benchmark would put nearly all of its posterior on the plateau.
             return {}
         else:
             centre, sd = conflict.default_benchmark(list(known.values()))
-            text = _written(curves[min(curves)].line, centre, sd)
-            benchmarks = {
-                i: -(((c.nodes - centre) / sd) ** 2) / 2 - np.log(sd * np.sqrt(2 * np.pi))
-                for i, c in curves.items()
-            }
-        ours, theirs = np.zeros(()), np.zeros(())
-        for i, curve in curves.items():
-            logs = self._on_line(site.evaluator, self._hyper, i, curve)
-            own, other = conflict.divergences(
-                curve, benchmarks[i], logs - self._priors(i).log_total[:, None]
+            text, constant = (
+                _written(curves[min(curves)].line, centre, sd),
+                np.log(2 * np.pi * sd**2),
             )
-            ours, theirs = ours + own, theirs + other
+            benchmarks = [-(((c.nodes - centre) / sd) ** 2 + constant) / 2 for c in curves.values()]
+        ours, theirs = zip(
+            *map(conflict.divergences, curves.values(), benchmarks, logs.values()), strict=True
+        )
         with np.errstate(invalid="ignore"):
-            ratios = ours / theirs
+            ratios = np.sum(ours, 0) / np.sum(theirs, 0)
             error = np.hypot(jackknife(ratios), conflict.QUADRATURE * ratios[:, 0])
         return {"dac": ratios[:, 0], "dac_mcse": error, "benchmark": text}
 

@@ -31,20 +31,23 @@ class Evaluator:
         self._point, self._hyper = programs.example
         self._log_priors: dict[str, Program] = {}
 
-    def _program(self, function: Any, model: Any, *example: Any, width: int = 1) -> Program:
-        return Program(function, model, (*example, self._hyper), width, self._hardware)
+    def _program(
+        self, function: Any, model: Any, *example: Any, width: int = 1, optimisation: int = 1
+    ) -> Program:
+        example = (*example, self._hyper)
+        return Program(function, model, example, width, self._hardware, optimisation)
 
     @cached_property
     def outlines(self) -> Program:
-        return self._program(apply, self.margins.outlines, width=PRIORS_PER_CALL)
+        return self._program(apply, self.margins.outlines, width=PRIORS_PER_CALL, optimisation=0)
 
     @cached_property
     def log_rest(self) -> Program:
-        return self._program(apply, self.margins.log_rest, self._point)
+        return self._program(apply, self.margins.log_rest, self._point, optimisation=0)
 
     @cached_property
     def quantities(self) -> Program:
-        return self._program(apply, self.margins.quantities, self._point)
+        return self._program(apply, self.margins.quantities, self._point, optimisation=0)
 
     @cached_property
     def information(self) -> Program:

@@ -6,6 +6,7 @@ from jaxtyping import Float
 from runners.randomness import random_bits
 from sensitivity.analyses.margins.evaluating import Evaluator
 from sensitivity.stats.curve import BATCHES, Curve
+from sensitivity.stats.line import Line
 from sensitivity.stats.prior_ess import LEAST_NODES, NODES, Information, nodes_about
 
 MOST_SIZE, MOST_GRADIENT_BYTES = 400, 2**29
@@ -52,7 +53,8 @@ class Informer:
             return UNIDENTIFIED
         variances = columns[:, place]
         error = np.sqrt(np.mean(np.log(variances[1:] / variances[0]) ** 2))
-        _, _, [units], [step] = self._at(nearby[:1], self._bits[:1], columns[0] / variances[0])
+        direction = columns[0] / variances[0]
+        _, _, [units], [step] = self._at(nearby[:1], self._bits[:1], direction)
         step *= np.exp(line.log_stretch(line.free(self._centre[place])))
 
         nodes = nodes_about(line, np.median(draws), draws.std())
@@ -67,7 +69,17 @@ class Informer:
         kept = ~is_bad & (runs == runs[np.abs(nodes - np.median(draws)).argmin()])
         if kept.sum() < LEAST_NODES:
             return UNIDENTIFIED
-        return Information(line, nodes[kept], logs[kept], float(error), float(step))
+        tilt = self._tilt(place, direction, line, draws)
+        return Information(line, nodes[kept], logs[kept], float(error), float(step), tilt)
+
+    def _tilt(self, place: int, direction: np.ndarray, line: Line, draws: np.ndarray) -> float:
+        ends = np.median(draws) + draws.std() * np.array([-0.5, 0.5])
+        moves = line.value(ends)[:, None] - self._centre[place]
+        alone = np.arange(len(direction)) == place
+        points = self._centre + np.vstack([moves * direction, moves * alone])
+        matrices = self._at(points, self._bits[:1].repeat(len(points), 0))[0]
+        logs = np.log([self._solved(each, place)[place] for each in matrices])
+        return float(np.nan_to_num(logs @ [1, -1, -1, 1] / draws.std()))
 
     def _at(
         self, points: np.ndarray, bits: np.ndarray, direction: np.ndarray | float = 0.0

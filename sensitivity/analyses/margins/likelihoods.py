@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Float
 
 from priors.margins import TIED
-from runners.programs import Pointwise
+from runners.programs import Pointwise, apply
 from sensitivity.analyses.margins.domains import domain_of
 from sensitivity.analyses.margins.evaluating import Evaluator
 from sensitivity.analyses.margins.informing import Informer
@@ -23,10 +23,12 @@ from sensitivity.study.structures import FitKey, Structure
 # With more of the likelihood beyond the draws, the site is sampled again under a wide prior. If
 # that leaves still so much, nothing is said.
 MOST_UNSEEN, MOST_UNSEEN_AT_LAST = 0.02, 0.3
+# A hierarchy is dear to sample again, and the likelihood root needs no more than the peak.
+MOST_UNSEEN_OF_SCALE = 0.1
 # A wide prior has this many times the posterior's sd, and the sd that the gradients suggest.
 WIDER, WIDER_THAN_SLOPE = 10, 300
 WIDE_LOG = 4.0
-MOST_DRAWS, SAMPLE_POINTS = 8000, 8
+MOST_DRAWS, SAMPLE_POINTS, POINTS_PER_CALL = 8000, 8, 64
 UNINFORMED = "the data say nothing about it"
 BEYOND = "the draws do not show where the data alone would put it"
 MODES = "the likelihood has separate modes"
@@ -110,7 +112,8 @@ class Reader:
                 information = informer(place, curve, draws)
                 found = confidence(curve, None if isinstance(information, str) else information)
                 unseen = found.unseen.max()
-                if may_widen and (not unseen <= MOST_UNSEEN or (has_modes and margin.is_mixture)):
+                most = MOST_UNSEEN_OF_SCALE if margin.shapes_others else MOST_UNSEEN
+                if may_widen and (not unseen <= most or (has_modes and margin.is_mixture)):
                     wanted.append(_wide_for(line, draws, own[0]))
                 reason = MODES if has_modes else "" if unseen <= MOST_UNSEEN_AT_LAST else BEYOND
                 said.sites[site].append(
@@ -123,22 +126,20 @@ class Reader:
         self, key: FitKey, chains: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray, dict[int, np.ndarray]]:
         """The points and stretches of `Margins.at_position`, and two kinds of the likelihood's gradient."""
-        programs, structure, hyper = (
-            self._scheduler.programs(key.structure),
-            key.structure,
-            key.hyper[None],
+        structure, hyper = key.structure, key.hyper[None]
+        programs, positions = (
+            self._scheduler.programs(structure),
+            chains.reshape(-1, chains.shape[-1]),
         )
-        positions = chains.reshape(-1, chains.shape[-1])
         positions = positions[:: -(-len(positions) // MOST_DRAWS)]
         if structure not in self._programs:
             function = programs.model.at_margins(structure.base)
-            self._programs[structure] = programs.pointwise(
-                function, outputs=3 * len(positions.T), most=256
+            self._programs[structure] = Pointwise(
+                apply, function, programs.example, POINTS_PER_CALL, programs.exact, optimisation=0
             )
-        points, stretches, priors = (
-            x[0] for x in self._programs[structure].at(positions[None], hyper)
-        )
-        [gradients] = programs.slopes(positions[None], hyper)[1]
+        points, stretches, priors = self._programs[structure].at(positions, hyper)
+        # The sampler's own program gives gradients, and is compiled already.
+        gradients = programs.kernels.starter.climb(positions, hyper)[0].logdensity_grad
         places = np.concatenate([own.places for own in self._evaluator.margins.sites.values()])
         kinds = np.stack([gradients[:, places], steadied(positions, gradients, places)])
         slopes = np.moveaxis(kinds - priors[:, places], -1, 0)

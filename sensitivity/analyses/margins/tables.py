@@ -7,6 +7,7 @@ from functools import cache
 import numpy as np
 import pandas as pd
 
+from priors.margins import shown_site
 from sensitivity.analyses.margins.appraising import Appraisal, Benchmark, Site
 from sensitivity.analyses.margins.evaluating import Evaluator
 from sensitivity.analyses.margins.likelihoods import Flag, Reader, Said
@@ -19,7 +20,7 @@ MOST_LIKELIHOODS = 16
 PRIORS_AT_ONCE = 256
 TOO_MANY = f"varied names change the likelihood, and only {MOST_LIKELIHOODS} versions are examined"
 _NUMBERS = {
-    "conflict": ["p_value", "mcse", "dac", "dac_mcse"],
+    "conflict": ["p_value", "mcse", "pull", "dac", "dac_mcse"],
     "prior_ess": ["prior_ess", "mcse", "lower", "upper"],
 }
 _WORDS = {"conflict": ["finding", "benchmark", "element"], "prior_ess": ["unit", "element"]}
@@ -74,7 +75,7 @@ class Appraiser:
             said = self._said.get(likelihood, (WITHHELD, TOO_MANY))
             for site, tables in self._of_sites(structure, said, hyper, names):
                 for name, table in zip(names, tables, strict=True):
-                    parts[name].append(table.assign(setting=numbers, site=_shown(site)))
+                    parts[name].append(table.assign(setting=numbers, site=shown_site(site)))
         return {name: _joined(name, own) for name, own in parts.items()}
 
     def _of_sites(
@@ -98,7 +99,7 @@ class Appraiser:
             yield name, [table] * len(names)
 
     def _benchmark(self, site: str) -> Benchmark | None:
-        text, structure = self._plan.study.benchmark.get(_shown(site)), self._plan.benchmark
+        text, structure = self._plan.study.benchmark.get(shown_site(site)), self._plan.benchmark
         if text is None or structure is None:
             return None
         return text, self._evaluator(structure), structure.base
@@ -113,7 +114,7 @@ class Appraiser:
             if len(sites) == 1:
                 table = self.tables(["prior_ess"], [key])["prior_ess"]
                 for worth in table[
-                    (table["site"] == _shown(sites[0])) & (table["status"] == OK)
+                    (table["site"] == shown_site(sites[0])) & (table["status"] == OK)
                 ].itertuples():
                     wanted = set().union(
                         *(f.names for f in plan.decisions[row.decision].quantities.values())
@@ -145,12 +146,8 @@ class Appraiser:
         return None
 
 
-def _shown(site: str) -> str:
-    return site.removesuffix("[others]")
-
-
 def _elements(structure: Structure, site: str) -> list[str]:
-    places, whole = structure.model.margins(structure.base).sites[site].elements, _shown(site)
+    places, whole = structure.model.margins(structure.base).sites[site].elements, shown_site(site)
     names = [name for name in structure.quantities if name.startswith(f"{whole}[")]
     return [names[i] if i < len(names) else f"{whole}[{i}]" for i in places]
 

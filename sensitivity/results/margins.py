@@ -1,0 +1,67 @@
+"""What the answer says of conflict, and of what a prior is worth."""
+
+from typing import Any
+
+import pandas as pd
+
+from sensitivity.columns import CONFLICT, OK
+from sensitivity.results.findings import SHOWN, Finding, ok_rows
+from sensitivity.results.record import Record, number
+
+# A prior that moves the estimate by fewer standard errors is merely wide, or has given way.
+NOTABLE_PULL = 0.5
+# The base's prior is worth a mention if it counts for so many units of data.
+NOTABLE_SIZE = 10
+
+
+def p_value(row: Any) -> str:
+    """As "= 0.005", or as a bound where the error hides the value."""
+    if pd.isna(row["p_value"]):
+        return ""
+    if row["p_value"] > 3 * row["mcse"] and row["p_value"] > 1e-4:
+        return f"= {number(row['p_value'], 2)}"
+    return f"< {number(max(row['p_value'] + 3 * row['mcse'], 1e-4), 1)}"
+
+
+def conflicts(record: Record) -> list[Finding]:
+    if (table := ok_rows(record, "conflict")) is None:
+        return []
+    rows = table[table["finding"] == CONFLICT]
+    is_idle = rows["pull"].abs() < NOTABLE_PULL
+    pulling = rows[~is_idle].groupby("site", sort=False, observed=True)
+    findings = []
+    for site, own in list(pulling)[:SHOWN]:
+        row = own.loc[own.index[0] if own["setting"].iloc[0] == 0 else own["p_value"].idxmin()]
+        where = record.label(row["setting"], short=True) if row["setting"] else "the base"
+        text = f"The prior for {site} is in conflict with the data under {where} (p {p_value(row)})"
+        if (others := own["p_value"].nunique() - 1) > 0:
+            text += f", as {'are' if others > 1 else 'is'} {others:,} more of its priors"
+        findings.append(Finding(f"{text}."))
+    for _, row in rows[is_idle & (rows["setting"] == 0)].head(SHOWN).iterrows():
+        text = (
+            f"The data lie in the tail of the base prior for {row['site']} (p {p_value(row)}), but "
+            "that prior hardly moves the estimate."
+        )
+        findings.append(Finding(text))
+    return findings
+
+
+def worth(record: Record) -> list[Finding]:
+    if (table := ok_rows(record, "prior_ess")) is None:
+        return []
+    rows = table[(table["setting"] == 0) & (table["prior_ess"] >= NOTABLE_SIZE)]
+    parts = [
+        f"{number(row.prior_ess, 2)} {row.unit} for {row.element or row.site}"
+        for row in rows.nlargest(SHOWN, "prior_ess").itertuples()
+    ]
+    return [Finding(f"The base prior is worth {', and '.join(parts)}.")] if parts else []
+
+
+def at_tipping_point(row: Any) -> str:
+    """A sentence on the prior at which a decision tips, if its worth is known."""
+    if row.status != OK or pd.isna(getattr(row, "prior_ess", None)):
+        return ""
+    return (
+        f" That prior is worth {number(row.prior_ess, 2)} {row.prior_unit}, and puts 95% of "
+        f"{row.prior_of} between {number(row.prior_lower, 2)} and {number(row.prior_upper, 2)}."
+    )
