@@ -46,3 +46,5 @@ class Binding:
     predictions: Mapping[str, Prediction] = field(default_factory=dict)
     internal: bool = False
     """Whether only evidence is wanted, so that the latent sites are all there is to watch."""
+    unaveraged: frozenset[str] | None = None
+    """If given, the fit is one part of an average over hypotheses, of all sites but these."""

@@ -35,6 +35,7 @@ from priors.numpyro_model.running import (
     site_shape,
 )
 from priors.numpyro_model.terms import FREE, counted, is_prior, log_elements, log_term
+from priors.prior import WHEN_FREE
 
 EARLIER = "earlier data"
 
@@ -204,7 +205,12 @@ class Density:
         values = _site_values(trace)
         scope = replacer.scope | values
         if self.binding.internal:
-            values = {name: site["value"] for name, site in trace.items() if is_continuous(site)}
+            left_out = values if self.binding.unaveraged is None else self.binding.unaveraged
+            values = {name: value for name, value in values.items() if name not in left_out} | {
+                name: site["value"]
+                for name, site in trace.items()
+                if is_continuous(site) and not name.endswith(WHEN_FREE)
+            }
         for name, prediction in self.binding.predictions.items():
             hyper = [replacer.given[varied] for varied in self.binding.names]
             seed = flatten({name: site["value"] for name, site in trace.items() if is_latent(site)})

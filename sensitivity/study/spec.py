@@ -16,7 +16,7 @@ from sensitivity.study.front_ends import is_foreign
 
 BASE = "base"
 FULL = "full"
-TOP_KEYS = ("title", "model", "data", "posterior", "design", "size", "focus", "exclude")
+TOP_KEYS = ("title", "model", "data", "posterior", "design", "size", "focus", "exclude", "subsets")
 _SLIPS = {
     r"[\u2018\u2019\u201c\u201d\u201e]": "Use straight quotes.",
     r"[\xa0\u2000-\u200b\u202f\u3000]": "It holds a special space, as pasted text may. Type it again.",
@@ -204,6 +204,8 @@ class Study(Section):
     scenarios: dict[str, Scenario] = {}
     quantities: dict[str, Any] = {}
     hypotheses: dict[str, Hypothesis] = {}
+    subsets: dict[str, Names] | Names = []
+    prior_probabilities: dict[str, Annotated[Finite, Field(ge=0)]] = {}
     factors: dict[str, Literal["prior", "likelihood"]] = {}
     decisions: dict[str, str] = {}
     rope: dict[str, tuple[Finite, Finite]] = {}
