@@ -21,6 +21,8 @@ class Rule:
     sampler: str = "mcmc"
     tail_share: float = 1.0
     """Of the usual tail ESS. Draws that are given cannot be added to."""
+    knots: tuple[float, ...] = ()
+    """The levels of further quantiles, which sketch the posterior."""
 
     @property
     def tail(self) -> float:

@@ -97,11 +97,14 @@ def of_quantiles(
     columns = {"robust_sd": (quartiles[..., 1] - quartiles[..., 0]) / kde.NORMAL_IQR}
     for i, (name, level) in enumerate(zip(("median", "lower", "upper"), rule.levels, strict=True)):
         columns[name] = points[..., i]
-        columns[ERROR_OF[name]] = _quantile_error(quantiles, level, cdf_variance[..., i] ** 0.5)
+        columns[ERROR_OF[name]] = quantile_error(quantiles, level, cdf_variance[..., i] ** 0.5)
+    if rule.knots:
+        columns["knots"] = quantiles(np.array(rule.knots))
+        columns["cdf_ess"] = rule.levels * (1 - rule.levels) / cdf_variance
     return columns
 
 
-def _quantile_error(quantiles: Quantiles, level: float, spread: Array) -> Array:
+def quantile_error(quantiles: Quantiles, level: float | np.ndarray, spread: Array) -> Array:
     """A quantile's error, given the `spread` of the CDF's estimate there.
 
     The quantile function's slope is taken against normal scores, where it is nearly straight. A
@@ -111,7 +114,7 @@ def _quantile_error(quantiles: Quantiles, level: float, spread: Array) -> Array:
     score = ndtri(level)
     step = spread * np.sqrt(2 * np.pi) * np.exp(score**2 / 2)
     xp, errors = namespace(spread), np.array([-5, -2, 0, 2, 5])
-    ends = quantiles(special(spread).ndtr(score + step[..., None] * errors))
+    ends = quantiles(special(spread).ndtr(score[..., None] + step[..., None] * errors))
     wide, narrow = ends[..., 4] - ends[..., 0], ends[..., 3] - ends[..., 1]
     steeper = xp.maximum(ends[..., 4] - ends[..., 2], ends[..., 2] - ends[..., 0])
     return xp.maximum(xp.maximum(wide, 2 * narrow) / 10, steeper / 6)
