@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 _TABLES = (
     *("summary", "evidence", "bayes_factors", "decisions", "tipping_points", "nearest_prior"),
     *("importance", "power_scaling", "checks", "loo", "diagnostics"),
+    *("model_probabilities", "inclusion", "averaged"),
 )
 _PAGE = "report.html"
 RESULT_FILES = (*(f"{name}.csv" for name in _TABLES), storage.FILE_NAME)
@@ -50,6 +51,18 @@ class Result(Record):
     def bayes_factors(self) -> pd.DataFrame:
         """Each hypothesis against the first listed or, with none, each prior against the base."""
         return self.table("bayes_factors")
+
+    def model_probabilities(self) -> pd.DataFrame:
+        """The posterior probability of each hypothesis among them all, under each setting."""
+        return self.table("model_probabilities")
+
+    def inclusion(self) -> pd.DataFrame:
+        """For each effect that some hypothesis fixes, posterior over prior odds that it is free."""
+        return self.table("inclusion")
+
+    def averaged(self) -> pd.DataFrame:
+        """Estimates averaged over the hypotheses, per setting and quantity."""
+        return self.table("averaged")
 
     def decisions(self) -> pd.DataFrame:
         """Each decision's value and verdict under each setting."""

@@ -13,7 +13,7 @@ from runners.cache import programs_on_disk
 from runners.devices import Hardware
 from runners.interrupts import Interruptible
 from runners.mapping import backend_for
-from sensitivity.analyses import evidence, loo, provenance, summary
+from sensitivity.analyses import averaging, evidence, loo, provenance, summary
 from sensitivity.analyses.checks import Checker, checks_table
 from sensitivity.analyses.importance import importance_table
 from sensitivity.analyses.nearest import nearest_table
@@ -105,12 +105,10 @@ def _answers(scheduler: Scheduler) -> dict[str, pd.DataFrame]:
     run = plan.study.run
     # Ranking comes first: its further settings can send some of the design's to their own chains.
     ranked = {"importance": importance_table(scheduler, marginals)} if run.importance else {}
-    readings = [
-        Reading(setting, plan.settings[0], scheduler.store.fits, marginals)
-        for setting in plan.settings
-    ]
+    readings = [Reading(each, plan, scheduler.store.fits, marginals) for each in plan.settings]
     tables["evidence"] = evidence.evidence_table(readings)
     tables["bayes_factors"] = evidence.bayes_factor_table(plan, readings)
+    tables |= averaging.model_tables(readings) if plan.study.hypotheses else {}
     tables["decisions"] = evidence.decision_table(plan, readings)
     if run.tipping_points:
         prober = Prober(scheduler, marginals)
