@@ -7,13 +7,13 @@ that the model reaches last, so the outcome does not depend on how the condition
 
 import ast
 import itertools
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from priors.errors import StudyError
+from priors.errors import StudyError, unknown
 from priors.expressions import Expression
-from priors.linear import Linear, Shapes, Term, as_target, linear
+from priors.linear import Linear, Shapes, Term, as_target, from_front, linear
 from priors.prior import Bound, Formula, Prior, Target
 
 # Inequalities that follow from the stated ones only help the chains, and they can multiply fast.
@@ -168,6 +168,31 @@ class Condition:
                     if (target := as_target(site, shapes)) and linear(value, {}).number is not None:
                         fixed.append(Prior((target,), Formula(ast.unparse(value)), fixed=True))
         return tuple(fixed)
+
+
+class Zeros(Condition):
+    """Some sites or elements are 0, whatever their names hold."""
+
+    def __init__(self, text: str, targets: tuple[Target, ...]) -> None:
+        self.text, self.names, self._targets = text, set(), targets
+
+    def resolve(
+        self,
+        shapes: Shapes,
+        sampled: Collection[str],
+        quantities: Mapping[str, Formula],
+        may_bound: bool = True,
+    ) -> Resolved:
+        for site in (target.site for target in self._targets if target.site not in shapes):
+            raise unknown("site", site, sampled, "in subsets")
+        return Resolved(_at_zero(from_front(each, shapes[each.site]) for each in self._targets))
+
+    def fixed_outright(self) -> tuple[Prior, ...]:
+        return _at_zero(self._targets)
+
+
+def _at_zero(targets: Iterable[Target]) -> tuple[Prior, ...]:
+    return tuple(Prior((target,), Formula("0.0"), fixed=True) for target in targets)
 
 
 class _Order:

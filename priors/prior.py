@@ -18,6 +18,8 @@ from priors.signatures import call_by_name, named_parameters, signature_of
 _NAME = r"(?:\((?:[^()]|\([^()]*\))*\)|[^\[\],])+?"
 _TARGET = re.compile(rf"\s*({_NAME})\s*(?:\[(\s*-?\d+\s*(?:,\s*-?\d+\s*)*)\])?\s*")
 _COMMA_OUTSIDE_BRACKETS = re.compile(r",(?![^\[]*\])(?!(?:[^()]|\([^()]*\))*\))")
+# Ends the name of the latent site behind one that a switch can fix.
+WHEN_FREE = " (when free)"
 
 
 @dataclass(frozen=True)
@@ -93,6 +95,8 @@ class Prior:
     fixed: bool = False
     borrowed: Formula | None = None
     """The discounted log likelihood of earlier data, which multiplies the distribution."""
+    switch: str = ""
+    """If given, the value is fixed only where the run-time number of this name is 1."""
 
     @classmethod
     def of(cls, key: str, source: Any) -> "Prior":

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit, logit
 
+from sensitivity.analyses.averaging import add_averages
 from sensitivity.analyses.reading import Reading, fits_for
 from sensitivity.columns import PRIOR_PROBABILITIES, posterior_column
 from sensitivity.study.plan import Plan
@@ -25,15 +26,22 @@ def evidence_table(readings: list[Reading]) -> pd.DataFrame:
 
 
 def comparisons(plan: Plan) -> list[tuple[str, str]]:
-    """Every hypothesis against the first listed or, with none, each prior against the base's."""
+    """Every hypothesis against the first listed or, with none, each prior against the base's.
+
+    Then come the pairs that decisions name, unless they are there already, either way up.
+    """
     bottom, *others = plan.study.hypotheses or [BASE]
-    return [(top, bottom) for top in (FULL, *others)]
+    pairs = [(top, bottom) for top in (FULL, *others)]
+    for pair in (pair for each in plan.decisions.values() for pair in each.comparisons):
+        if len(set(pair)) == 2 and not {pair, pair[::-1]} & set(pairs):
+            pairs.append(pair)
+    return pairs
 
 
 def bayes_factor_table(plan: Plan, readings: list[Reading]) -> pd.DataFrame:
-    rows = []
+    rows, pairs = [], comparisons(plan)
     for number, reading in enumerate(readings):
-        for sides in comparisons(plan):
+        for sides in pairs:
             ratio = reading.log_bayes_factor(*sides)
             method = reading.method(reading.setting.needs(sides))
             rows.append(
@@ -67,6 +75,8 @@ def probabilities(log_bf: np.ndarray, threshold: float) -> dict[str, np.ndarray]
 
 def decision_table(plan: Plan, readings: list[Reading]) -> pd.DataFrame:
     rows = []
+    for decision in plan.decisions.values():
+        add_averages(decision, readings)
     for number, reading in enumerate(readings):
         for name, decision in plan.decisions.items():
             found = decision.assess(reading)

@@ -51,10 +51,7 @@ def importance_table(scheduler: Scheduler, marginals: Marginals) -> pd.DataFrame
             ]
             continue
         scheduler.solve(key for setting in settings for key in setting.needs())
-        readings = [
-            Reading(setting, plan.settings[0], scheduler.store.fits, marginals)
-            for setting in settings
-        ]
+        readings = [Reading(setting, plan, scheduler.store.fits, marginals) for setting in settings]
         rows += (
             [row | {"scenario": scenario} for row in _rank(plan, axes, readings)]
             if readings

@@ -11,6 +11,7 @@ import numpy as np
 from priors.design import Values
 from priors.errors import StudyError
 from runners.weights import normalise
+from sensitivity.analyses.averaging import add_averages
 from sensitivity.analyses.reading import Reading, fits_for
 from sensitivity.engine.fit import PLACE, Fit, Fitted
 from sensitivity.engine.marginals import Marginals
@@ -95,7 +96,8 @@ class Prober:
                 for key, moved in zip(*keys_at, strict=True):
                     if moved != key:
                         fits[moved] = self._moved(samples[key], key, moved)
-            readings = (Reading(s, self.plan.settings[0], fits, self.marginals) for s in settings)
+            readings = [Reading(s, self.plan, fits, self.marginals) for s in settings]
+            add_averages(probe.decision, readings)
             answers.append([_assessed(probe.decision, reading) for reading in readings])
         return answers
 

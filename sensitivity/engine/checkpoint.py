@@ -22,7 +22,7 @@ from sensitivity.results.storage import FORMAT_VERSION, refuse_newer
 from sensitivity.stats.estimate import Estimate
 
 _CHUNK_NAME = re.compile(r"[0-9a-f]{32}\.npz")
-_ARRAYS = ("table", "positions", "values", "ends", "picks")
+_ARRAYS = ("table", "positions", "values", "ends", "picks", "sketch")
 _DAMAGE = (
     OSError,
     ValueError,
@@ -118,7 +118,14 @@ class Checkpoint:
         for key, (fit, positions, values, ends, picks, is_compared) in results.items():
             places = {}
             # Values can be made again from positions.
-            own = fit.table, positions, values if positions is None else None, ends, picks
+            own = (
+                fit.table,
+                positions,
+                values if positions is None else None,
+                ends,
+                picks,
+                fit.sketch,
+            )
             for name, array in zip(_ARRAYS, own, strict=True):
                 if array is not None:
                     places[name] = sizes[name], array.shape
@@ -146,4 +153,5 @@ def _decode(record: list[Any], vectors: Mapping[str, np.ndarray]) -> Entry:
     }
     flags = {place: tuple(flag) for place, flag in flags}
     fit = Fit(arrays.pop("table"), flags, Estimate(*evidence), Outcome(*outcome), method)
+    fit.sketch = arrays.pop("sketch", None)
     return Entry(Fitted(fit, **arrays, is_compared=is_compared), summaries)

@@ -99,9 +99,8 @@ class Chunker:
     @property
     def summaries(self) -> str:
         """Names what is computed from the draws."""
-        return digest(
-            self.structure.model.quantities_identity.name, self.programs.job.with_evidence
-        )
+        job, name = self.programs.job, self.structure.model.quantities_identity.name
+        return digest(name, job.with_evidence, *job.rule.knots)
 
     def requests(self, rows: list[int], purpose: str = "") -> list[Request]:
         """`purpose` gives chains other random numbers than the setting's own."""

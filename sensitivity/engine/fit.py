@@ -44,6 +44,8 @@ class Fit:
     """The latent sites that seem to have spoilt the chains."""
     offset: Estimate | None = None
     """For a fit that rests on given draws: the base's evidence, to which its own is relative."""
+    sketch: Float[np.ndarray, "quantity number"] | None = None
+    """A packed `Sketch`, if the fit is to be averaged with others."""
 
     @classmethod
     def without_draws(cls, quantities: int, evidence: Estimate, fault: str = "") -> "Fit":

@@ -47,7 +47,7 @@ def judge(
     hyper, keys, length = hyper[rows], keys[rows], positions.shape[2]
     values, found = _diagnosed(programs.quantities(positions, hyper), positions)
     kinds, convergence, is_moving = fetch(found)
-    needed = programs.rule.shortfall(convergence).max(1, initial=0)
+    needed = programs.rule.shortfall(convergence).max(1, initial=0, where=~programs.is_passenger)
     evidence, ready = np.full((len(rows), 2), np.nan), (needed <= 1) & is_moving
     if programs.job.with_evidence and ready.any():
         draws, log_density = bridged or (positions, programs.log_density)

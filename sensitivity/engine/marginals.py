@@ -1,6 +1,7 @@
 """Evidence from fits: normalising priors, and the rules on when a model leaves it undefined."""
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -69,6 +70,20 @@ class Marginal:
             if unshared
             else ""
         )
+
+
+def side_by_side(marginals: Sequence[Marginal]) -> list[Estimate]:
+    """Log evidences up to one constant, with errors that may be taken as independent."""
+    found, is_relative = [], all(each.offset is not None for each in marginals)
+    sources = [each.key if each.offset is None else None for each in marginals]
+    counts = Counter(sources)
+    for each, source in zip(marginals, sources, strict=True):
+        own = each.evidence if is_relative else each._whole
+        # However the errors of n estimates are correlated, this many times each covers them.
+        own = own._replace(error=own.error * counts[source] ** 0.5)
+        obstacle = "" if own.status == WITHHELD else each._obstacle(marginals[0])
+        found.append(_withheld(obstacle, own) if obstacle else own)
+    return found
 
 
 class Marginals:

@@ -117,11 +117,11 @@ class Pooler:
         elif row in self._joining and result.positions is not None and result.values is not None:
             positions = result.positions.reshape(-1, result.positions.shape[-1])
             values = result.values.reshape(len(result.values), -1)[
-                : None if self.structure.reported or self.structure.is_counted else 0
+                : None if self.structure.has_estimates else 0
             ]
             kept = np.arange(self._length) * len(positions) // self._length
             # Thinning by a factor t takes t - 1 from the autocorrelation time, at most.
-            ess = np.fmin.reduce(fit["ess"], initial=len(positions))
+            ess = np.fmin.reduce(fit["ess"][~self.programs.is_passenger], initial=len(positions))
             efficiency = 1 / (self._length / ess + 1 - self._length / len(positions))
             self._anchors[row] = Anchor(
                 fit, self._hyper[row], positions[kept], values[:, kept], efficiency

@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 from jax.tree_util import Partial
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 from priors.isolation import isolated
 from priors.model import Model
-from priors.parts import Part
+from priors.parts import Part, coordinates_of
+from priors.prior import WHEN_FREE
 from priors.standardising.model import Standardised
 from runners import variational
 from runners.arrays import Array
@@ -26,6 +27,7 @@ from runners.target import CHAINS, Hyper, Target, evaluation_bytes
 from sensitivity.engine import geometry
 from sensitivity.engine.varied_prior import VariedPrior
 from sensitivity.stats.quality import Rule
+from sensitivity.stats.sketch import knot_levels
 from sensitivity.study.spec import RunOptions
 from sensitivity.study.structures import Structure
 
@@ -66,7 +68,10 @@ class Job:
         rule = Rule(run.ess, run.interval, run.mass, run.sampler)
         if not structure.reported:
             effort = COUNTING_EFFORT if structure.is_counted else 1
-            rule = Rule(run.ess * effort, sampler=run.sampler)
+            mass = run.mass if structure.is_averaged else Rule.mass
+            rule = Rule(run.ess * effort, mass=mass, sampler=run.sampler)
+        if structure.is_averaged and with_evidence:
+            rule = replace(rule, knots=tuple(knot_levels(run.ess, rule.tail).tolist()))
         hyper = np.vstack([structure.base, structure.hyper])
         points = geometry.scaled(hyper)
         far = geometry.spread_out(points, points[:1], min(2 * points.shape[1], MOST_EXTREMES))
@@ -95,6 +100,7 @@ class Programs:
         self.job, self.model, self.rule = job, job.model, job.rule
         model, self.example = job.model, (np.zeros(job.model.size), job.landmarks[0])
         self.quantity_count = sum(map(math.prod, model.reported_shapes.values()))
+        self.is_passenger = _passengers(model)
         self.draws = CHAINS * first_draws(job.rule.effort)
         self.draw_bytes = 8 * self.draws * (model.size + self.quantity_count + 1)
         self._evaluation_bytes = known_bytes or evaluation_bytes(model.log_parts, self.example)
@@ -211,6 +217,13 @@ class Programs:
         example = self.example[0] if point is None else point, self.example[1]
         at_once = self.exact.width(lane_bytes, 2**30, 1)
         return Pointwise(function, model, example, width, self.exact, at_once=at_once)
+
+
+def _passengers(model: Model) -> Bool[np.ndarray, " quantity"]:
+    """The quantities that a hypothesis reports only to be averaged. They cannot spoil its evidence."""
+    sites = model.reported_shapes.keys() - {s.removesuffix(WHEN_FREE) for s in model.latent_shapes}
+    is_carrying = model.binding.internal and model.binding.unaveraged is not None
+    return coordinates_of(model.reported_shapes, sites if is_carrying else ())
 
 
 def _suited(hardware: Hardware, job: Job, gradient_bytes: int) -> Hardware:

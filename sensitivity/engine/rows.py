@@ -10,14 +10,15 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from priors.model import are_drawn
+from priors.parts import coordinates_of
 from runners.arrays import in_tiles
 from runners.batches import fetch, take
 from runners.diagnostics import Convergence
 from runners.draws import Draws, Shares
 from runners.target import Hyper
-from sensitivity.columns import OK, REWEIGHTED, SAMPLED, UNRELIABLE, VARIATIONAL, WITHHELD
-from sensitivity.engine.estimates import estimates_of
-from sensitivity.engine.fit import COLUMNS, Fit
+from sensitivity.columns import ERRORS, OK, REWEIGHTED, SAMPLED, UNRELIABLE, VARIATIONAL, WITHHELD
+from sensitivity.engine.estimates import Estimates, estimates_of
+from sensitivity.engine.fit import COLUMNS, UNSEEN, Fit
 from sensitivity.engine.programs import Programs
 from sensitivity.engine.trouble import Trouble, trouble_of
 from sensitivity.engine.unseen.accounting import MOST_MISSED, Sample, account_for_tails
@@ -26,9 +27,13 @@ from sensitivity.stats import bridge, distance, summaries
 from sensitivity.stats.distance import Reference
 from sensitivity.stats.estimate import Estimate
 from sensitivity.stats.modes import Modes
+from sensitivity.stats.sketch import Sketch
 from sensitivity.stats.summaries import Columns
 
 UNSTABLE = f"the bridge estimate is unstable: its error is above {bridge.MAX_ERROR}"
+NO_VALUE = "the quantity has no one finite value, and there is no latent site to sample"
+# Antithetic chains can be worth more than their draws, but not without limit.
+MOST_SKETCH_ESS = 2
 
 
 class Rows(NamedTuple):
@@ -77,6 +82,11 @@ def rows_of(programs: Programs, hyper: Hyper, draws: Draws, base: Reference | No
     for i in np.flatnonzero(misses_mass):
         faults[i] = f"about {missed[i]:.0%} of the posterior lies beyond the draws"
     convergence = Convergence(*(columns[name] for name in Convergence._fields))
+    if programs.model.binding.internal and rule.knots and shape[1]:
+        # Weights that are sound give the evidence, whatever they make of any one quantity.
+        is_excused = programs.is_passenger | (draws.log_weights is not None)
+        convergence = Convergence(*(np.where(is_excused, np.nan, each) for each in convergence))
+    sketches = _sketches(found, columns) if rule.knots and shape[1] else [None] * count
     is_remarkable = (
         (rule.shortfall(convergence) > 1) | kinds.undefined | ~np.isnan(columns["tail_k"])
     )
@@ -91,7 +101,7 @@ def rows_of(programs: Programs, hyper: Hyper, draws: Draws, base: Reference | No
         is_remarkable.any(1).tolist(),
     )
     for i, (table, (log, error), outcome, fault, has_remarks) in enumerate(zip(*each, strict=True)):
-        fit = Fit(table, {}, Estimate(log, error), outcome, method)
+        fit = Fit(table, {}, Estimate(log, error), outcome, method, sketch=sketches[i])
         if fault:
             advice, fit.troubled = (
                 Trouble() if misses_mass[i] else _trouble(programs, hyper, draws, i)
@@ -110,6 +120,31 @@ def rows_of(programs: Programs, hyper: Hyper, draws: Draws, base: Reference | No
             fit.evidence = Estimate(log, error, UNRELIABLE, fault or UNSTABLE)
         fits.append(fit)
     return Rows(fits, misses_mass, found.picks)
+
+
+def _sketches(found: Estimates, columns: Columns) -> Float[np.ndarray, "setting quantity number"]:
+    """An end's ESS is lessened as far as its error was widened for what the draws have not seen."""
+    ess = np.fmin(found.columns["cdf_ess"], MOST_SKETCH_ESS * found.most_ess[:, None, None])
+    for i, error in enumerate(("lower_mcse", "upper_mcse"), 1):
+        unseen = np.nan_to_num(columns[UNSEEN[error]] * columns["robust_sd"] / columns[error])
+        ess[..., i] *= np.clip(1 - unseen**2, 0.01, 1)
+    return Sketch(found.columns["knots"], ess, found.kinds.discrete).packed
+
+
+def exact(programs: Programs, values: Float[np.ndarray, " quantity"], evidence: Estimate) -> Fit:
+    """The fit of a model with no latent site. A new observation would need draws, and is withheld."""
+    fit, shapes = Fit.without_draws(len(values), evidence), programs.model.reported_shapes
+    noisy = [name for name, each in programs.model.binding.predictions.items() if each.noise]
+    for name, formula in programs.model.binding.quantities.items():
+        noisy += [name] if formula.names.intersection(noisy) else []
+    is_known = np.isfinite(values) & ~coordinates_of(shapes, noisy)
+    values, zeros = np.where(is_known, values, np.nan), np.where(is_known, 0, np.nan)
+    points = dict.fromkeys(("mean", "median", "lower", "upper"), values)
+    fit.table = fit.table_with(dict.fromkeys(("sd", *ERRORS), zeros) | points)
+    fit.flags = dict.fromkeys(np.flatnonzero(~is_known).tolist(), (WITHHELD, NO_VALUE))
+    knots = values[:, None].repeat(len(programs.rule.knots), 1)
+    fit.sketch = Sketch(knots, np.ones((len(values), 3)), values == values.round()).packed
+    return fit
 
 
 def compared(

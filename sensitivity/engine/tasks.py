@@ -23,7 +23,7 @@ from sensitivity.engine.fit import Fit, Fitted
 from sensitivity.engine.judging import Values, judge
 from sensitivity.engine.pool import Neighbourhood, Pool
 from sensitivity.engine.programs import Programs
-from sensitivity.engine.rows import rows_of
+from sensitivity.engine.rows import exact, rows_of
 from sensitivity.engine.weighing import weighed
 from sensitivity.stats.distance import Reference
 from sensitivity.stats.estimate import Estimate
@@ -68,7 +68,10 @@ def sample(
         failure = Estimate.missing(FAILED, "the density is not finite")
         logs = programs.log_density(np.zeros((len(hyper), 0)), hyper).tolist()
         evidence = (Estimate(log) if math.isfinite(log) else failure for log in logs)
-        return [Fitted(Fit.without_draws(programs.quantity_count, each)) for each in evidence]
+        if not (programs.rule.knots and programs.quantity_count):
+            return [Fitted(Fit.without_draws(programs.quantity_count, each)) for each in evidence]
+        values = programs.quantities(np.zeros((len(hyper), 0)), hyper)
+        return [Fitted(exact(programs, *each)) for each in zip(values, evidence, strict=True)]
     results = {i: found for i, each in enumerate(requests) if (found := _reused(programs, each))}
     left = np.setdiff1d(np.arange(len(requests)), list(results))
     for run, effort in enumerate(programs.rule.effort * np.array([1, LONGER_RUN])):
@@ -106,6 +109,8 @@ def _spared(
     flags = {i: flag for i, flag in fit.flags.items() if not rows[i]}
     flags |= {i: flag for i, flag in part.fit.flags.items() if rows[i]}
     fit = replace(fit, table=np.where(rows, part.fit.table, fit.table), flags=flags)
+    if fit.sketch is not None:
+        fit.sketch = np.where(rows[:, None], part.fit.sketch, fit.sketch)
     draws = np.arange(part.values.shape[-1]) * spoilt.values.shape[-1] // part.values.shape[-1]
     values, positions = np.where(rows[:, None, None], part.values, spoilt.values[..., draws]), None
     if spoilt.positions is not None:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from priors.binding import Prediction
-from priors.conditions import Condition
+from priors.conditions import Condition, Zeros
 from priors.design import Values
 from priors.errors import StudyError, unknown
 from priors.prior import Formula, Prior, named_parameters, override
@@ -18,6 +18,7 @@ from sensitivity.study.meanings import settle
 from sensitivity.study.models import ModelLoader
 from sensitivity.study.spec import BASE, FULL, Hypothesis, Scenario, Study
 from sensitivity.study.structures import is_hidden
+from sensitivity.study.subsets import Subset
 from sensitivity.study.variants import Recipe, Shared, Variant, Variants, mentioned_by
 
 
@@ -34,12 +35,18 @@ def make_variants(
     quantities = {
         name: Formula(_written(source, name)) for name, source in study.quantities.items()
     }
+    averaged = dict(quantities)
     for decision in decisions.values():
         quantities |= decision.quantities
+        averaged |= {k: each for k, each in decision.quantities.items() if k in decision.averaged}
     main = _priors(study.priors)
     changes = {name: _priors(scenario.priors) for name, scenario in scenarios.items()}
     claims = {name: _priors(hypothesis.priors) for name, hypothesis in hypotheses.items()}
-    conditions = {name: Condition(h.condition) for name, h in hypotheses.items() if h.condition}
+    conditions = {
+        name: Zeros(h.condition, h.left_out) if isinstance(h, Subset) else Condition(h.condition)
+        for name, h in hypotheses.items()
+        if h.condition
+    }
 
     parts: list[Any] = [study, *scenarios.values(), *hypotheses.values()]
     formulas = [p.formula for each in (main, *changes.values(), *claims.values()) for p in each]
@@ -82,21 +89,29 @@ def make_variants(
                 if prior not in later and not any(t.site in hypothesis.keep for t in prior.targets)
             )
             model = load(hypothesis.model or scenario.model or study.model)
+            kind = claim == FULL, hypothesis.model is not None
             recipes[name, claim] = Recipe(
-                model, data, inherited, own, condition, constants, borrowed, claim == FULL
+                model, data, inherited, own, condition, constants, borrowed, *kind
             )
 
+    shared = Shared(
+        base,
+        quantities,
+        frozenset(study.exclude),
+        study.factors,
+        {},
+        _relies_on_codes(study),
+        averaged if study.hypotheses else None,
+        frozenset(name.partition("[")[0] for name in study.focus),
+    )
     asked: dict[Data, set[str]] = {}
     for recipe in recipes.values():
-        names = mentioned_by(recipe, quantities, base) - base.keys()
+        names = mentioned_by(recipe, shared) - base.keys()
         asked.setdefault(recipe.data, set()).update(names)
         if recipe.earlier is not None:
             asked.setdefault(recipe.earlier[0], set()).update(recipe.data.requests(sorted(names)))
     asked[study_data] |= {key for each in study.predictions.values() for key in each.data} & wanted
     requests = {data: data.requests(sorted(names)) for data, names in asked.items()}
-    shared = Shared(
-        base, quantities, frozenset(study.exclude), study.factors, {}, _relies_on_codes(study)
-    )
     return settle(requests, study.levels, lambda codebook: _build(study, recipes, shared, codebook))
 
 

@@ -6,25 +6,62 @@ import math
 from collections.abc import Callable, Collection, Mapping
 from typing import NamedTuple, Protocol
 
+import numpy as np
+
 from priors.errors import StudyError, unknown
 from priors.expressions import MAX_LENGTH, Expression
-from priors.prior import Formula
+from priors.prior import Formula, parse_targets
 from sensitivity.columns import FAILS, HOLDS, OK, STATUSES, UNDETERMINED
+from sensitivity.stats.averaging import mean_of
 from sensitivity.stats.estimate import Estimate
+from sensitivity.study.joint import Hypotheses, Joint
+from sensitivity.study.spec import BASE, FULL
 
 # A verdict needs this many Monte Carlo errors between the estimate and the threshold.
 CERTAINTY = 3.0
 STATISTICS = {"P": "mean", **{name: name for name in ("mean", "sd", "median", "lower", "upper")}}
+QUANTILES = ("median", "lower", "upper")
+OF_MODELS = ("BF", "probability", "inclusion", "averaged")
 ROPE_OUTCOMES = ("accept", "reject", "undecided")
+# The margin of a value that is known to equal its threshold.
+_TIE = 1e-12
 _SIGNS = {ast.Gt: 1, ast.GtE: 1, ast.Lt: -1, ast.LtE: -1}
 
 
 class Source(Protocol):
-    """The estimates of one setting."""
+    """The estimates of one setting. Only a rule that `is_joint` asks for more than the first two."""
 
     def statistic(self, column: str, quantity: str) -> Estimate: ...
 
     def log_bayes_factor(self, numerator: str, denominator: str) -> Estimate: ...
+
+    @property
+    def hypotheses(self) -> Hypotheses:
+        """`Plan.hypotheses` has them by scenario."""
+
+    def log_evidence(self, hypothesis: str) -> Estimate:
+        """Up to a constant that all hypotheses share, and with an error independent of theirs."""
+
+    def mean_under(self, hypothesis: str, quantity: str) -> Estimate: ...
+
+    def averaged(self, column: str, quantity: str) -> Estimate:
+        """A model-averaged sd or quantile. A quantile that is compared with a number is only shown,
+        unless it is the end of an HDI: `mean_under` gives the verdict."""
+
+
+def joint_of(source: Source) -> Joint:
+    hypotheses = source.hypotheses
+    return Joint(hypotheses, [list(map(source.log_evidence, hypotheses.possible))])
+
+
+def averaged_mean(source: Source, quantity: str) -> Estimate:
+    joint = joint_of(source)
+    parts = [source.mean_under(name, quantity) for name in joint.names]
+    if fault := joint.spoiling(0, [part[2:] for part in parts]):
+        return Estimate.missing(*fault)
+    means, errors = np.array([part[:2] for part in parts]).T
+    [mean], [error] = mean_of(joint.weights, means[None], errors[None])
+    return Estimate(float(mean), float(error))
 
 
 class Assessment(NamedTuple):
@@ -63,6 +100,15 @@ class Decision:
         self._rope = {ast.unparse(Expression(key).tree): limits for key, limits in rope.items()}
         self.quantities: dict[str, Formula] = {}
         self.hypotheses: set[str] = set()
+        self.comparisons: list[tuple[str, str]] = []
+        """The Bayes factors that it names."""
+        self.effects: set[str] = set()
+        self.averaged: set[str] = set()
+        """The quantities that it needs under every hypothesis."""
+        self.blended: set[str] = set()
+        """Those of them whose averaged sd or quantiles it needs."""
+        self.is_joint = False
+        """Whether it weighs all the hypotheses at once."""
         if len(self.text) > MAX_LENGTH:
             raise StudyError(f"A decision may have {MAX_LENGTH:,} characters at most.")
         try:
@@ -92,9 +138,11 @@ class Decision:
                 type(op) in _SIGNS for op in ops
             ):
                 pairs = zip(itertools.pairwise([left, *others]), ops, strict=True)
-                return self._joined(
-                    min, [self._comparison(a, b, _SIGNS[type(op)]) for (a, b), op in pairs]
-                )
+                tests = [
+                    self._comparison(a, b, _SIGNS[type(op)], isinstance(op, ast.Gt | ast.Lt))
+                    for (a, b), op in pairs
+                ]
+                return self._joined(min, tests)
         raise self._unreadable()
 
     @staticmethod
@@ -105,10 +153,10 @@ class Decision:
 
         return tests[0] if len(tests) == 1 else test
 
-    def _comparison(self, left: ast.expr, right: ast.expr, sign: int) -> Test:
+    def _comparison(self, left: ast.expr, right: ast.expr, sign: int, is_strict: bool) -> Test:
         first, second = _statistic(left), _statistic(right)
         if first is None and second is not None:
-            return self._comparison(right, left, -sign)
+            return self._comparison(right, left, -sign, is_strict)
         if first is None:
             raise self._unreadable() if not isinstance(left, ast.Call) else self._unknown(left)
         name, arguments = first
@@ -116,8 +164,15 @@ class Decision:
             threshold = self._number(right)
             if name == "BF":
                 return self._bayes_factor_test(arguments, threshold, sign)
-            if name == "P" and not 0 <= threshold <= 1:
+            if name == "inclusion":
+                return self._inclusion_test(arguments, threshold, sign)
+            inner = self._inside(arguments) if name == "averaged" else first
+            if inner[0] in ("P", "probability") and not 0 <= threshold <= 1:
                 raise StudyError(f"In '{self.text}', a probability is compared with {threshold:g}.")
+            if name == "probability":
+                return self._probability_test(self._hypothesis(arguments), threshold, sign)
+            if name == "averaged" and inner[0] in QUANTILES:
+                return self._quantile_test(*inner, threshold, sign, is_strict)
             return _difference(
                 self._estimate(name, arguments), lambda _: Estimate(threshold), sign, show_gap=False
             )
@@ -135,7 +190,10 @@ class Decision:
 
     def _unknown(self, call: ast.Call) -> StudyError:
         return unknown(
-            "statistic", ast.unparse(call.func), [*STATISTICS, "BF", "ROPE"], f"in '{self.text}'"
+            "statistic",
+            ast.unparse(call.func),
+            [*STATISTICS, *OF_MODELS, "ROPE"],
+            f"in '{self.text}'",
         )
 
     def _number(self, node: ast.expr) -> float:
@@ -151,24 +209,109 @@ class Decision:
         return value
 
     def _estimate(self, name: str, arguments: list[ast.expr]) -> Callable[[Source], Estimate]:
+        if name == "probability":
+            hypothesis = self._hypothesis(arguments)
+            return lambda source: joint_of(source).probability(hypothesis)[0]
+        if name == "averaged":
+            return self._averaged(*self._inside(arguments))
+        quantity = self._quantity(name, arguments)
+        return lambda source: source.statistic(STATISTICS[name], quantity)
+
+    def _quantity(self, name: str, arguments: list[ast.expr]) -> str:
         if name not in STATISTICS or len(arguments) != 1:
             raise self._unreadable()
         text = ast.unparse(arguments[0])
         if name == "P" and not _may_be_event(arguments[0]):
             raise StudyError(f"In '{self.text}', P needs an event, as in P({text} > 0).")
         self.quantities[f"({text})"] = Formula(text)
-        return lambda source: source.statistic(STATISTICS[name], f"({text})")
+        return f"({text})"
 
-    def _bayes_factor_test(self, arguments: list[ast.expr], threshold: float, sign: int) -> Test:
-        sides = [ast.unparse(argument).strip("'") for argument in arguments]
-        if len(sides) != 2 or threshold <= 0:
+    def _weigh_all(self) -> None:
+        if set(self._known) == {FULL, BASE}:
+            raise StudyError(f"'{self.text}' compares models, so it needs [hypotheses] or subsets.")
+        self.is_joint = True
+        self.hypotheses.update(self._known)
+
+    def _hypothesis(self, arguments: list[ast.expr]) -> str:
+        self._weigh_all()
+        return self._named(arguments, 1)[0]
+
+    def _named(self, arguments: list[ast.expr], count: int) -> list[str]:
+        if len(arguments) != count:
             raise self._unreadable()
-        for side in set(sides) - set(self._known):
-            raise unknown("hypothesis", side, self._known, f"in '{self.text}'")
-        self.hypotheses.update(sides)
+        names = list(map(_as_name, arguments))
+        for name in set(names) - set(self._known):
+            raise unknown("hypothesis", name, self._known, f"in '{self.text}'")
+        return names
+
+    def _inside(self, arguments: list[ast.expr]) -> tuple[str, list[ast.expr]]:
+        inner = _statistic(arguments[0]) if len(arguments) == 1 else None
+        if inner is None or inner[0] not in STATISTICS:
+            raise StudyError(
+                f"In '{self.text}', averaged needs a statistic, as in averaged(mean(mu)) or "
+                "averaged(P(mu > 0))."
+            )
+        return inner
+
+    def _averaged(self, name: str, arguments: list[ast.expr]) -> Callable[[Source], Estimate]:
+        self._weigh_all()
+        self.averaged.add(quantity := self._quantity(name, arguments))
+        if STATISTICS[name] == "mean":
+            return lambda source: averaged_mean(source, quantity)
+        self.blended.add(quantity)
+        return lambda source: source.averaged(name, quantity)
+
+    def _quantile_test(
+        self, name: str, arguments: list[ast.expr], threshold: float, sign: int, is_strict: bool
+    ) -> Test:
+        """A quantile can rest on a null's value for many priors, so its gap to the threshold says
+        little. The probability below the threshold gives the same verdict, and moves smoothly."""
+        quantile = self._averaged(name, arguments)
+        op = ast.LtE() if is_strict == (sign > 0) else ast.Lt()
+        below = self._averaged("P", [ast.Compare(arguments[0], [op], [ast.Constant(threshold)])])
 
         def test(source: Source) -> Assessment:
-            log = source.log_bayes_factor(*sides)
+            shown, rule = quantile(source), source.hypotheses.rule
+            if rule.interval == "eti" or name == "median":
+                level = Estimate(float(rule.levels[QUANTILES.index(name)]))
+                return Assessment(shown, level.minus(below(source)).times(sign))
+            margin = shown.minus(Estimate(threshold)).times(sign)
+            if margin.value == margin.error == 0:
+                margin = margin._replace(value=-_TIE if is_strict else _TIE)
+            return Assessment(shown, margin)
+
+        return test
+
+    def _probability_test(self, hypothesis: str, threshold: float, sign: int) -> Test:
+        def test(source: Source) -> Assessment:
+            [shown] = (joint := joint_of(source)).probability(hypothesis)
+            [odds] = joint.log_odds({hypothesis})
+            if odds.status != OK or threshold in (0, 1):
+                return Assessment(shown, shown.minus(Estimate(threshold)).times(sign))
+            needed = Estimate(math.log(threshold / (1 - threshold)))
+            return Assessment(shown, odds.minus(needed).times(sign))
+
+        return test
+
+    def _inclusion_test(self, arguments: list[ast.expr], threshold: float, sign: int) -> Test:
+        self._weigh_all()
+        if len(arguments) != 1:
+            raise self._unreadable()
+        self.effects.add(effect := ", ".join(map(str, parse_targets(_as_name(arguments[0])))))
+        return self._ratio_test(lambda s: joint_of(s).log_inclusion(effect)[0], threshold, sign)
+
+    def _bayes_factor_test(self, arguments: list[ast.expr], threshold: float, sign: int) -> Test:
+        top, bottom = self._named(arguments, 2)
+        self.hypotheses.update((top, bottom))
+        self.comparisons.append((top, bottom))
+        return self._ratio_test(lambda s: s.log_bayes_factor(top, bottom), threshold, sign)
+
+    def _ratio_test(self, of: Callable[[Source], Estimate], threshold: float, sign: int) -> Test:
+        if threshold <= 0:
+            raise self._unreadable()
+
+        def test(source: Source) -> Assessment:
+            log = of(source)
             ratio = math.inf if log.value > 709 else math.exp(log.value)
             margin = log.minus(Estimate(math.log(threshold))).times(sign)
             return Assessment(log._replace(value=ratio, error=ratio * log.error), margin)
@@ -200,8 +343,13 @@ class Decision:
 def _statistic(node: ast.expr) -> tuple[str, list[ast.expr]] | None:
     match node:
         case ast.Call(func=ast.Name(id=name), args=arguments, keywords=[]):
-            return (name, arguments) if name in STATISTICS or name == "BF" else None
+            return (name, arguments) if name in STATISTICS or name in OF_MODELS else None
     return None
+
+
+def _as_name(node: ast.expr) -> str:
+    """A name that is no expression, such as a:b, is written in quotes."""
+    return str(node.value) if isinstance(node, ast.Constant) else ast.unparse(node)
 
 
 def _may_be_event(node: ast.expr) -> bool:

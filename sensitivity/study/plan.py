@@ -19,9 +19,11 @@ from sensitivity.study.decisions import Decision
 from sensitivity.study.given import Given, draws_alone, draws_for, inside_support
 from sensitivity.study.limits import refuse_oversized
 from sensitivity.study.models import ModelLoader
+from sensitivity.study.rivalry import hypotheses_of
 from sensitivity.study.settings import design_of
 from sensitivity.study.spec import BASE, FULL, Scenario, Study
 from sensitivity.study.structures import FitKey, Structure
+from sensitivity.study.subsets import with_subsets
 
 SHOWN_LEVELS = 5
 
@@ -48,6 +50,7 @@ class Plan:
         self.automatic: dict[str, Any] = {}
         """The varied names that were chosen for the study, and the sites left out, if any."""
         self.given: Given | None = None
+        study = with_subsets(study)
         if study.model is None and study.posterior is not None:
             self.given = draws_alone(study.posterior, study.folder)
             study = alone.with_stand_in(study, self.given)
@@ -90,6 +93,7 @@ class Plan:
         for scenario in self.scenarios:
             self.settings += self.settings_at(scenario, design, distinct=True)
             limit_settings(len(self.settings))
+        self.hypotheses = hypotheses_of(study, self.variants, self.decisions)
         if self.given is not None:
             alone.adopt(self.structures, self.given)
         names.refuse_unused(
@@ -107,8 +111,8 @@ class Plan:
     @property
     def structures(self) -> list[Structure]:
         """All model structures, the base's first."""
-        variants = dict.fromkeys(v for each in self.variants.values() for v in each.values())
-        return [structure for variant in variants for structure in variant.structures.values()]
+        variants = (variant for each in self.variants.values() for variant in each.values())
+        return list(dict.fromkeys(s for variant in variants for s in variant.structures.values()))
 
     def settings_at(
         self, scenario: str, points: list[Values], distinct: bool = False

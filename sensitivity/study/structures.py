@@ -1,6 +1,7 @@
 """One model structure: a model that compiles once, and the settings that it is fitted at."""
 
 import hashlib
+import itertools
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -12,6 +13,8 @@ import numpy as np
 from priors.binding import COUNTED, Binding
 from priors.design import Values
 from priors.model import Inspection
+from priors.parts import coordinates_of
+from priors.prior import parse_targets
 from sensitivity.study.codebook import CodedData
 from sensitivity.study.front_ends import FRONT_END
 
@@ -73,6 +76,9 @@ class Structure:
         self.label, self.data, self.names = label, data, binding.names
         self.call = binding.model, fixed
         self.reported, self.is_counted = not binding.internal, COUNTED in binding.quantities
+        self.is_averaged = binding.unaveraged is not None
+        self.has_estimates = self.reported or self.is_counted or self.is_averaged
+        """Whether more than its evidence is wanted."""
         self.base = np.array([base[name] for name in self.names], float)
         self.model = FRONT_END.build(binding, self.base, data.levels)
         self.vectors: list[tuple[float, ...]] = []
@@ -80,9 +86,11 @@ class Structure:
         self.prior: Structure | None = None
         if binding.only is None and (sites := self.model.unnormalised_sites):
             alone = replace(binding, only=sites, internal=True, quantities={}, predictions={})
+            alone = replace(alone, unaveraged=None)
             self.prior = Structure(alone, base, f"{label} prior", data, fixed)
         self._unused = {name: base[name] for name in self.names if name not in self.model.used}
         self._rows: dict[tuple[float, ...], int] = {}
+        self._places: dict[Structure, np.ndarray] = {}
         self._inspection: Inspection | None = None
 
     def fit_at(self, values: Mapping[str, Any]) -> FitKey:
@@ -133,6 +141,30 @@ class Structure:
         labels = self.model.labels.get(site, {})
         return [labels[axis][i] if axis in labels else str(i) for axis, i in enumerate(index)]
 
+    def places_of(self, other: "Structure") -> np.ndarray:
+        """Where this has each of another's quantities; -1 if it has no site of that name and shape."""
+        if other not in self._places:
+            shapes, ours = self.model.reported_shapes, np.arange(len(self.quantities))
+            self._places[other] = np.concatenate(
+                [
+                    ours[coordinates_of(shapes, [site])]
+                    if shapes.get(site) == shape
+                    else np.full(math.prod(shape), -1)
+                    for site, shape in other.model.reported_shapes.items()
+                ]
+            )
+        return self._places[other]
+
+    def labelled(self, effect: str) -> str:
+        """A site or an element as the tables write it."""
+        [target] = parse_targets(effect)
+        shape = self.model.reported_shapes.get(target.site, ())
+        if not 0 < len(target.index) <= len(shape) or np.any(
+            shape[: len(target.index)] <= np.array(target.index)
+        ):
+            return effect
+        return f"{target.site}[{', '.join(self._written(target.site, target.index))}]"
+
     @cached_property
     def layout(self) -> dict[str, tuple[int, ...]]:
         """The shapes of the sites that the tables show."""
@@ -141,3 +173,9 @@ class Structure:
     @cached_property
     def shown(self) -> list[str]:
         return list(self.quantities)[: sum(map(math.prod, self.layout.values()))]
+
+    @cached_property
+    def averaged(self) -> list[str]:
+        """Those of the shown quantities that are averaged over the hypotheses."""
+        left_out = coordinates_of(self.layout, self.model.binding.unaveraged or ())
+        return list(itertools.compress(self.shown, ~left_out))

@@ -1,6 +1,7 @@
 """The model under one scenario and one hypothesis, bound to its data and priors."""
 
 import inspect
+import math
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Generic, TypeVar
@@ -13,7 +14,7 @@ from priors.conditions import Condition
 from priors.design import Values
 from priors.errors import DiscreteLatentError, StudyError, unknown
 from priors.expressions import CONSTANTS
-from priors.prior import Formula, Prior, override
+from priors.prior import Formula, Prior, Target, override
 from priors.signatures import named_parameters, takes_any_keyword
 from priors.sites import Sites
 from priors.uses import Use
@@ -25,6 +26,8 @@ from sensitivity.study.front_ends import FRONT_END
 from sensitivity.study.structures import FitKey, Structure, is_hidden
 
 MAX_STRUCTURES = 64
+# A larger site is averaged over the hypotheses only if it is in focus.
+MOST_AVERAGED = 200
 
 AnyData = TypeVar("AnyData", Data, CodedData)
 
@@ -42,6 +45,10 @@ class Recipe(Generic[AnyData]):
     constants: tuple[tuple[str, Any], ...]
     earlier: tuple[AnyData, Formula] | None
     reported: bool
+    is_rival: bool = False
+    """Whether a hypothesis brought the model."""
+    switches: tuple[Prior, ...] = ()
+    """The values that its point nulls fix, if several share it."""
 
 
 @dataclass(frozen=True)
@@ -55,21 +62,22 @@ class Shared:
     predictions: Mapping[str, Prediction]
     relies_on_codes: bool
     """Whether the study names an element by its number, or takes codes to other data."""
+    averaged: Mapping[str, Formula] | None
+    """The quantities that hypotheses report too; None if there are no hypotheses."""
+    focus: frozenset[str]
     returning: dict[Any, Callable[..., Any]] = field(default_factory=dict, init=False)
     """For each function that returns a PyMC or Bambi model, with its data, what runs that."""
 
 
-def mentioned_by(
-    recipe: Recipe[Data] | Recipe[CodedData], quantities: Mapping[str, Formula], base: Values
-) -> set[str]:
+def mentioned_by(recipe: Recipe[Data] | Recipe[CodedData], shared: Shared) -> set[str]:
     """The names that a recipe's model and expressions may ask of the data or the design."""
     formulas = [prior.formula for prior in (*recipe.inherited, *recipe.own)]
-    formulas += quantities.values() if recipe.reported else []
+    formulas += (shared.quantities if recipe.reported else shared.averaged or {}).values()
     formulas += [recipe.earlier[1]] if recipe.earlier else []
     names = set(named_parameters(recipe.model)).union(*(formula.names for formula in formulas))
     names |= recipe.condition.names if recipe.condition else set()
     if takes_any_keyword(recipe.model):
-        names |= {*base, *recipe.data.names, *dict(recipe.constants)}
+        names |= {*shared.base, *recipe.data.names, *dict(recipe.constants)}
     return names
 
 
@@ -91,7 +99,7 @@ class Variant:
         """Find the value of each name that the model or an expression asks for."""
         recipe, shared, self._takes_table = self.recipe, self.shared, bool(table)
         parameters = named_parameters(recipe.model)
-        self.mentioned = mentioned_by(recipe, shared.quantities, shared.base)
+        self.mentioned = mentioned_by(recipe, shared)
         self._base = {name: value for name, value in shared.base.items() if name in self.mentioned}
         self.data = recipe.data.select(sorted(self.mentioned - self._base.keys())) | dict(table)
         if front_ends.is_translated(recipe.model):
@@ -161,6 +169,11 @@ class Variant:
         """The varied names that change something."""
         return set(self.compiled_in).union(*(s.model.used for s in self.structures.values()))
 
+    @property
+    def fixed(self) -> list[Target]:
+        """The sites and elements that the hypothesis fixes."""
+        return [prior.targets[0] for prior in self._at_base.priors if prior.fixed]
+
     def uses(self, names: Collection[str]) -> dict[str, Use]:
         """What the model and its priors do with these arrays of the data."""
         binding = replace(
@@ -180,7 +193,7 @@ class Variant:
         if not structure.model.has_likelihood and not self.recipe.data.is_empty:
             self._refuse_unfilled(None)
         for name, shape in structure.model.reported_shapes.items():
-            if is_hidden(name) and shape:
+            if is_hidden(name) and shape and not self.recipe.is_rival:
                 raise StudyError(
                     f"A decision needs one number, but {name} has shape {shape}. Pick an element."
                 )
@@ -206,14 +219,33 @@ class Variant:
                 raise unknown("column", name, data.names, "in the earlier data")
             binding = replace(binding, earlier=(values_before, power))
         if recipe.reported:
-            binding = self._with_quantities(binding, sites, strict)
+            binding = self._with_quantities(binding, sites, self.shared.quantities, strict)
+            binding = replace(binding, exclude=self.shared.exclude)
         else:
             binding = self._restrict(replace(binding, internal=True), sites, values)
         sites.check(binding.priors)
+        if self.shared.averaged is None or COUNTED in binding.quantities:
+            return binding
+        large = {name for name, shape in sites.shapes.items() if math.prod(shape) > MOST_AVERAGED}
+        binding = replace(binding, unaveraged=self.shared.exclude | large - self.shared.focus)
+        return binding if recipe.reported else self._for_averaging(binding, sites, values)
+
+    def _for_averaging(self, binding: Binding, sites: Sites, values: Values) -> Binding:
+        """Add the quantities that a hypothesis's model can compute. It need compute none."""
+        whole = self._with_quantities(binding, sites, self.shared.averaged or {}, False)
+        if not self.recipe.is_rival:
+            return whole
+        # A rival's predictions are not checked, and its sites may have other shapes.
+        for name, formula in whole.quantities.items():
+            trial = replace(binding, quantities={**binding.quantities, name: formula})
+            if name not in sites.shapes and FRONT_END.can_build(trial, values):
+                binding = trial
         return binding
 
-    def _with_quantities(self, binding: Binding, sites: Sites, strict: bool) -> Binding:
-        """Add the study's quantities and predictions; unless `strict`, those that this model allows."""
+    def _with_quantities(
+        self, binding: Binding, sites: Sites, wanted: Mapping[str, Formula], strict: bool
+    ) -> Binding:
+        """Add quantities and the study's predictions; unless `strict`, those that this model allows."""
         predictions = {
             name: prediction
             for name, prediction in self.shared.predictions.items()
@@ -223,13 +255,11 @@ class Variant:
         # A prior such as the horseshoe reports values of its own, named after its site.
         extended = {prior.label for prior in binding.priors if prior.is_compound}
         quantities = {}
-        for name, formula in self.shared.quantities.items():
+        for name, formula in wanted.items():
             if strict or all(n in known or n.rpartition("_")[0] in extended for n in formula.names):
                 quantities[name] = formula
                 known.add(name)
-        return replace(
-            binding, quantities=quantities, exclude=self.shared.exclude, predictions=predictions
-        )
+        return replace(binding, quantities=quantities, predictions=predictions)
 
     def _restrict(self, binding: Binding, sites: Sites, values: Values) -> Binding:
         """Apply the hypothesis: by bounds where the sites allow, and otherwise by counting."""
