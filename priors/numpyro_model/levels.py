@@ -8,6 +8,7 @@ import numpyro.distributions as dist
 from priors.numpyro_model.audit import Audit
 from priors.numpyro_model.density import Density
 from priors.numpyro_model.distributions.reshaping import is_improper, layers
+from priors.numpyro_model.distributions.switching import Switched
 from priors.numpyro_model.terms import log_term, observed_sites
 from priors.standardising.description import Description, LocationScale
 
@@ -31,10 +32,12 @@ def may_have_levels(audit: Audit) -> bool:
 
 
 def described(density: Density, pieces: list[Any], hyper: list[Any]) -> Description:
-    trace, families = density.run(pieces, hyper)[0], {}
+    trace, families, idle = density.run(pieces, hyper)[0], {}, {}
     for site in density.latent_shapes:
         if is_improper(fn := trace[site]["fn"]):
             continue
+        if isinstance(fn, Switched):
+            idle[site], fn = fn.is_idle, fn.base_dist
         if type(family := layers(fn)[-1]) in _WIDENING:
             families[site] = LocationScale(family.loc, family.scale * _WIDENING[type(family)])
         elif isinstance(family, dist.StudentT):
@@ -46,6 +49,7 @@ def described(density: Density, pieces: list[Any], hyper: list[Any]) -> Descript
             families[site] = LocationScale(0.0, step=jnp.expand_dims(family.scale, -1))
         elif isinstance(family, _MULTIVARIATE):
             families[site] = LocationScale(family.loc, root=family.scale_tril)
+    families = {site: each._replace(is_idle=idle.get(site)) for site, each in families.items()}
     noisy = [
         (log_term(site), jnp.ravel(family.scale)[0])
         for site in observed_sites(density.binding, trace).values()

@@ -16,6 +16,8 @@ class LocationScale(NamedTuple):
     root: Any = None
     step: Any = None
     memory: Any = None
+    is_idle: Any = None
+    """Where a switch has cut the site off from the data, and made it standard normal."""
 
 
 class Description(NamedTuple):

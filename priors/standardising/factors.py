@@ -71,6 +71,10 @@ class Follower:
                     longest = [*(s for s in longest if s is not term.scaling), after.scaling]
         return _merged([each for each in longest if each.factors])
 
+    def _is_switch(self, node: Node) -> bool:
+        """Whether it is made of run-time numbers alone. They have no axis, and every site has one."""
+        return node.moves and not any(each.aval.shape for each in self._inputs.get(node, ()))
+
     def _counts(self, node: Node) -> bool:
         """Whether it moves. A `reparam` that undoes all centring still subtracts `0 * location`."""
         step = self._origin(node)[0].step
@@ -85,6 +89,8 @@ class Follower:
         if name == "cumsum" and not step.parameters["reverse"]:
             lines = np.moveaxis(run_once(term.places), step.parameters["axis"], -1)
             return term._replace(scaling=term.scaling._replace(summed=_axis_of(lines, shape)))
+        if name == "select_n" and side and self._is_switch(step.operands[0]):
+            return term
         if name not in ("add", "sub", "mul", "div", "dot_general"):
             return None
         other, result = step.operands[1 - side], step.results[0].aval.shape

@@ -173,7 +173,24 @@ def _prior(
     for each, source in zip(scaling.factors, sources, strict=True):
         factor = product(_matrix(each, jnp.ravel(source).astype(float), blocks), factor)
     power = cut(noises[0])[0] ** -2 if noises else jnp.ones(1)
-    return Prior(cut(family.location), scale, factor, power)
+    prior = Prior(cut(family.location), scale, factor, power)
+    return prior if family.is_idle is None else _unless(cut(family.is_idle), prior)
+
+
+def _unless(is_idle: Vector, prior: Prior) -> Prior:
+    """Idle elements are standard normal, and the likelihood sees none of them."""
+
+    def rows(matrix: Matrix, on_diagonal: float) -> Matrix:
+        return [
+            [
+                x if x is None else jnp.where(off, on_diagonal * (i == j), x)
+                for j, x in enumerate(row)
+            ]
+            for i, (off, row) in enumerate(zip(is_idle, matrix, strict=True))
+        ]
+
+    location = [jnp.where(off, 0, x) for off, x in zip(is_idle, prior.location, strict=True)]
+    return Prior(location, rows(prior.scale, 1), rows(prior.factor, 0), prior.power)
 
 
 def _matrix(factor: Factor, source: Any, blocks: Blocks) -> Matrix:

@@ -14,6 +14,7 @@ from jax.tree_util import Partial
 
 from priors.model import Model
 from priors.parts import merged
+from priors.prior import WHEN_FREE
 from priors.standardising.form import Form, Likelihood, Prior, Vector
 from priors.standardising.levels import Blocks
 from priors.standardising.walks import Walk
@@ -100,6 +101,8 @@ def _rivals(model: Model) -> dict[str, int]:
     """The smallest sites that share data with a hierarchy and are no part of it, with their sizes."""
     within = {site for level in model.levels for site in (level.site, *level.parents)}
     beside = frozenset[str]().union(*(part for part in model.parts if part & within)) - within
+    # A switched site's coordinates say nothing of its value while it is fixed.
+    beside -= {site for site in beside if site.endswith(WHEN_FREE)}
     sizes = {s: math.prod(shape) for s, shape in model.latent_shapes.items() if s in beside}
     sites = sorted(sizes, key=sizes.__getitem__)
     totals = itertools.accumulate(sizes[site] for site in sites)
