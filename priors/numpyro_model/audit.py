@@ -79,8 +79,9 @@ class Audit:
         """Why the evidence may lack a normalising constant that differs between settings."""
         for site in self._of_kind("scaled"):
             return f"the prior of '{site}' is scaled, so it is not normalised"
+        switches = {prior.switch for prior in self.density.binding.priors}
         for site, inputs in self._of_kind("unclassified").items():
-            for name in sorted(inputs - {POSITION}):
+            for name in sorted(inputs - {POSITION} - switches):
                 return (
                     f"'{name}' reaches the site '{site}', which may be prior or likelihood: "
                     f'say which, with factors = {{ {site} = "prior" }} or "likelihood"'

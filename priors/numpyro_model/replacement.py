@@ -26,9 +26,10 @@ from priors.numpyro_model.distributions.reshaping import (
     spread_over,
 )
 from priors.numpyro_model.distributions.supports import elementary, interval, is_circular
+from priors.numpyro_model.distributions.switching import Switched
 from priors.numpyro_model.interception import Message, active, full_name, hidden, send
 from priors.numpyro_model.reparameterising import only_where_suited
-from priors.prior import Bound, Prior, Target
+from priors.prior import WHEN_FREE, Bound, Prior, Target
 
 # Marks a helper site, which carries part of a prior and is not reported itself.
 PART_OF = "part_of"
@@ -88,6 +89,8 @@ class Replacer:
     def _replace(
         self, message: Message, name: str, priors: list[Prior], bounds: list[Bound]
     ) -> Message:
+        if any(prior.switch for prior in priors):
+            return _deterministic(message, self._switched(message, name, priors))
         old, shape = message["fn"], _site_shape(message)
         whole = next((prior for prior in priors if prior.covers_one_site), None)
         parts = [prior for prior in priors if prior is not whole]
@@ -122,6 +125,30 @@ class Replacer:
         message = _sample(message, fn)
         with only_where_suited(message, old):
             return _send(message)
+
+    def _switched(self, message: Message, name: str, priors: list[Prior]) -> Any:
+        """The site's value: a null's where its switch is on, and elsewhere a latent one."""
+        fn, shape = message["fn"], _site_shape(message)
+        switches = [prior for prior in priors if prior.switch]
+        for prior in (prior for prior in priors if not prior.switch):
+            is_plain = prior.covers_one_site and prior.borrowed is None
+            fn = self._distribution(prior, fn) if is_plain else None
+            if not isinstance(fn, Distribution):
+                raise StudyError(f"The prior of '{name}' is not one that a switch can set aside.")
+        if active(handlers.mask, handlers.scale) or "_scan_current_index" in message["infer"]:
+            raise StudyError(f"A switch cannot fix '{name}' where it stands.")
+        is_whole = all(prior.covers_one_site for prior in switches)
+        is_idle, fixed = jnp.zeros(() if is_whole else shape, bool), jnp.zeros(shape)
+        for prior in switches:
+            is_on = self.given[prior.switch] == 1
+            if not is_whole:
+                covered = np.zeros(shape, bool)
+                covered[prior.targets[0].index] = True
+                is_on &= covered
+            is_idle, fixed = is_idle | is_on, jnp.where(is_on, self._fixed_value(prior, ()), fixed)
+        fn = spread_over(fn if is_whole else elementwise(fn, name), shape, name)
+        free = _helper(message, message["name"] + WHEN_FREE, Switched(fn, is_idle))
+        return jax.lax.select(jnp.broadcast_to(is_idle, shape), fixed.astype(free.dtype), free)
 
     def _build(
         self,

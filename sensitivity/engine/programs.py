@@ -33,7 +33,7 @@ from sensitivity.study.structures import Structure
 
 # A share that is found by counting needs more draws than a mean does.
 COUNTING_EFFORT = 4
-MOST_EXTREMES = 4
+MOST_EXTREMES, MOST_NULLS_SCOUTED = 4, 16
 CPU_SETTINGS_PER_CALL = 16
 CPU_POINTS_PER_CALL, CARD_POINTS_PER_CALL = 2048, 4096
 # What depends on large data alone is computed again in each call, so calls should not be narrow.
@@ -75,6 +75,7 @@ class Job:
         hyper = np.vstack([structure.base, structure.hyper])
         points = geometry.scaled(hyper)
         far = geometry.spread_out(points, points[:1], min(2 * points.shape[1], MOST_EXTREMES))
+        far = list(dict.fromkeys([*far, *_of_each_null(structure, hyper)]))
         landmarks = hyper[[0, *(row for row in far if (hyper[row] != hyper[0]).any())]]
         model: Model = structure.model
         if knows_density and model.levels:
@@ -217,6 +218,15 @@ class Programs:
         example = self.example[0] if point is None else point, self.example[1]
         at_once = self.exact.width(lane_bytes, 2**30, 1)
         return Pointwise(function, model, example, width, self.exact, at_once=at_once)
+
+
+def _of_each_null(structure: Structure, hyper: Hyper) -> list[int]:
+    """The first row of the nulls that share a structure. Fixing a site can cut a ridge into modes."""
+    if not structure.switches:
+        return []
+    switches = hyper[:, [name in structure.switches for name in structure.names]]
+    firsts = np.sort(np.unique(switches, axis=0, return_index=True)[1])
+    return firsts[geometry.spread_out(switches[firsts], switches[:1], MOST_NULLS_SCOUTED)].tolist()
 
 
 def _passengers(model: Model) -> Bool[np.ndarray, " quantity"]:

@@ -16,6 +16,7 @@ from sensitivity.study.decisions import Decision
 from sensitivity.study.front_ends import own_data
 from sensitivity.study.meanings import settle
 from sensitivity.study.models import ModelLoader
+from sensitivity.study.nulls import shared_nulls
 from sensitivity.study.spec import BASE, FULL, Hypothesis, Scenario, Study
 from sensitivity.study.structures import is_hidden
 from sensitivity.study.subsets import Subset
@@ -124,11 +125,36 @@ def _build(
     shared = replace(shared, predictions=predictions)
     made: dict[Recipe[Data], Variant] = {}
     variants: Variants = {}
+
+    def coded(recipe: Recipe[Data]) -> Any:
+        earlier = recipe.earlier and (codebook.data[recipe.earlier[0]], recipe.earlier[1])
+        return replace(recipe, data=codebook.data[recipe.data], earlier=earlier)  # type: ignore[arg-type]
+
+    def share(scenario: str) -> None:
+        """Make those of a scenario's nulls that can have one variant between them."""
+        own = {
+            claim: recipes[scenario, claim]
+            for claim, h in study.hypotheses.items()
+            if h.model is None and not (h.priors or h.keep or recipes[scenario, claim] in made)
+        }
+        full = recipes[scenario, FULL]
+        free = replace(
+            coded(full), inherited=override(full.inherited, full.own), own=(), reported=False
+        )
+
+        def make(switches: tuple[Prior, ...]) -> Variant:
+            return Variant(replace(free, switches=switches), shared, f"{scenario}/(nulls)", False)
+
+        conditions = {claim: each.condition for claim, each in own.items() if each.condition}
+        made.update(
+            (own[k], each) for k, each in shared_nulls(made[full], conditions, make).items()
+        )
+
     for (name, claim), recipe in recipes.items():
         if recipe not in made:
-            earlier = recipe.earlier and (codebook.data[recipe.earlier[0]], recipe.earlier[1])
-            coded: Any = replace(recipe, data=codebook.data[recipe.data], earlier=earlier)  # type: ignore[arg-type]
-            made[recipe] = Variant(coded, shared, f"{name}/{claim}", is_main=not made)
+            made[recipe] = Variant(coded(recipe), shared, f"{name}/{claim}", is_main=not made)
+        if claim == FULL and study.run.method != "reweight":
+            share(name)
         variants.setdefault(name, {})[claim] = made[recipe]
     return variants
 

@@ -3,7 +3,7 @@
 import hashlib
 import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -48,7 +48,7 @@ class FitKey:
             {
                 name: value
                 for name, value in zip(key.structure.names, key.hyper, strict=True)
-                if name in key.structure.model.observed_names
+                if name in key.structure.model.observed_names - key.structure.switches
             }
             for key in (self, other)
         )
@@ -79,6 +79,7 @@ class Structure:
         self.is_averaged = binding.unaveraged is not None
         self.has_estimates = self.reported or self.is_counted or self.is_averaged
         """Whether more than its evidence is wanted."""
+        self.switches = {prior.switch for prior in binding.priors if prior.switch}
         self.base = np.array([base[name] for name in self.names], float)
         self.model = FRONT_END.build(binding, self.base, data.levels)
         self.vectors: list[tuple[float, ...]] = []
@@ -102,6 +103,12 @@ class Structure:
             if self.prior is not None:
                 self.normalisers[row] = self.prior.fit_at(values)
         return FitKey(self, row)
+
+    def only_of(self, sites: Collection[str]) -> set[str]:
+        """The varied names that reach nothing but the priors of these sites."""
+        reach = self.model.varied_priors
+        others = (names for site, names in reach.items() if site not in sites)
+        return set().union(*reach.values()).difference(*others, self.switches)
 
     @property
     def hyper(self) -> np.ndarray:
@@ -159,9 +166,8 @@ class Structure:
         """A site or an element as the tables write it."""
         [target] = parse_targets(effect)
         shape = self.model.reported_shapes.get(target.site, ())
-        if not 0 < len(target.index) <= len(shape) or np.any(
-            shape[: len(target.index)] <= np.array(target.index)
-        ):
+        pairs = zip(target.index, shape, strict=False)
+        if not 0 < len(target.index) == sum(i < size for i, size in pairs):
             return effect
         return f"{target.site}[{', '.join(self._written(target.site, target.index))}]"
 

@@ -89,6 +89,7 @@ class Variant:
     ) -> None:
         self.recipe, self.shared, self.label, self.is_main = recipe, shared, label, is_main
         self.structures: dict[tuple[Any, ...], Structure] = {}
+        self.switches = {prior.switch: 0.0 for prior in recipe.switches}
         self._fill({})
         self.sites = self._first_sites()
         self._at_base = self._bind(self._base, self.sites)
@@ -101,6 +102,7 @@ class Variant:
         parameters = named_parameters(recipe.model)
         self.mentioned = mentioned_by(recipe, shared)
         self._base = {name: value for name, value in shared.base.items() if name in self.mentioned}
+        self._base |= self.switches
         self.data = recipe.data.select(sorted(self.mentioned - self._base.keys())) | dict(table)
         if front_ends.is_translated(recipe.model):
             if recipe.reported and not (recipe.data.is_empty or self.data):
@@ -145,13 +147,16 @@ class Variant:
         return self._sites(self._base)
 
     def fit_at(self, values: Values) -> FitKey:
+        return self.structure_at(values).fit_at(values)
+
+    def structure_at(self, values: Values) -> Structure:
         key = tuple(values[name] for name in self.compiled_in)
         if key not in self.structures:
             with jax.enable_x64(True):
                 self.structures[key] = self._structure(
                     dict(zip(self.compiled_in, key, strict=True))
                 )
-        return self.structures[key].fit_at(values)
+        return self.structures[key]
 
     def refuse_too_many_structures(self, design: list[Values]) -> None:
         if not self.compiled_in:
@@ -224,18 +229,25 @@ class Variant:
         else:
             binding = self._restrict(replace(binding, internal=True), sites, values)
         sites.check(binding.priors)
+        for switch in recipe.switches:
+            replace(sites, without_prior=frozenset()).check([switch])
+            binding = replace(binding, priors=(*binding.priors, switch))
         if self.shared.averaged is None or COUNTED in binding.quantities:
             return binding
         large = {name for name, shape in sites.shapes.items() if math.prod(shape) > MOST_AVERAGED}
-        binding = replace(binding, unaveraged=self.shared.exclude | large - self.shared.focus)
+        # The chains are watched through a switched site's value.
+        watched = {prior.targets[0].site for prior in recipe.switches}
+        left_out = (self.shared.exclude | large - self.shared.focus) - watched
+        binding = replace(binding, unaveraged=left_out)
         return binding if recipe.reported else self._for_averaging(binding, sites, values)
 
     def _for_averaging(self, binding: Binding, sites: Sites, values: Values) -> Binding:
         """Add the quantities that a hypothesis's model can compute. It need compute none."""
         whole = self._with_quantities(binding, sites, self.shared.averaged or {}, False)
-        if not self.recipe.is_rival:
-            return whole
         # A rival's predictions are not checked, and its sites may have other shapes.
+        is_plain = not (whole.quantities or whole.predictions)
+        if is_plain or (not self.recipe.is_rival and FRONT_END.can_build(whole, values)):
+            return whole
         for name, formula in whole.quantities.items():
             trial = replace(binding, quantities={**binding.quantities, name: formula})
             if name not in sites.shapes and FRONT_END.can_build(trial, values):

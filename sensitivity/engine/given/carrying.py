@@ -124,7 +124,7 @@ def obstacle(base: Structure, other: Structure) -> str:
     ours, theirs = base.model, other.model
     if other.data is not base.data or other.call[0] is not base.call[0]:
         return "it has another model, or other data"
-    is_whole = theirs.binding.only is None and theirs.size == ours.size
+    is_whole = theirs.binding.only is None and theirs.size == ours.size and not other.switches
     variables = variables_of(ours)
     if not (is_whole and variables_of(theirs) == variables and renamed(theirs) == renamed(ours)):
         return "it has other latent sites"
