@@ -151,12 +151,13 @@ class Result(Record):
         against: str | Sequence[str] | None = None,
         *,
         numerator: str | None = None,
+        denominator: str | None = None,
         ax: "Axes | None" = None,
     ) -> "Axes":
         """Plot one Bayes factor against one varied name, or as a heat map for two."""
         from sensitivity.plots.trends import plot_bayes_factors
 
-        return plot_bayes_factors(self, against, numerator, ax)
+        return plot_bayes_factors(self, against, numerator, ax, denominator)
 
     def plot_model_probabilities(
         self, *, numerator: str | None = None, ax: "Axes | None" = None
@@ -165,6 +166,28 @@ class Result(Record):
         from sensitivity.plots.decisions import plot_model_probabilities
 
         return plot_model_probabilities(self, numerator, ax)
+
+    def plot_posterior_probabilities(
+        self, against: str | None = None, *, ax: "Axes | None" = None
+    ) -> "Axes":
+        """Plot the probability of each hypothesis among them all, against one varied name."""
+        from sensitivity.plots.models import plot_posterior_probabilities
+
+        return plot_posterior_probabilities(self, against, ax)
+
+    def plot_inclusion(self, against: str | None = None, *, ax: "Axes | None" = None) -> "Axes":
+        """Plot each effect's inclusion Bayes factor against one varied name."""
+        from sensitivity.plots.models import plot_inclusion
+
+        return plot_inclusion(self, against, ax)
+
+    def plot_averaged(
+        self, quantity: str, against: str | Sequence[str] | None = None, *, ax: "Axes | None" = None
+    ) -> "Axes":
+        """Plot a model-averaged estimate against one varied name, or as a heat map for two."""
+        from sensitivity.plots.trends import plot_averaged
+
+        return plot_averaged(self, quantity, against, ax)
 
     def plot_importance(
         self, quantity: str | None = None, *, scenario: str = "base", ax: "Axes | None" = None

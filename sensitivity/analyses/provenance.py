@@ -110,6 +110,7 @@ def about(scheduler: Scheduler) -> About:
             name: h.condition or "a rival model" for name, h in study.hypotheses.items()
         },
         "decisions": dict(study.decisions),
+        "comparisons": [list(p) for each in plan.decisions.values() for p in each.comparisons],
         "rope": {name: list(limits) for name, limits in study.rope.items()},
         "data": {name: _described(value) for name, value in main.data.items()},
         "sources": [] if plan.is_alone else list(dict.fromkeys(filter(None, map(_source, models)))),

@@ -9,11 +9,11 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from sensitivity.columns import OK
-from sensitivity.plots import checks, choosing, decisions, overlays, trends
+from sensitivity.plots import checks, choosing, decisions, models, overlays, trends
+from sensitivity.results.models import has_several, main_comparisons
 from sensitivity.results.record import Record
 
 MOST_QUANTITIES = 8
-MOST_COMPARISONS = 4
 MOST_SURPRISES = 2
 
 
@@ -47,6 +47,7 @@ def standard_plots(record: Record, priors: bool = False) -> Iterator[Plot]:
             )
             yield Plot("ranks", quantity, caption, partial(checks.plot_ranks, record, quantity, 0))
     for name, plots in (
+        ("model_probabilities", _of_models),
         ("bayes_factors", _of_bayes_factors),
         ("importance", _of_importance),
         ("checks", _of_checks),
@@ -72,32 +73,57 @@ def _of_quantity(record: Record, quantity: str, priors: bool) -> Iterator[Plot]:
         yield Plot("heatmap", quantity, caption, partial(draw, pair))
 
 
+def _of_models(record: Record, table: pd.DataFrame) -> Iterator[Plot]:
+    if has_several(record) and len(table):
+        caption = "The posterior probability of each model among them all, over the priors."
+        yield Plot(
+            "models", "", caption, partial(models.plot_posterior_probabilities, record, None)
+        )
+        if (record.tables["inclusion"]["status"] == OK).any():
+            caption = "Inclusion Bayes factors over the priors. Values above 1 favour the effect."
+            yield Plot("inclusion", "", caption, partial(models.plot_inclusion, record, None))
+    averaged = record.tables["averaged"]
+    known = set(averaged.loc[averaged["status"] == OK, "quantity"])
+    for quantity in [name for name in record.focus if name in known][
+        : 4 * (len(record.settings) > 1)
+    ]:
+        caption = f"The estimate of {quantity}, averaged over the models, as the prior changes."
+        yield Plot(
+            "averaged", quantity, caption, partial(trends.plot_averaged, record, quantity, None)
+        )
+
+
 def _of_bayes_factors(record: Record, table: pd.DataFrame) -> Iterator[Plot]:
     has_rivals = bool(record.about["hypotheses"])
-    for top in table["numerator"].unique()[:MOST_COMPARISONS]:
-        rows = table[table["numerator"] == top]
-        draw = partial(trends.plot_bayes_factors, record, numerator=top)
+    for top, bottom in (pairs := main_comparisons(record)):
+        if (rows := table[(table["numerator"] == top) & (table["denominator"] == bottom)]).empty:
+            continue
+        is_usual = bottom == pairs[0][1]
+        subject = top if is_usual else f"{top} over {bottom}"
+        draw = partial(trends.plot_bayes_factors, record, numerator=top, denominator=bottom)
         meaning = (
-            f"Values above 1 favour {top} over {rows['denominator'].iloc[0]}."
+            f"Values above 1 favour {top} over {bottom}."
             if has_rivals
             else "Values above 1 mean that a prior predicts the data better than the base prior does."
         )
         if len(rows) > 1:
             caption = f"The Bayes factor as the prior changes. {meaning}"
-            yield Plot("bayes_factor", top, caption, partial(draw, against=None))
+            yield Plot("bayes_factor", subject, caption, partial(draw, against=None))
         if pair := _pair(record, rows, "log_bf"):
             caption = f"The Bayes factor against two constants. {meaning}"
-            yield Plot("bayes_factor_heatmap", top, caption, partial(draw, against=pair))
-        if has_rivals:
+            yield Plot("bayes_factor_heatmap", subject, caption, partial(draw, against=pair))
+        if has_rivals and is_usual:
             caption = f"How probable {top} is after the data, for any belief before it."
+            caption += f" Only it and {bottom} are counted." * has_several(record)
             draw = partial(decisions.plot_model_probabilities, record, top)
             yield Plot("model_probability", top, caption, draw)
 
 
 def _of_importance(record: Record, table: pd.DataFrame) -> Iterator[Plot]:
     ranked = table[(table["scenario"] == "base") & table["total"].notna()]
+    factors = [f"log BF({top}, {bottom})" for top, bottom in main_comparisons(record)]
     for quantity in ranked["quantity"].unique() if ranked["name"].nunique() > 1 else ():
-        if quantity in record.focus[:4] or quantity.startswith("log BF("):
+        if quantity in record.focus[:4] or quantity in factors:
             caption = (
                 f"Which prior constants move {quantity}: total and first-order Sobol indices, "
                 "with 95% error bars."

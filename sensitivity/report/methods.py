@@ -90,6 +90,7 @@ def paragraph(record: Record) -> str:
             f"The largest change was in {row.quantity}, by {abs(row.shift):.2f} posterior "
             "standard deviations."
         )
+    sentences += [each.text for each in conclusions.models(record) if each.text.endswith(".")]
     sentences += [finding.text for finding in conclusions.bayes_factors(record)]
     sentences += [f"The decision {finding.text}" for finding in conclusions.decisions(record)]
     return " ".join(sentences)

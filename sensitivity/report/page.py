@@ -38,6 +38,8 @@ def as_html(
             list(getattr(tables, make)(record, *arguments)) if name in record.tables else []
         ),
         by_prior=paper.by_prior,
+        models=paper.models,
+        models_by_prior=paper.models_by_prior,
         priors=tables.priors(record),
         estimates=paper.estimates,
         focus_estimates=tables.estimates(record, most=0),

@@ -18,12 +18,13 @@ from sensitivity.report.cells import (
     span_of,
     words,
 )
+from sensitivity.results.models import has_several, main_comparisons
 from sensitivity.results.record import Record, number, ratio
 
 MOST_QUANTITY_ROWS = 1000
 
 
-def _estimate_cells(record: Record, scale: float | None = None) -> Cells:
+def estimate_cells(centre: str, scale: float | None = None) -> Cells:
     def cell(column: str) -> Callable[[pd.Series], str]:
         return lambda row: fixed(row[column], scale or (row["upper"] - row["lower"]) / 10)
 
@@ -31,7 +32,7 @@ def _estimate_cells(record: Record, scale: float | None = None) -> Cells:
     return {
         "Mean": cell("mean"),
         "SD": cell("sd"),
-        record.centre.capitalize(): cell(record.centre),
+        centre.capitalize(): cell(centre),
         "Interval": lambda row: (
             " to ".join(end(row) for end in ends) if pd.notna(row["lower"]) else ""
         ),
@@ -46,7 +47,7 @@ def estimates(record: Record, most: int = MOST_ROWS) -> Table:
     )
     cells: Cells = {
         "Quantity": lambda row: row["quantity"],
-        **_estimate_cells(record),
+        **estimate_cells(record.centre),
         "MC error": lambda row: number(row["mcse"], 2),
     }
     caption = f"Estimates under the base prior, with the {record.interval_name}."
@@ -87,7 +88,7 @@ def by_prior(record: Record) -> Iterator[Table]:
         first = rows.iloc[0]
         cells: Cells = {
             "Prior": lambda row: record.label(row["setting"]),
-            **_estimate_cells(record, (first["upper"] - first["lower"]) / 10),
+            **estimate_cells(record.centre, (first["upper"] - first["lower"]) / 10),
             "Shift": lambda row: (
                 f"{row['shift']:+.2f} ± {row['shift_noise']:.2f}"
                 if row["setting"] and pd.notna(row["shift"])
@@ -104,14 +105,18 @@ def by_prior(record: Record) -> Iterator[Table]:
 
 def bayes_factors(record: Record, base_only: bool = False) -> Iterator[Table]:
     table, threshold = record.table("bayes_factors"), record.about["run"]["threshold"]
-    for (top, bottom), rows in table.groupby(["numerator", "denominator"], sort=False):
+    groups = table.groupby(["numerator", "denominator"])
+    for top, bottom in main_comparisons(record):
+        rows = groups.get_group((top, bottom))
         cells: Cells = {
             "Prior": lambda row: record.label(row["setting"]),
             "Bayes factor": lambda row: ratio(row["log_bf"]),
             "MC error": lambda row: f"{100 * row['mcse']:.1f}%" if pd.notna(row["mcse"]) else "",
         }
         caption = "Bayes factor of each prior over the base prior."
-        if record.about["hypotheses"]:
+        if has_several(record) and not base_only:
+            caption = f"Bayes factor of {top} over {bottom}."
+        elif record.about["hypotheses"]:
             priors = PRIOR_PROBABILITIES if base_only else (0.5,)
             cells |= {
                 f"P({top}) from {p}": lambda row, p=p: fixed(row[posterior_column(p)], 0.01)
@@ -124,7 +129,7 @@ def bayes_factors(record: Record, base_only: bool = False) -> Iterator[Table]:
             caption = (
                 f"Bayes factor of {top} over {bottom}, the posterior probability of {top} from a "
                 "given prior probability, and the prior probability that each side needs to "
-                f"reach {threshold:g}."
+                f"reach {threshold:g}{', were these the only two models' * has_several(record)}."
             )
         shown = rows.head(1) if base_only else selection(rows, "log_bf")
         yield make_table(caption, shown, cells, "bayes_factors", 0 if base_only else len(rows))

@@ -91,6 +91,8 @@ class About(TypedDict):
     """Which layout each setting's posterior draws have."""
     groups: dict[str, dict[str, Layout]]
     """The layouts of the other draws, by group and setting."""
+    comparisons: NotRequired[list[list[str]]]
+    """The numerator and denominator of each Bayes factor that a decision names."""
     given: NotRequired[GivenFit]
     shared: NotRequired[bool]
     """Whether the observations have been taken out."""

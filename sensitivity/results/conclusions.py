@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 
 from sensitivity.columns import FAILS, HOLDS, METHODS, OK, STATUSES, UNDETERMINED, VARIATIONAL
-from sensitivity.results.record import Record, count_bad, number, ratio
+from sensitivity.results.models import main_comparisons, ratio_span, sentences
+from sensitivity.results.record import Record, count_bad, number
 from sensitivity.stats.modes import SPAN
 from sensitivity.stats.noise import noise_multiple
 
@@ -156,16 +157,17 @@ def spread(record: Record) -> list[Finding]:
 def bayes_factors(record: Record) -> list[Finding]:
     if (table := _ok_rows(record, "bayes_factors")) is None or not record.about["hypotheses"]:
         return []
-    findings = []
+    findings, shown = [], main_comparisons(record)
     for (top, bottom), rows in table.groupby(
         ["numerator", "denominator"], sort=False, observed=True
     ):
-        logs = rows["log_bf"]
-        parts = [f"{ratio(log)} at the base" for log in logs[rows["setting"] == 0]]
-        if len(rows) > len(parts):
-            parts.append(f"from {ratio(logs.min())} to {ratio(logs.max())} over the priors")
-        findings.append(Finding(f"Bayes factor of {top} over {bottom}: {', '.join(parts)}."))
+        if (top, bottom) in shown:
+            findings.append(Finding(f"Bayes factor of {top} over {bottom}: {ratio_span(rows)}."))
     return findings
+
+
+def models(record: Record) -> list[Finding]:
+    return [Finding(*each) for each in sentences(record)]
 
 
 def culprits(record: Record) -> list[Finding]:
@@ -309,6 +311,7 @@ def findings(record: Record) -> list[Finding]:
         modes,
         movement,
         spread,
+        models,
         bayes_factors,
         culprits,
         conflicts,

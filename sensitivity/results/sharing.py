@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable
 
 import numpy as np
+import pandas as pd
 
 from sensitivity.columns import DIAGNOSTICS, DISTANCES, ERRORS, ESTIMATES, WITHHELD
 from sensitivity.results.about import About
@@ -27,12 +28,20 @@ def without_observations(record: Record) -> Contents:
     if "checks" in tables:
         tables["checks"]["observed"] = np.nan
     summary = tables["summary"]
-    summary.loc[
-        constants, summary.columns.isin([*ESTIMATES, *ERRORS, *DIAGNOSTICS, *DISTANCES])
-    ] = np.nan
-    for column, word in (("status", WITHHELD), ("reason", CONSTANT)):
-        summary[column] = summary[column].astype(object).mask(constants, word).astype("category")
+    _withhold(summary, constants)
+    if (averaged := tables.get("averaged")) is not None:
+        ours, blank = (
+            pd.MultiIndex.from_frame(rows[["setting", "quantity"]])
+            for rows in (averaged, summary[constants])
+        )
+        _withhold(averaged, ours.isin(blank))
     return record.settings, tables, _about(record.about), draws, slots
+
+
+def _withhold(table: pd.DataFrame, rows: np.ndarray) -> None:
+    table.loc[rows, table.columns.isin([*ESTIMATES, *ERRORS, *DIAGNOSTICS, *DISTANCES])] = np.nan
+    for column, word in (("status", WITHHELD), ("reason", CONSTANT)):
+        table[column] = table[column].astype(object).mask(rows, word).astype("category")
 
 
 def _draws(record: Record) -> tuple[DrawWriter, Slots, np.ndarray]:
