@@ -1,22 +1,28 @@
 import jax.numpy as jnp
+import numpy as np
 import numpyro
 import numpyro.distributions as dist
+from scipy.linalg import helmert
 
 FLAT = dist.ImproperUniform(dist.constraints.real, (), ())
 
 
-def effects(name, shape, sigma, r):
-    """Effects that sum to 0 over each factor, with a Cauchy prior of scale r on their size in sds."""
-    g = numpyro.sample(f"g_{name}", dist.InverseGamma(0.5, r**2 / 2))
-    return numpyro.sample(name, dist.ZeroSumNormal(sigma * jnp.sqrt(g), shape))
+def effects(name, contrasts, r):
+    """Effects in sds that sum to 0. Their contrasts are multivariate Cauchy, with scale r."""
+    size = len(contrasts)
+    prior = dist.MultivariateStudentT(1, jnp.zeros(size), r * jnp.eye(size))
+    return numpyro.sample(name, prior) @ contrasts
 
 
 def two_way(recall, rest, method, r=0.5):
     # Jeffreys' priors. Every model shares them, so they cancel.
     mean = numpyro.sample("mean", FLAT)
     sigma = numpyro.deterministic("sigma", jnp.exp(numpyro.sample("log_sigma", FLAT)))
-    sleep = effects("sleep", (2,), sigma, r)
-    strategy = effects("strategy", (3,), sigma, r)
-    interaction = effects("interaction", (2, 3), sigma, r)
-    expected = mean + sleep[rest] + strategy[method] + interaction[rest, method]
-    numpyro.sample("recall", dist.Normal(expected, sigma), obs=recall)
+    rows, columns = helmert(2), helmert(3)
+    sizes = (
+        effects("sleep", rows, r)[:, None]
+        + effects("strategy", columns, r)
+        + effects("interaction", np.kron(rows, columns), r).reshape(2, 3)
+    )
+    cell = numpyro.deterministic("cell", mean + sigma * sizes)
+    numpyro.sample("recall", dist.Normal(cell[rest, method], sigma), obs=recall)

@@ -45,24 +45,46 @@ def plot_estimate(record: Record, quantity: str, against: Against, ax: Axes | No
     return _plot(record, _Measure(rows, label, record.interval_name), against, ax)
 
 
+def plot_averaged(record: Record, quantity: str, against: Against, ax: Axes | None) -> Axes:
+    table = record.table("averaged", plain=False)
+    if (rows := table[table["quantity"] == record.spelt(quantity)]).empty:
+        raise unknown("averaged quantity", quantity, table["quantity"].unique())
+    rows = record.labelled(rows.drop(columns=["scenario", *record.varied]))
+    rows = rows.set_index("setting", drop=False).rename_axis(None)
+    centre = "median" if rows["mean"][rows["status"] == OK].isna().any() else "mean"
+    label = f"Model-averaged {centre} of {style.literal(quantity)}"
+    rows = rows.assign(value=rows[centre], error=rows[ERROR_OF[centre]])
+    return _plot(record, _Measure(rows, label, record.interval_name), against, ax)
+
+
 def bayes_factor_rows(
-    record: Record, numerator: str | None
+    record: Record, numerator: str | None, denominator: str | None = None
 ) -> tuple[pd.DataFrame, tuple[str, str]]:
     """One comparison's rows, indexed by setting, and what to call its two sides."""
     table = record.table("bayes_factors")
     numerator = numerator or table["numerator"].iloc[0]
-    rows = table[table["numerator"] == numerator].set_index("setting", drop=False).rename_axis(None)
-    if rows.empty:
+    if denominator is not None:
+        turned = table.rename(columns={"numerator": "denominator", "denominator": "numerator"})
+        table = pd.concat([table, turned.assign(log_bf=-table["log_bf"])])
+    if (rows := table[table["numerator"] == numerator]).empty:
         raise unknown("numerator", str(numerator), table["numerator"])
+    known, denominator = rows["denominator"], denominator or rows["denominator"].iloc[0]
+    if (rows := rows[known == denominator]).empty:
+        raise unknown("denominator", denominator, known, f"for {numerator}")
+    rows = rows.set_index("setting", drop=False).rename_axis(None)
     if not record.about["hypotheses"]:
         return rows, ("each prior", "the base prior")
     return rows, (style.literal(numerator), style.literal(rows["denominator"].iloc[0]))
 
 
 def plot_bayes_factors(
-    record: Record, against: Against, numerator: str | None, ax: Axes | None
+    record: Record,
+    against: Against,
+    numerator: str | None,
+    ax: Axes | None,
+    denominator: str | None = None,
 ) -> Axes:
-    rows, (top, bottom) = bayes_factor_rows(record, numerator)
+    rows, (top, bottom) = bayes_factor_rows(record, numerator, denominator)
     value, error = rows["log_bf"] / np.log(10), rows["mcse"] / np.log(10)
     margin = style.INTERVAL_ERRORS * error
     rows = rows.assign(value=value, error=error, lower=value - margin, upper=value + margin)
@@ -117,7 +139,7 @@ def _forest(record: Record, measure: _Measure, rows: pd.DataFrame, ax: Axes) -> 
     ax.set(xlabel=measure.label, ylim=(len(rows) - 0.5, -0.5))
     if measure.is_log_ratio:
         ax.axvline(0, color="grey", linewidth=0.8)
-        _ratio_ticks(ax.xaxis)
+        ratio_ticks(ax.xaxis)
     return [(bars, measure.interval)]
 
 
@@ -151,17 +173,19 @@ def _curves(record: Record, measure: _Measure, rows: pd.DataFrame, name: str, ax
             entries.append((line, "as written" if scenario == "base" else str(scenario)))
     if 0 in rows.index:
         entries += _base_mark(ax, record.about["axes"][name]["base"], rows.at[0, "value"])
-    ax.set(
-        xlabel=style.literal(name) + ("" if is_scattered else _held(record, [name])),
-        ylabel=measure.label,
-    )
+    name_axis(record, name, ax, is_scattered)
+    ax.set_ylabel(measure.label)
+    if measure.is_log_ratio:
+        ax.axhline(0, color="grey", linewidth=0.8)
+        ratio_ticks(ax.yaxis)
+    return entries
+
+
+def name_axis(record: Record, name: str, ax: Axes, is_scattered: bool) -> None:
+    ax.set_xlabel(style.literal(name) + ("" if is_scattered else _held(record, [name])))
     if style.is_log(record, name):
         ax.set_xscale("log")
         style.plain_log_ticks(ax.xaxis)
-    if measure.is_log_ratio:
-        ax.axhline(0, color="grey", linewidth=0.8)
-        _ratio_ticks(ax.yaxis)
-    return entries
 
 
 def _surface(
@@ -194,7 +218,7 @@ def _surface(
         )
     bar = ax.figure.colorbar(image, ax=ax, label=measure.label, pad=0.02)
     if measure.is_log_ratio:
-        _ratio_ticks(bar.ax.yaxis)
+        ratio_ticks(bar.ax.yaxis)
     ax.set(xlabel=style.literal(names[0]) + held, ylabel=style.literal(names[1]))
     for axis, is_log in zip((ax.xaxis, ax.yaxis), logs, strict=True):
         if is_log:
@@ -232,7 +256,7 @@ def _held(record: Record, names: list[str]) -> str:
     return f" (at {style.literal(values)})" if others else ""
 
 
-def _ratio_ticks(axis: Axis) -> None:
+def ratio_ticks(axis: Axis) -> None:
     """Label an axis of base-10 logarithms with the ratios, which may be beyond any float."""
     low, high = sorted(axis.get_view_interval())
     if high - low > 3:

@@ -1,0 +1,107 @@
+"""The report's tables of all hypotheses at once."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+import pandas as pd
+
+from sensitivity.columns import OK, STATUSES
+from sensitivity.report.cells import MOST_ROWS, Cells, Table, make_table, selection, words
+from sensitivity.report.tables import estimate_cells
+from sensitivity.results.models import has_several, probability
+from sensitivity.results.record import Record, number, ratio
+
+MOST_MODELS, MOST_COLUMNS = 16, 5
+
+
+def at_base(record: Record) -> list[Table]:
+    if "model_probabilities" not in record.tables:
+        return []
+    return [_probabilities(record), *_inclusion(record), *_averaged(record)]
+
+
+def by_prior(record: Record) -> Iterator[Table]:
+    """With two models, the Bayes factor's own table says the same."""
+    if "model_probabilities" in record.tables and has_several(record) and len(record.settings) > 1:
+        caption = "Posterior probability of the likeliest models, among them all, under each prior."
+        shown = "hypothesis", "posterior_probability", probability
+        yield from _side_by_side(record, "model_probabilities", caption, *shown)
+        caption = "Inclusion Bayes factors under each prior."
+        yield from _side_by_side(record, "inclusion", caption, "effect", "log_bf", ratio)
+
+
+def _range(
+    record: Record, table: pd.DataFrame, label: str, column: str, write: Callable[[float], str]
+) -> Cells:
+    ends = table[table["status"] == OK].groupby(label)[column].agg(["min", "max"])
+    spans = {name: f"{write(low)} to {write(high)}" for name, low, high in ends.itertuples()}
+    return (
+        {"Over all priors": lambda row: spans.get(row[label], "")}
+        if len(record.settings) > 1
+        else {}
+    )
+
+
+def _probabilities(record: Record) -> Table:
+    table = record.table("model_probabilities").query("prior_probability > 0")
+    base = table[table["setting"] == 0]
+    base = base.sort_values("posterior_probability", ascending=False, kind="stable")
+    cells: Cells = {
+        "Model": lambda row: row["hypothesis"],
+        "Prior probability": lambda row: probability(row["prior_probability"]),
+        "Posterior probability": lambda row: probability(row["posterior_probability"]),
+        "MC error": lambda row: probability(row["mcse"]),
+        **_range(record, table, "hypothesis", "posterior_probability", probability),
+    }
+    caption = f"Probability of each of the {len(base)} models among them all, under the base prior."
+    return make_table(caption, base.head(MOST_MODELS), cells, "model_probabilities", len(base))
+
+
+def _inclusion(record: Record) -> Iterator[Table]:
+    table = record.table("inclusion")
+    if len(base := table[table["setting"] == 0]) and has_several(record):
+        cells = words("effect") | {
+            "Prior probability": lambda row: probability(row["prior_probability"]),
+            "Posterior probability": lambda row: probability(row["posterior_probability"]),
+            "Bayes factor": lambda row: ratio(row["log_bf"]),
+            "MC error": lambda row: f"{100 * row['mcse']:.1f}%" if pd.notna(row["mcse"]) else "",
+            **_range(record, table, "effect", "log_bf", ratio),
+        }
+        caption = (
+            "Inclusion of each effect under the base prior. Its Bayes factor is the posterior over "
+            "the prior odds of the models that leave it free."
+        )
+        yield make_table(caption, base.head(MOST_ROWS), cells, "inclusion", len(base))
+
+
+def _averaged(record: Record) -> Iterator[Table]:
+    table = record.tables["averaged"]
+    if len(base := table[table["setting"] == 0]):
+        is_shown = base["quantity"].isin(record.focus) | (np.arange(len(base)) < MOST_ROWS)
+        cells = words("quantity") | estimate_cells("median")
+        cells["MC error"] = lambda row: number(row["mcse"], 2)
+        caption = (
+            f"Estimates averaged over the models under the base prior, with the "
+            f"{record.interval_name}. A model that fixes a quantity counts at that value."
+        )
+        yield make_table(caption, base[is_shown].head(2 * MOST_ROWS), cells, "averaged", len(base))
+
+
+def _side_by_side(
+    record: Record, name: str, caption: str, label: str, column: str, write: Callable[[float], str]
+) -> Iterator[Table]:
+    """A row for each prior, and a column for each of the labels with the largest values."""
+    table = record.tables[name].astype({label: str, "status": str, "reason": str, "method": str})
+    largest = table.groupby(label, sort=False)[column].max().nlargest(MOST_COLUMNS).index
+    if (table := table[table[label].isin(largest)]).empty:
+        return
+    values = table.pivot(index="setting", columns=label, values=column)
+    worst = table.sort_values("status", key=lambda s: s.map(STATUSES.index), kind="stable")
+    rows = worst.drop_duplicates("setting", keep="last").sort_values("setting")
+    scenarios = record.settings["scenario"].to_numpy()[rows["setting"]]
+    rows = rows.assign(scenario=scenarios, leader=values[largest[0]].to_numpy())
+    cells: Cells = {"Prior": lambda row: record.label(row["setting"])}
+    for each in table[label].unique():
+        heading = f"P({each})" if write is probability else f"BF({each})"
+        cells[heading] = lambda row, each=each: write(values.at[row["setting"], each])
+    yield make_table(caption, selection(rows, "leader"), cells, name, len(rows))
