@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 _TABLES = (
     *("summary", "evidence", "bayes_factors", "decisions", "tipping_points", "nearest_prior"),
     *("conflict", "prior_ess", "importance", "power_scaling", "checks", "loo", "diagnostics"),
+    *("model_probabilities", "inclusion", "averaged"),
 )
 _PAGE = "report.html"
 RESULT_FILES = (*(f"{name}.csv" for name in _TABLES), storage.FILE_NAME)
@@ -50,6 +51,18 @@ class Result(Record):
     def bayes_factors(self) -> pd.DataFrame:
         """Each hypothesis against the first listed or, with none, each prior against the base."""
         return self.table("bayes_factors")
+
+    def model_probabilities(self) -> pd.DataFrame:
+        """The posterior probability of each hypothesis among them all, under each setting."""
+        return self.table("model_probabilities")
+
+    def inclusion(self) -> pd.DataFrame:
+        """For each effect that some hypothesis fixes, posterior over prior odds that it is free."""
+        return self.table("inclusion")
+
+    def averaged(self) -> pd.DataFrame:
+        """Estimates averaged over the hypotheses, per setting and quantity."""
+        return self.table("averaged")
 
     def decisions(self) -> pd.DataFrame:
         """Each decision's value and verdict under each setting."""
@@ -146,12 +159,13 @@ class Result(Record):
         against: str | Sequence[str] | None = None,
         *,
         numerator: str | None = None,
+        denominator: str | None = None,
         ax: "Axes | None" = None,
     ) -> "Axes":
         """Plot one Bayes factor against one varied name, or as a heat map for two."""
         from sensitivity.plots.trends import plot_bayes_factors
 
-        return plot_bayes_factors(self, against, numerator, ax)
+        return plot_bayes_factors(self, against, numerator, ax, denominator)
 
     def plot_model_probabilities(
         self, *, numerator: str | None = None, ax: "Axes | None" = None
@@ -184,6 +198,28 @@ class Result(Record):
         from sensitivity.plots.margins import plot_prior_ess
 
         return plot_prior_ess(self, site, against, ax)
+
+    def plot_posterior_probabilities(
+        self, against: str | None = None, *, ax: "Axes | None" = None
+    ) -> "Axes":
+        """Plot the probability of each hypothesis among them all, against one varied name."""
+        from sensitivity.plots.models import plot_posterior_probabilities
+
+        return plot_posterior_probabilities(self, against, ax)
+
+    def plot_inclusion(self, against: str | None = None, *, ax: "Axes | None" = None) -> "Axes":
+        """Plot each effect's inclusion Bayes factor against one varied name."""
+        from sensitivity.plots.models import plot_inclusion
+
+        return plot_inclusion(self, against, ax)
+
+    def plot_averaged(
+        self, quantity: str, against: str | Sequence[str] | None = None, *, ax: "Axes | None" = None
+    ) -> "Axes":
+        """Plot a model-averaged estimate against one varied name, or as a heat map for two."""
+        from sensitivity.plots.trends import plot_averaged
+
+        return plot_averaged(self, quantity, against, ax)
 
     def plot_importance(
         self, quantity: str | None = None, *, scenario: str = "base", ax: "Axes | None" = None

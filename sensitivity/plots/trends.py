@@ -1,6 +1,6 @@
 """An estimate or a Bayes factor against one varied name, against two, or setting by setting."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,13 +24,15 @@ Against = str | Sequence[str] | None
 
 
 @dataclass(frozen=True)
-class _Measure:
+class Measure:
     """Rows with a `value` between `lower` and `upper`. A log ratio is labelled as the ratio."""
 
     rows: pd.DataFrame
     label: str
     interval: str
     is_log_ratio: bool = False
+    level: tuple[float, str] | None = (0.0, "")
+    """Where a log ratio gets a line, and what the legend calls it."""
 
     @property
     def noise(self) -> float:
@@ -42,35 +44,57 @@ def plot_estimate(record: Record, quantity: str, against: Against, ax: Axes | No
     rows = record.rows(quantity)
     label = f"Posterior {record.centre} of {style.literal(quantity)}"
     rows = rows.assign(value=rows[record.centre], error=rows[ERROR_OF[record.centre]])
-    return _plot(record, _Measure(rows, label, record.interval_name), against, ax)
+    return plot_measure(record, Measure(rows, label, record.interval_name), against, ax)
+
+
+def plot_averaged(record: Record, quantity: str, against: Against, ax: Axes | None) -> Axes:
+    table = record.table("averaged", plain=False)
+    if (rows := table[table["quantity"] == record.spelt(quantity)]).empty:
+        raise unknown("averaged quantity", quantity, table["quantity"].unique())
+    rows = record.labelled(rows.drop(columns=["scenario", *record.varied]))
+    rows = rows.set_index("setting", drop=False).rename_axis(None)
+    centre = "median" if rows["mean"][rows["status"] == OK].isna().any() else "mean"
+    label = f"Model-averaged {centre} of {style.literal(quantity)}"
+    rows = rows.assign(value=rows[centre], error=rows[ERROR_OF[centre]])
+    return plot_measure(record, Measure(rows, label, record.interval_name), against, ax)
 
 
 def bayes_factor_rows(
-    record: Record, numerator: str | None
+    record: Record, numerator: str | None, denominator: str | None = None
 ) -> tuple[pd.DataFrame, tuple[str, str]]:
     """One comparison's rows, indexed by setting, and what to call its two sides."""
     table = record.table("bayes_factors")
     numerator = numerator or table["numerator"].iloc[0]
-    rows = table[table["numerator"] == numerator].set_index("setting", drop=False).rename_axis(None)
-    if rows.empty:
+    if denominator is not None:
+        turned = table.rename(columns={"numerator": "denominator", "denominator": "numerator"})
+        table = pd.concat([table, turned.assign(log_bf=-table["log_bf"])])
+    if (rows := table[table["numerator"] == numerator]).empty:
         raise unknown("numerator", str(numerator), table["numerator"])
+    known, denominator = rows["denominator"], denominator or rows["denominator"].iloc[0]
+    if (rows := rows[known == denominator]).empty:
+        raise unknown("denominator", denominator, known, f"for {numerator}")
+    rows = rows.set_index("setting", drop=False).rename_axis(None)
     if not record.about["hypotheses"]:
         return rows, ("each prior", "the base prior")
     return rows, (style.literal(numerator), style.literal(rows["denominator"].iloc[0]))
 
 
 def plot_bayes_factors(
-    record: Record, against: Against, numerator: str | None, ax: Axes | None
+    record: Record,
+    against: Against,
+    numerator: str | None,
+    ax: Axes | None,
+    denominator: str | None = None,
 ) -> Axes:
-    rows, (top, bottom) = bayes_factor_rows(record, numerator)
+    rows, (top, bottom) = bayes_factor_rows(record, numerator, denominator)
     value, error = rows["log_bf"] / np.log(10), rows["mcse"] / np.log(10)
     margin = style.INTERVAL_ERRORS * error
     rows = rows.assign(value=value, error=error, lower=value - margin, upper=value + margin)
-    measure = _Measure(rows, f"Bayes factor: {top} over {bottom}", "95% Monte Carlo interval", True)
-    return _plot(record, measure, against, ax)
+    measure = Measure(rows, f"Bayes factor: {top} over {bottom}", "95% Monte Carlo interval", True)
+    return plot_measure(record, measure, against, ax)
 
 
-def _plot(record: Record, measure: _Measure, against: Against, ax: Axes | None) -> Axes:
+def plot_measure(record: Record, measure: Measure, against: Against, ax: Axes | None) -> Axes:
     rows = measure.rows
     if against is not None:
         names = [against] if isinstance(against, str) else list(against)
@@ -99,7 +123,7 @@ def _plot(record: Record, measure: _Measure, against: Against, ax: Axes | None) 
     return ax
 
 
-def _forest(record: Record, measure: _Measure, rows: pd.DataFrame, ax: Axes) -> Entries:
+def _forest(record: Record, measure: Measure, rows: pd.DataFrame, ax: Axes) -> Entries:
     if len(rows) > MOST_IN_FOREST:
         rows = pd.concat(
             [rows.head(1), choosing.evenly(rows.iloc[1:], "value", MOST_IN_FOREST - 1)]
@@ -116,12 +140,18 @@ def _forest(record: Record, measure: _Measure, rows: pd.DataFrame, ax: Axes) -> 
     )
     ax.set(xlabel=measure.label, ylim=(len(rows) - 0.5, -0.5))
     if measure.is_log_ratio:
-        ax.axvline(0, color="grey", linewidth=0.8)
-        _ratio_ticks(ax.xaxis)
+        return [(bars, measure.interval), *_as_ratios(measure, ax.xaxis, ax.axvline)]
     return [(bars, measure.interval)]
 
 
-def _curves(record: Record, measure: _Measure, rows: pd.DataFrame, name: str, ax: Axes) -> Entries:
+def _as_ratios(measure: Measure, axis: Axis, rule: Callable[..., Any]) -> Entries:
+    level, label = measure.level or (None, "")
+    line = None if level is None else rule(level, color="grey", linewidth=0.8)
+    ratio_ticks(axis)
+    return [(line, label)] if line and label else []
+
+
+def _curves(record: Record, measure: Measure, rows: pd.DataFrame, name: str, ax: Axes) -> Entries:
     entries: Entries = []
     sliced = choosing.others_at_base(record, rows, [name])
     on_a_line, in_all = (each.groupby("scenario")[name].nunique().max() for each in (sliced, rows))
@@ -151,21 +181,22 @@ def _curves(record: Record, measure: _Measure, rows: pd.DataFrame, name: str, ax
             entries.append((line, "as written" if scenario == "base" else str(scenario)))
     if 0 in rows.index:
         entries += _base_mark(ax, record.about["axes"][name]["base"], rows.at[0, "value"])
-    ax.set(
-        xlabel=style.literal(name) + ("" if is_scattered else _held(record, [name])),
-        ylabel=measure.label,
-    )
-    if style.is_log(record, name):
-        ax.set_xscale("log")
-        style.plain_log_ticks(ax.xaxis)
+    name_axis(record, name, ax, is_scattered)
+    ax.set_ylabel(measure.label)
     if measure.is_log_ratio:
-        ax.axhline(0, color="grey", linewidth=0.8)
-        _ratio_ticks(ax.yaxis)
+        entries += _as_ratios(measure, ax.yaxis, ax.axhline)
     return entries
 
 
+def name_axis(record: Record, name: str, ax: Axes, is_scattered: bool) -> None:
+    ax.set_xlabel(style.literal(name) + ("" if is_scattered else _held(record, [name])))
+    if style.is_log(record, name):
+        ax.set_xscale("log")
+        style.plain_log_ticks(ax.xaxis)
+
+
 def _surface(
-    record: Record, measure: _Measure, rows: pd.DataFrame, names: list[str], ax: Axes
+    record: Record, measure: Measure, rows: pd.DataFrame, names: list[str], ax: Axes
 ) -> Entries:
     own = rows.dropna(subset=names)
     if own.empty:
@@ -194,7 +225,7 @@ def _surface(
         )
     bar = ax.figure.colorbar(image, ax=ax, label=measure.label, pad=0.02)
     if measure.is_log_ratio:
-        _ratio_ticks(bar.ax.yaxis)
+        ratio_ticks(bar.ax.yaxis)
     ax.set(xlabel=style.literal(names[0]) + held, ylabel=style.literal(names[1]))
     for axis, is_log in zip((ax.xaxis, ax.yaxis), logs, strict=True):
         if is_log:
@@ -202,7 +233,7 @@ def _surface(
     return _base_mark(ax, *(record.about["axes"][name]["base"] for name in names))
 
 
-def _colours(measure: _Measure, values: pd.Series) -> dict[str, Any]:
+def _colours(measure: Measure, values: pd.Series) -> dict[str, Any]:
     """A colour scale so wide that Monte Carlo noise alone does not show as a pattern."""
     low, high, least = values.min(), values.max(), ERRORS_PER_SCALE * measure.noise
     if measure.is_log_ratio and low < 0 < high:
@@ -232,7 +263,7 @@ def _held(record: Record, names: list[str]) -> str:
     return f" (at {style.literal(values)})" if others else ""
 
 
-def _ratio_ticks(axis: Axis) -> None:
+def ratio_ticks(axis: Axis) -> None:
     """Label an axis of base-10 logarithms with the ratios, which may be beyond any float."""
     low, high = sorted(axis.get_view_interval())
     if high - low > 3:

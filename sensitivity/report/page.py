@@ -40,6 +40,8 @@ def as_html(
         conflict=list(margins.conflict(record)) if "conflict" in record.tables else [],
         prior_ess=list(margins.prior_ess(record)) if "prior_ess" in record.tables else [],
         by_prior=paper.by_prior,
+        models=paper.models,
+        models_by_prior=paper.models_by_prior,
         priors=tables.priors(record),
         estimates=paper.estimates,
         focus_estimates=tables.estimates(record, most=0),

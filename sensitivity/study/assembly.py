@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from priors.binding import Prediction
-from priors.conditions import Condition
+from priors.conditions import Condition, Zeros
 from priors.design import Values
 from priors.errors import StudyError, unknown
 from priors.prior import Formula, Prior, named_parameters, override
@@ -16,8 +16,10 @@ from sensitivity.study.decisions import Decision
 from sensitivity.study.front_ends import own_data
 from sensitivity.study.meanings import settle
 from sensitivity.study.models import ModelLoader
+from sensitivity.study.nulls import shared_nulls
 from sensitivity.study.spec import BASE, FULL, Hypothesis, Scenario, Study
 from sensitivity.study.structures import is_hidden
+from sensitivity.study.subsets import Subset
 from sensitivity.study.variants import Recipe, Shared, Variant, Variants, mentioned_by
 
 
@@ -34,12 +36,18 @@ def make_variants(
     quantities = {
         name: Formula(_written(source, name)) for name, source in study.quantities.items()
     }
+    averaged = dict(quantities)
     for decision in decisions.values():
         quantities |= decision.quantities
+        averaged |= {k: each for k, each in decision.quantities.items() if k in decision.averaged}
     main = _priors(study.priors)
     changes = {name: _priors(scenario.priors) for name, scenario in scenarios.items()}
     claims = {name: _priors(hypothesis.priors) for name, hypothesis in hypotheses.items()}
-    conditions = {name: Condition(h.condition) for name, h in hypotheses.items() if h.condition}
+    conditions = {
+        name: Zeros(h.condition, h.left_out) if isinstance(h, Subset) else Condition(h.condition)
+        for name, h in hypotheses.items()
+        if h.condition
+    }
 
     parts: list[Any] = [study, *scenarios.values(), *hypotheses.values()]
     formulas = [p.formula for each in (main, *changes.values(), *claims.values()) for p in each]
@@ -82,21 +90,29 @@ def make_variants(
                 if prior not in later and not any(t.site in hypothesis.keep for t in prior.targets)
             )
             model = load(hypothesis.model or scenario.model or study.model)
+            kind = claim == FULL, hypothesis.model is not None
             recipes[name, claim] = Recipe(
-                model, data, inherited, own, condition, constants, borrowed, claim == FULL
+                model, data, inherited, own, condition, constants, borrowed, *kind
             )
 
+    shared = Shared(
+        base,
+        quantities,
+        frozenset(study.exclude),
+        study.factors,
+        {},
+        _relies_on_codes(study),
+        averaged if study.hypotheses else None,
+        frozenset(name.partition("[")[0] for name in study.focus),
+    )
     asked: dict[Data, set[str]] = {}
     for recipe in recipes.values():
-        names = mentioned_by(recipe, quantities, base) - base.keys()
+        names = mentioned_by(recipe, shared) - base.keys()
         asked.setdefault(recipe.data, set()).update(names)
         if recipe.earlier is not None:
             asked.setdefault(recipe.earlier[0], set()).update(recipe.data.requests(sorted(names)))
     asked[study_data] |= {key for each in study.predictions.values() for key in each.data} & wanted
     requests = {data: data.requests(sorted(names)) for data, names in asked.items()}
-    shared = Shared(
-        base, quantities, frozenset(study.exclude), study.factors, {}, _relies_on_codes(study)
-    )
     return settle(requests, study.levels, lambda codebook: _build(study, recipes, shared, codebook))
 
 
@@ -109,11 +125,36 @@ def _build(
     shared = replace(shared, predictions=predictions)
     made: dict[Recipe[Data], Variant] = {}
     variants: Variants = {}
+
+    def coded(recipe: Recipe[Data]) -> Any:
+        earlier = recipe.earlier and (codebook.data[recipe.earlier[0]], recipe.earlier[1])
+        return replace(recipe, data=codebook.data[recipe.data], earlier=earlier)  # type: ignore[arg-type]
+
+    def share(scenario: str) -> None:
+        """Make those of a scenario's nulls that can have one variant between them."""
+        own = {
+            claim: recipes[scenario, claim]
+            for claim, h in study.hypotheses.items()
+            if h.model is None and not (h.priors or h.keep or recipes[scenario, claim] in made)
+        }
+        full = recipes[scenario, FULL]
+        free = replace(
+            coded(full), inherited=override(full.inherited, full.own), own=(), reported=False
+        )
+
+        def make(switches: tuple[Prior, ...]) -> Variant:
+            return Variant(replace(free, switches=switches), shared, f"{scenario}/(nulls)", False)
+
+        conditions = {claim: each.condition for claim, each in own.items() if each.condition}
+        made.update(
+            (own[k], each) for k, each in shared_nulls(made[full], conditions, make).items()
+        )
+
     for (name, claim), recipe in recipes.items():
         if recipe not in made:
-            earlier = recipe.earlier and (codebook.data[recipe.earlier[0]], recipe.earlier[1])
-            coded: Any = replace(recipe, data=codebook.data[recipe.data], earlier=earlier)  # type: ignore[arg-type]
-            made[recipe] = Variant(coded, shared, f"{name}/{claim}", is_main=not made)
+            made[recipe] = Variant(coded(recipe), shared, f"{name}/{claim}", is_main=not made)
+        if claim == FULL and study.run.method != "reweight":
+            share(name)
         variants.setdefault(name, {})[claim] = made[recipe]
     return variants
 

@@ -1,8 +1,9 @@
 """One model structure: a model that compiles once, and the settings that it is fitted at."""
 
 import hashlib
+import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -12,6 +13,8 @@ import numpy as np
 from priors.binding import COUNTED, Binding
 from priors.design import Values
 from priors.model import Inspection
+from priors.parts import coordinates_of
+from priors.prior import parse_targets
 from sensitivity.study.codebook import CodedData
 from sensitivity.study.front_ends import FRONT_END
 
@@ -45,7 +48,7 @@ class FitKey:
             {
                 name: value
                 for name, value in zip(key.structure.names, key.hyper, strict=True)
-                if name in key.structure.model.observed_names
+                if name in key.structure.model.observed_names - key.structure.switches
             }
             for key in (self, other)
         )
@@ -73,6 +76,10 @@ class Structure:
         self.label, self.data, self.names = label, data, binding.names
         self.call = binding.model, fixed
         self.reported, self.is_counted = not binding.internal, COUNTED in binding.quantities
+        self.is_averaged = binding.unaveraged is not None
+        self.has_estimates = self.reported or self.is_counted or self.is_averaged
+        """Whether more than its evidence is wanted."""
+        self.switches = {prior.switch for prior in binding.priors if prior.switch}
         self.base = np.array([base[name] for name in self.names], float)
         self.model = FRONT_END.build(binding, self.base, data.levels)
         self.vectors: list[tuple[float, ...]] = []
@@ -80,9 +87,11 @@ class Structure:
         self.prior: Structure | None = None
         if binding.only is None and (sites := self.model.unnormalised_sites):
             alone = replace(binding, only=sites, internal=True, quantities={}, predictions={})
+            alone = replace(alone, unaveraged=None)
             self.prior = Structure(alone, base, f"{label} prior", data, fixed)
         self._unused = {name: base[name] for name in self.names if name not in self.model.used}
         self._rows: dict[tuple[float, ...], int] = {}
+        self._places: dict[Structure, np.ndarray] = {}
         self._inspection: Inspection | None = None
 
     def with_binding(self, binding: Binding, purpose: str) -> "Structure":
@@ -99,6 +108,12 @@ class Structure:
             if self.prior is not None:
                 self.normalisers[row] = self.prior.fit_at(values)
         return FitKey(self, row)
+
+    def only_of(self, sites: Collection[str]) -> set[str]:
+        """The varied names that reach nothing but the priors of these sites."""
+        reach = self.model.varied_priors
+        others = (names for site, names in reach.items() if site not in sites)
+        return set().union(*reach.values()).difference(*others, self.switches)
 
     @property
     def hyper(self) -> np.ndarray:
@@ -138,6 +153,29 @@ class Structure:
         labels = self.model.labels.get(site, {})
         return [labels[axis][i] if axis in labels else str(i) for axis, i in enumerate(index)]
 
+    def places_of(self, other: "Structure") -> np.ndarray:
+        """Where this has each of another's quantities; -1 if it has no site of that name and shape."""
+        if other not in self._places:
+            shapes, ours = self.model.reported_shapes, np.arange(len(self.quantities))
+            self._places[other] = np.concatenate(
+                [
+                    ours[coordinates_of(shapes, [site])]
+                    if shapes.get(site) == shape
+                    else np.full(math.prod(shape), -1)
+                    for site, shape in other.model.reported_shapes.items()
+                ]
+            )
+        return self._places[other]
+
+    def labelled(self, effect: str) -> str:
+        """A site or an element as the tables write it."""
+        [target] = parse_targets(effect)
+        shape = self.model.reported_shapes.get(target.site, ())
+        pairs = zip(target.index, shape, strict=False)
+        if not 0 < len(target.index) == sum(i < size for i, size in pairs):
+            return effect
+        return f"{target.site}[{', '.join(self._written(target.site, target.index))}]"
+
     @cached_property
     def layout(self) -> dict[str, tuple[int, ...]]:
         """The shapes of the sites that the tables show."""
@@ -146,3 +184,9 @@ class Structure:
     @cached_property
     def shown(self) -> list[str]:
         return list(self.quantities)[: sum(map(math.prod, self.layout.values()))]
+
+    @cached_property
+    def averaged(self) -> list[str]:
+        """Those of the shown quantities that are averaged over the hypotheses."""
+        left_out = coordinates_of(self.layout, self.model.binding.unaveraged or ())
+        return list(itertools.compress(self.shown, ~left_out))
