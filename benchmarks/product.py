@@ -60,6 +60,18 @@ def scaling():
     markdown(["Comparison", "First", "Second", "Ratio"], rows)
 
 
+def next_questions():
+    """What conflict, prior sample sizes and their plots add to the default run."""
+    rows = []
+    for name in ("schools", "logistic", "multilevel", "horseshoe", "survival", "radon"):
+        with tempfile.TemporaryDirectory() as folder:
+            study = write_study(Path(folder), name, workload(name), 1024)
+            whole = run_study(study)
+            study.write_text(f"{study.read_text()}\n[run]\nconflict = false\nprior_ess = false\n")
+            rows.append(pair(name, run_study(study), whole))
+    markdown(["1,024 priors, full run", "Without", "With", "Ratio"], rows)
+
+
 def constants():
     """Rank the constants of an ordered-probit model of six films, found automatically."""
     found = measure("-m", "benchmarks.many_constants")
@@ -157,7 +169,7 @@ def million_rows():
 
 
 if __name__ == "__main__":
-    usual, large = (scaling, constants, workers, features), (wide_site, many_rows, million_rows)
+    usual, large = (scaling, next_questions, constants, workers, features), (wide_site, many_rows, million_rows)
     parts = {part.__name__: part for part in (*usual, *large)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(

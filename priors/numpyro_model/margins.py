@@ -264,7 +264,7 @@ def _centres(fn: Distribution) -> Iterator[Any]:
     for part in _parts(fn):
         with suppress(NotImplementedError, AttributeError, ValueError):
             if not part.support.is_discrete:
-                centre = jnp.asarray(vars(part)["loc"] if "loc" in vars(part) else part.mean, float)
+                centre = jnp.asarray(getattr(part, "loc" if "loc" in vars(part) else "mean"), float)
                 # The components of one family lie along the last axis.
                 is_stacked = centre.ndim > len(fn.batch_shape)
                 yield from jnp.moveaxis(centre, -1, 0) if is_stacked else [centre]

@@ -29,7 +29,7 @@ class Confidence(NamedTuple):
     below: Float[np.ndarray, "version node"]
     unseen: Float[np.ndarray, " 2"]
     doubt: Float[np.ndarray, " node"]
-    """Half of what the other parameters' pull on the information adds to G. Terms of that order are left out."""
+    """Half of what the information's tilt adds to G. Other terms of that order are left out."""
 
 
 def confidence(curve: Curve, information: Information | None) -> Confidence:

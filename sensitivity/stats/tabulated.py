@@ -95,13 +95,13 @@ def _masses(knots: Table, logs: Table) -> np.ndarray:
 
 
 def _respaced(knots: Table, logs: Table) -> Table:
-    """Knots as dense as the cube root of density times curvature, which suits straight pieces."""
+    """Knots crowd where the log density is sharp, and thin out only slowly into the tails."""
     widths = np.diff(knots)
     slopes = np.where(widths > 0, np.diff(logs) / widths, 0)
     bends = np.abs(np.diff(slopes)) / (widths[:, 1:] + widths[:, :-1]) * 2
     bends = np.pad(np.nan_to_num(bends, posinf=0), ((0, 0), (1, 1)))
     sharpness = (bends[:, 1:] + bends[:, :-1]) / 2 + slopes**2 / 4
-    needs = _areas(widths, logs / 3) * np.cbrt(sharpness)
+    needs = _areas(widths, logs / 4) * sharpness ** (3 / 8)
     spread = np.diff(np.arcsinh(knots))
     shares = (1 - BACKGROUND) * needs / (needs.sum(1, keepdims=True) + 1e-300)
     shares += BACKGROUND * spread / spread.sum(1, keepdims=True)

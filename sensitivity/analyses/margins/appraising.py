@@ -146,7 +146,7 @@ class Appraisal:
         )
         most = found[:, 0].argmax(0)
         size, error, lower, upper = found[most, :, np.arange(len(most))].T
-        is_defined = (size > -1e-9) & (error < MOST_RELATIVE_ERROR * size + 0.01)
+        is_defined = (size > -CERTAINTY * error - 1e-9) & (error < MOST_RELATIVE_ERROR * size + 0.01)
         columns = {"prior_ess": size.clip(0), "mcse": error, "lower": lower, "upper": upper}
         columns |= {"unit": self._site.evaluator.margins.unit}
         columns |= {"element": self._named(np.array(list(known))[most])}

@@ -10,7 +10,7 @@ _STEP = 1e-7
 
 
 def domain_of(evaluator: Evaluator, site: str, hyper: np.ndarray, point: Point) -> Line:
-    """A half-normal prior for an effect ends at 0, but data can point beyond that. For an sd they cannot."""
+    """A half-normal prior ends at 0. Data can point beyond that for an effect, but not for an sd."""
     margin, support = evaluator.margins.sites[site], evaluator.line(site, hyper[None])
     own = point[margin.places]
 

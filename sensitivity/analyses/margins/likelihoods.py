@@ -25,8 +25,9 @@ from sensitivity.study.structures import FitKey, Structure
 MOST_UNSEEN, MOST_UNSEEN_AT_LAST = 0.02, 0.3
 # A hierarchy is dear to sample again, and the likelihood root needs no more than the peak.
 MOST_UNSEEN_OF_SCALE = 0.1
-# A wide prior has this many times the posterior's sd, and the sd that the gradients suggest.
-WIDER, WIDER_THAN_SLOPE = 10, 300
+# A wide prior has this many times the likelihood's sd. Where noise hides its curvature by so many
+# errors, only the size of the gradients hints at that.
+WIDER, CLEAR_BEND, WIDER_THAN_SLOPE = 10, 10, 300
 WIDE_LOG = 4.0
 MOST_DRAWS, SAMPLE_POINTS, POINTS_PER_CALL = 8000, 8, 64
 UNINFORMED = "the data say nothing about it"
@@ -114,7 +115,7 @@ class Reader:
                 unseen = found.unseen.max()
                 most = MOST_UNSEEN_OF_SCALE if margin.shapes_others else MOST_UNSEEN
                 if may_widen and (not unseen <= most or (has_modes and margin.is_mixture)):
-                    wanted.append(_wide_for(line, draws, own[0]))
+                    wanted.append(_wide_for(line, draws, own[-1]))
                 reason = MODES if has_modes else "" if unseen <= MOST_UNSEEN_AT_LAST else BEYOND
                 said.sites[site].append(
                     Element(reason or found, MODES if has_modes else information)
@@ -147,9 +148,14 @@ class Reader:
 
 
 def _wide_for(line: Line, draws: np.ndarray, slopes: np.ndarray) -> tuple[float, float]:
-    by_slope = WIDER_THAN_SLOPE / np.sqrt(np.mean(slopes**2))
-    sd = max(WIDER * draws.std(), by_slope) if line.is_whole else max(WIDE_LOG, 2 * draws.std())
-    return float(np.median(draws)), float(sd)
+    centre, sd = float(np.median(draws)), draws.std()
+    if not line.is_whole:
+        return centre, max(WIDE_LOG, 2 * sd)
+    (bend, slope), covariance = np.polyfit((draws - centre) / sd, slopes * sd, 1, cov=True)
+    if -bend > CLEAR_BEND * covariance[0, 0] ** 0.5:
+        # The likelihood's own sd, or the way to its peak.
+        return centre, WIDER * sd * max(1, (-bend) ** -0.5, abs(slope / bend))
+    return centre, max(WIDER * sd, WIDER_THAN_SLOPE / np.sqrt(np.mean(slopes**2)))
 
 
 def _covering(priors: list[tuple[float, float]]) -> tuple[float, float]:
