@@ -169,7 +169,10 @@ def million_rows():
 
 
 if __name__ == "__main__":
-    usual, large = (scaling, next_questions, constants, workers, features), (wide_site, many_rows, million_rows)
+    usual, large = (
+        (scaling, next_questions, constants, workers, features),
+        (wide_site, many_rows, million_rows),
+    )
     parts = {part.__name__: part for part in (*usual, *large)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(

@@ -142,14 +142,16 @@ def _roots(site: Message, key: Any) -> Any:
 
 
 def _facts(site: Message, trace: Trace) -> tuple[Any, Any, Any]:
-    """For each observation: how much it counts, its trials, and its sd if it is a plain count."""
+    """For each observation: how much it counts, its units, and its sd if it is a plain count."""
     fn, shape = layers(site["fn"])[-1], _shape(site)
     scale = 1.0 if site["scale"] is None else jnp.asarray(site["scale"])
     scale = jnp.reshape(scale, jnp.shape(scale) + (1,) * site["fn"].event_dim)
     weights = scale * (counted(site) & jnp.logical_not(imputed(site, trace)))
     weights = jnp.broadcast_to(weights, shape + fn.event_shape).reshape(math.prod(shape), -1).max(1)
     sd = fn.variance**0.5 if isinstance(fn, _COUNTS) and site["scale"] is None else jnp.nan
-    return weights, *(jnp.broadcast_to(x, shape).ravel() for x in (_trials(fn), sd))
+    # One vector, as a Gaussian process observes, is as many observations as it is long.
+    units = _trials(fn) * (math.prod(fn.event_shape) if math.prod(shape) == 1 else 1)
+    return weights, *(jnp.broadcast_to(x, shape).ravel() for x in (units, sd))
 
 
 def _step(slopes: Any, informs: Any) -> Any:

@@ -29,7 +29,7 @@ class Confidence(NamedTuple):
     below: Float[np.ndarray, "version node"]
     unseen: Float[np.ndarray, " 2"]
     doubt: Float[np.ndarray, " node"]
-    """Half of what the information's tilt adds to G. Other terms of that order are left out."""
+    """Half the gap to another approximation of the same order, which stands for its error."""
 
 
 def confidence(curve: Curve, information: Information | None) -> Confidence:
@@ -42,7 +42,9 @@ def confidence(curve: Curve, information: Information | None) -> Confidence:
         rising = np.maximum.accumulate(roots * is_above, 1)
         falling = np.maximum.accumulate((roots * ~is_above)[:, ::-1], 1)[:, ::-1]
         below = ndtr(rising - falling)
-        return Confidence(curve, below, _unseen(curve, below) * ~curve.plateaus, 0 * curve.nodes)
+        rival = below if curve.plateaus.any() else _posterior(curve, 0 * curve.nodes)[0]
+        unseen = _unseen(curve, below) * ~curve.plateaus
+        return Confidence(curve, below, unseen, (below[0] - rival[0]) / 2)
     jeffreys, half = information.at(curve.nodes) / 2, information.step / 2 * curve.nodes
 
     def of(log_prior: np.ndarray) -> list[np.ndarray]:
@@ -117,10 +119,17 @@ def divergences(
     log_priors: Float[np.ndarray, "prior node"],
 ) -> tuple[Float[np.ndarray, "prior version"], Float[np.ndarray, " version"]]:
     """The Kullback-Leibler divergence of each prior, and of the benchmark, from the benchmark's
-    posterior. Their ratio is the data agreement criterion (Bousquet 2008). Densities are on the line."""
+    posterior. Their ratio is the data agreement criterion (Bousquet 2008). Densities are on the line.
+
+    After the curve's versions comes one without the part that is extrapolated.
+    """
     shares = _shares(curve, log_benchmark)
     used = shares[0] > NEGLIGIBLE
-    shares = shares[:, used] / shares[:, used].sum(1, keepdims=True)
+    is_seen = curve.nodes == curve.nodes.clip(
+        *np.where(curve.plateaus, [-np.inf, np.inf], curve.edges)
+    )
+    shares = np.vstack([shares, shares[0] * is_seen])[:, used]
+    shares /= shares.sum(1, keepdims=True)
     log_posterior = np.log(np.maximum(shares, 1e-300) / np.gradient(curve.nodes)[used])
     own = (shares * log_posterior).sum(1)
     with np.errstate(invalid="ignore"):

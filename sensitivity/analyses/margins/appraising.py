@@ -120,8 +120,12 @@ class Appraisal:
         )
         with np.errstate(invalid="ignore"):
             ratios = np.sum(ours, 0) / np.sum(theirs, 0)
-            error = np.hypot(jackknife(ratios), conflict.QUADRATURE * ratios[:, 0])
-        return {"dac": ratios[:, 0], "dac_mcse": error, "benchmark": text}
+            dac, versions, seen = ratios[:, 0], ratios[:, :-1], ratios[:, -1]
+            errors = jackknife(versions), (dac - seen) / 2, conflict.QUADRATURE * dac
+            error = np.linalg.norm(errors, axis=0)
+        is_lost = error > MOST_RELATIVE_ERROR * dac
+        dac, error = np.where(is_lost, np.nan, [dac, np.where(np.isinf(dac), 0, error)])
+        return {"dac": dac, "dac_mcse": error, "benchmark": text}
 
     def _on_line(
         self, evaluator: Evaluator, hyper: Hyper, element: int, curve: Curve
@@ -146,7 +150,9 @@ class Appraisal:
         )
         most = found[:, 0].argmax(0)
         size, error, lower, upper = found[most, :, np.arange(len(most))].T
-        is_defined = (size > -CERTAINTY * error - 1e-9) & (error < MOST_RELATIVE_ERROR * size + 0.01)
+        is_defined = (size > -CERTAINTY * error - 1e-9) & (
+            error < MOST_RELATIVE_ERROR * size + 0.01
+        )
         columns = {"prior_ess": size.clip(0), "mcse": error, "lower": lower, "upper": upper}
         columns |= {"unit": self._site.evaluator.margins.unit}
         columns |= {"element": self._named(np.array(list(known))[most])}
