@@ -29,8 +29,8 @@ from priors.numpyro_model.terms import (
     observed_sites,
 )
 
-# So many simulated observations give the information to about 2%.
-SIMULATED = 8192
+# So many simulated observations give the information to about 3%.
+SIMULATED = 4096
 _COUNTS = (
     dist.BernoulliProbs,
     dist.BernoulliLogits,
@@ -128,17 +128,21 @@ def _is_same(data: Any, counts: Any) -> bool:
     return np.array_equal(data, counts)
 
 
-def _roots(site: Message, key: Any) -> Any:
+def _simulated(site: Message, key: Any) -> Any:
+    """Copies of a site's observations, if its information has no formula."""
+    fn = layers(site["fn"])[-1]
+    with unvalidated():
+        return None if _exact(fn) else fn.expand((_copies(site), *_shape(site))).sample(key)
+
+
+def _roots(site: Message, drawn: Any) -> Any:
     """With axes (root, observation)."""
     fn, shape = layers(site["fn"])[-1], _shape(site)
     if exact := _exact(fn):
         return jnp.stack([jnp.broadcast_to(x, shape).ravel() for x in exact(fn, site["value"])])
-    copies = _copies(site)
     with unvalidated():
-        drawn = sample_if_possible(fn.expand((copies, *shape)), key)
-        assert drawn is not None
         moving = 0 if fn.support.is_discrete else site["value"] - stop_gradient(site["value"])
-        return fn.log_prob(stop_gradient(drawn) + moving).reshape(copies, -1) / copies**0.5
+        return fn.log_prob(drawn + moving).reshape(len(drawn), -1) / len(drawn) ** 0.5
 
 
 def _facts(site: Message, trace: Trace) -> tuple[Any, Any, Any]:
@@ -172,14 +176,15 @@ def at_point(
     hyper: Any,
 ) -> tuple[Any, ...]:
     """`Margins.information`. `lower` has the sites that are integrated under their priors."""
-    kinds = []
+    here = run(point, hyper)[0]
+    sites = observed_sites(density.binding, here)
+    drawn = {
+        name: _simulated(sites[name], jax.random.fold_in(key, i)) for i, name in enumerate(sites)
+    }
 
-    def roots(point: Any) -> tuple[list[Any], list[Any]]:
+    def roots(point: Any) -> dict[str, Any]:
         trace = run(point, hyper)[0]
-        sites = list(observed_sites(density.binding, trace).values())
-        kinds[:] = [_exact(layers(site["fn"])[-1]) is None for site in sites]
-        facts = [_facts(site, trace) for site in sites]
-        return [_roots(site, jax.random.fold_in(key, i)) for i, site in enumerate(sites)], facts
+        return {name: _roots(trace[name], own) for name, own in drawn.items()}
 
     def log_lower(point: Any) -> Any:
         trace = run(point, hyper)[0]
@@ -187,16 +192,16 @@ def at_point(
         return sum(log_term(s) + chart.log_jacobian(chart.free(s["value"])) for s, chart in own)
 
     matrix = -jax.hessian(log_lower)(point) if lower else jnp.zeros((point.size,) * 2)
-    gradients, facts = jax.jacfwd(roots, has_aux=True)(point)
     drift, rows = jnp.zeros(point.size), []
-    for own, (weights, trials, sd), is_simulated in zip(gradients, facts, kinds, strict=True):
+    for name, own in jax.jacfwd(roots)(point).items():
+        weights, trials, sd = _facts(sites[name], here)
         # An observation that could not have been otherwise, such as a count with rate 0, gives 0 / 0.
         own = jnp.where(
             jnp.isnan(own) | (weights[:, None] == 0), 0.0, own * weights[:, None] ** 0.5
         )
         flat = own.reshape(-1, point.size)
         matrix += flat.T @ flat
-        if is_simulated:
+        if drawn[name] is not None:
             drift = jnp.fmax(drift, jnp.abs(flat.sum(0)) / jnp.linalg.norm(flat, axis=0))
         along = own @ direction
         rows.append(((along**2).sum(0), weights * trials, along[0] / sd))
