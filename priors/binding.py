@@ -47,4 +47,5 @@ class Binding:
     internal: bool = False
     """Whether only evidence is wanted, so that the latent sites are all there is to watch."""
     unaveraged: frozenset[str] | None = None
-    """If given, the fit is one part of an average over hypotheses, of all sites but these."""
+    """If given, the fit is one part of an average over hypotheses, of all sites but these. Where
+    a hypothesis must still watch some of them, they come last."""

@@ -221,7 +221,9 @@ class Density:
             if name in values:
                 raise StudyError(f"The quantity '{name}' has the name of a site. Rename it.")
             scope[name] = values[name] = jnp.asarray(formula.evaluate(scope), float)
-        return {name: value for name, value in values.items() if name not in self.binding.exclude}
+        last = (self.binding.internal and self.binding.unaveraged) or ()
+        names = sorted(values, key=lambda name: name in last)
+        return {name: values[name] for name in names if name not in self.binding.exclude}
 
 
 def _key_of(position: Array) -> Array:
