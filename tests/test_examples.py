@@ -1,9 +1,12 @@
 """Each example runs as a new user would run it, and shows what it is meant to teach."""
 
+import math
 import re
 
 import numpy as np
+import pandas as pd
 import pytest
+from scipy import stats
 
 import sensitivity
 from sensitivity.cli import main
@@ -50,6 +53,32 @@ def test_t_test(example):
         ["fails", "holds"],
         ["holds", "fails"],
     ]
+
+
+def test_anova(example):
+    result = example("anova")
+    data = pd.read_csv(ROOT / "configs" / "anova" / "invented.csv")
+    cells = data.groupby(["rest", "method"])["recall"].mean().unstack().to_numpy()
+    rows, columns = (cells.mean(axis, keepdims=True) - cells.mean() for axis in (1, 0))
+    effects = rows, columns, cells - rows - columns - cells.mean()
+    # In a balanced design each effect explains its own share, and the g's alone are left to integrate.
+    shares = [72 * np.mean(each**2) / (71 * data["recall"].var()) for each in effects]
+    levels = (np.arange(120) + 0.5) / 120
+    g = np.meshgrid(*[stats.invgamma(0.5, scale=0.5**2 / 2).ppf(levels)] * 3, sparse=True)
+    shrunk = [1 / (1 + count * each) for count, each in zip((36, 24, 12), g, strict=True)]
+
+    def bayes_factor(kept):
+        unexplained = 1 - sum(shares[i] * (1 - shrunk[i]) for i in kept)
+        return np.mean(
+            math.prod(shrunk[i] ** ((1, 2, 2)[i] / 2) for i in kept) * unexplained**-35.5
+        )
+
+    exact = np.array([bayes_factor(kept) for kept in ([0, 1, 2], [], [0], [1], [0, 1])])
+    found = result.model_probabilities().query("setting == 0")
+    assert_close(found["posterior_probability"], found["mcse"], exact / exact.sum())
+    tips = result.tipping_points().dropna(subset="value")
+    assert {"strategy_matters", "no_interaction"} <= set(tips["decision"])
+    assert set(result.averaged()["status"]) == {"ok"}
 
 
 def test_trial(example):

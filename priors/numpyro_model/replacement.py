@@ -135,8 +135,8 @@ class Replacer:
             fn = self._distribution(prior, fn) if is_plain else None
             if not isinstance(fn, Distribution):
                 raise StudyError(f"The prior of '{name}' is not one that a switch can set aside.")
-        if active(handlers.mask, handlers.scale) or "_scan_current_index" in message["infer"]:
-            raise StudyError(f"A switch cannot fix '{name}' where it stands.")
+        if active(handlers.mask, handlers.scale):
+            raise StudyError(f"A switch cannot fix '{name}', which is masked or scaled.")
         is_whole = all(prior.covers_one_site for prior in switches)
         is_idle, fixed = jnp.zeros(() if is_whole else shape, bool), jnp.zeros(shape)
         for prior in switches:

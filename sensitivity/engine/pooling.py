@@ -116,9 +116,7 @@ class Pooler:
             self._suspect.add(row)
         elif row in self._joining and result.positions is not None and result.values is not None:
             positions = result.positions.reshape(-1, result.positions.shape[-1])
-            values = result.values.reshape(len(result.values), -1)[
-                : None if self.structure.has_estimates else 0
-            ]
+            values = result.values.reshape(len(result.values), -1)[: self.structure.estimated]
             kept = np.arange(self._length) * len(positions) // self._length
             # Thinning by a factor t takes t - 1 from the autocorrelation time, at most.
             ess = np.fmin.reduce(fit["ess"][~self.programs.is_passenger], initial=len(positions))
@@ -348,8 +346,9 @@ def _disagree(sampled: Fit, reweighted: Fit) -> bool:
     gap = sampled.evidence.plus(reweighted.evidence.times(-1))
     pairs = [(np.array([gap.value]), gap.error)]
     for name in ("mean", "sd", "median") if reweighted.table.size else ():
-        error = np.hypot(sampled[ERROR_OF[name]], reweighted[ERROR_OF[name]])
-        pairs.append((sampled[name] - reweighted[name], error))
+        own = slice(len(reweighted[name]))
+        error = np.hypot(sampled[ERROR_OF[name]][own], reweighted[ERROR_OF[name]])
+        pairs.append((sampled[name][own] - reweighted[name], error))
     limit = noise_multiple(sum(len(difference) for difference, _ in pairs), chance=0.001)
     return any(
         ((np.abs(difference) > limit * error) & (error > 0)).any() for difference, error in pairs

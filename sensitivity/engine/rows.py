@@ -73,7 +73,7 @@ def rows_of(programs: Programs, hyper: Hyper, draws: Draws, base: Reference | No
     least_ess = np.fmin(np.fmin.reduce(columns["ess"], axis=1, initial=np.inf), found.most_ess)
     columns = summaries.finish(columns, kinds, _events(programs, kinds.binary), least_ess[:, None])
     if programs.model.drawn_sites:
-        are_whole = kinds.discrete & are_drawn(programs.model)
+        are_whole = kinds.discrete & are_drawn(programs.model)[: shape[1]]
         columns = summaries.allow_for_steps(columns, are_whole, least_ess[:, None])
     if base is not None and found.distance is not None:
         columns |= distance.compare(columns, base.columns, found.distance)
@@ -84,7 +84,7 @@ def rows_of(programs: Programs, hyper: Hyper, draws: Draws, base: Reference | No
     convergence = Convergence(*(columns[name] for name in Convergence._fields))
     if programs.model.binding.internal and rule.knots and shape[1]:
         # Weights that are sound give the evidence, whatever they make of any one quantity.
-        is_excused = programs.is_passenger | (draws.log_weights is not None)
+        is_excused = draws.log_weights is not None or programs.is_passenger
         convergence = Convergence(*(np.where(is_excused, np.nan, each) for each in convergence))
     sketches = _sketches(found, columns) if rule.knots and shape[1] else [None] * count
     is_remarkable = (

@@ -67,6 +67,8 @@ def _point(condition: Condition, full: Variant) -> tuple[Prior, ...]:
     # An element counted from the end moves with the shapes.
     may_move = full.compiled_in and any(target.index for target in targets)
     is_tie = any(prior.formula.names for prior in found.fixed)
+    if any(target.site in sites.in_scan for target in targets):
+        return ()
     return () if found.bounds or found.counted or is_exact or may_move or is_tie else found.fixed
 
 

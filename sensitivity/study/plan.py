@@ -23,7 +23,7 @@ from sensitivity.study.rivalry import hypotheses_of
 from sensitivity.study.settings import design_of
 from sensitivity.study.spec import BASE, FULL, Scenario, Study
 from sensitivity.study.structures import FitKey, Structure
-from sensitivity.study.subsets import with_subsets
+from sensitivity.study.subsets import limit_fits, with_subsets
 
 SHOWN_LEVELS = 5
 
@@ -86,6 +86,7 @@ class Plan:
             name: Decision(text, study.rope, rivals) for name, text in study.decisions.items()
         }
         self.axes, design = design_of(study, named_parameters(self.model))
+        limit_fits(study, len(design))
         self.base = design[0]
         self.variants = make_variants(study, self.scenarios, self.base, self.decisions, self.load)
         names.refuse_unknown(study, list(self.axes), self.variants)

@@ -77,8 +77,6 @@ class Structure:
         self.call = binding.model, fixed
         self.reported, self.is_counted = not binding.internal, COUNTED in binding.quantities
         self.is_averaged = binding.unaveraged is not None
-        self.has_estimates = self.reported or self.is_counted or self.is_averaged
-        """Whether more than its evidence is wanted."""
         self.switches = {prior.switch for prior in binding.priors if prior.switch}
         self.base = np.array([base[name] for name in self.names], float)
         self.model = FRONT_END.build(binding, self.base, data.levels)
@@ -149,9 +147,10 @@ class Structure:
         return [labels[axis][i] if axis in labels else str(i) for axis, i in enumerate(index)]
 
     def places_of(self, other: "Structure") -> np.ndarray:
-        """Where this has each of another's quantities; -1 if it has no site of that name and shape."""
+        """Where this has each of another's quantities; -1 if it estimates no such site of that shape."""
         if other not in self._places:
             shapes, ours = self.model.reported_shapes, np.arange(len(self.quantities))
+            ours[self.estimated :] = -1
             self._places[other] = np.concatenate(
                 [
                     ours[coordinates_of(shapes, [site])]
@@ -179,6 +178,14 @@ class Structure:
     @cached_property
     def shown(self) -> list[str]:
         return list(self.quantities)[: sum(map(math.prod, self.layout.values()))]
+
+    @cached_property
+    def estimated(self) -> int:
+        """How many of the quantities are wanted for more than to watch the chains. They come first."""
+        if self.reported or self.is_counted:
+            return len(self.quantities)
+        shapes, left_out = self.model.reported_shapes, self.model.binding.unaveraged
+        return 0 if left_out is None else int((~coordinates_of(shapes, left_out)).sum())
 
     @cached_property
     def averaged(self) -> list[str]:

@@ -8,7 +8,7 @@ from priors.errors import StudyError, unknown
 from priors.prior import Target, parse_targets
 from sensitivity.study.spec import FULL, Hypothesis, Study
 
-MOST_MODELS = 128
+MOST_MODELS, MOST_FITS = 128, 1_000_000
 NULL = "null"
 _COLON_OUTSIDE_PARENTHESES = re.compile(r":(?![^()]*\))")
 
@@ -32,6 +32,15 @@ def with_subsets(study: Study) -> Study:
     for name in made.keys() & {FULL, *study.hypotheses} or needs.keys() & {NULL}:
         raise StudyError(f"'{name}' would be the name of two models. Rename one in the study.")
     return study.model_copy(update={"hypotheses": made | study.hypotheses, "subsets": []})
+
+
+def limit_fits(study: Study, settings: int) -> None:
+    models = 1 + sum(isinstance(each, Subset) for each in study.hypotheses.values())
+    if models * settings > MOST_FITS:
+        raise StudyError(
+            f"{models} subsets under {settings:,} priors are more than {MOST_FITS:,} fits, which is "
+            "the limit. Use fewer effects or fewer priors."
+        )
 
 
 def closed_subsets(needs: Mapping[str, Sequence[str]]) -> list[tuple[str, ...]]:

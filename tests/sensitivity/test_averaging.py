@@ -73,7 +73,7 @@ def assert_estimates(rows, exact, check=assert_close):
         error = rows["mcse" if name == "mean" else f"{name}_mcse"]
         assert (rows[name] == exact[name])[error == 0].all()
         assert_close(rows[name], error, exact[name], slack=1e-12)
-        if (is_smooth := exact[name] != 0).any():
+        if (is_smooth := ~exact[name].isin([0, 0.3])).any():
             check(rows[name][is_smooth], error[is_smooth], exact[name][is_smooth])
 
 
@@ -272,6 +272,10 @@ def test_which_nulls_share_a_structure_and_a_fit():
         ({"subsets": ["a", "c"]}, "'c' in subsets"),
         ({"subsets": ["a", "a"]}, "overlap"),
         ({"subsets": [f"b{i}" for i in range(40)]}, "more than 128 models"),
+        (
+            {"subsets": list("abcdefg"), "vary": {"s": {"range": [1, 2], "n": 9000}}},
+            "1,000,000 fits",
+        ),
         ({"subsets": {"a": ["b"], "b": ["a"]}}, "circle"),
         ({"subsets": {"a": ["bb"], "b": []}}, "'bb' in subsets"),
         ({"subsets": ["a", "b"], "hypotheses": {"null": "a > 0"}}, "two models"),

@@ -186,7 +186,7 @@ class GivenBase:
 
     def _terms(self, structure: Structure, view: Horizon | None) -> Terms:
         fit, places = self.fitted.fit, self.key.structure.quantities
-        names = structure.quantities if structure.has_estimates else ()
+        names = list(structure.quantities)[: structure.estimated]
         rows = np.array([places.get(name, -1) for name in names], int)
         table = np.where(rows >= 0, fit.table[:, rows], np.nan)
         flags = {i: fit.flags[row] for i, row in enumerate(rows.tolist()) if row in fit.flags}

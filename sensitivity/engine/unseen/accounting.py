@@ -55,7 +55,8 @@ def account_for_tails(
     size = max(1, VALUES_AT_ONCE // (2 * MOST_EXTREMES * len(STEPS) * across))
     for start in range(0, len(settings), size):
         positions, values = sample(rows := settings[start : start + size])
-        for part in (slice(first, first + across) for first in range(0, suspects.shape[1], across)):
+        for first in range(0, suspects.shape[1], across):
+            part = slice(first, min(first + across, suspects.shape[1]))
             own = {name: column[rows, part] for name, column in columns.items()}
             batch = Batch(programs, part, hyper[rows], positions, [v[part] for v in values], own)
             missed[rows] = np.maximum(missed[rows], _revise(batch, suspects[rows, part]))
