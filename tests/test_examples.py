@@ -67,15 +67,19 @@ def test_anova(example):
     g = np.meshgrid(*[stats.invgamma(0.5, scale=0.5**2 / 2).ppf(levels)] * 3, sparse=True)
     shrunk = [1 / (1 + count * each) for count, each in zip((36, 24, 12), g, strict=True)]
 
-    def bayes_factor(kept):
+    def bayes_factor(kept, times=1):
         unexplained = 1 - sum(shares[i] * (1 - shrunk[i]) for i in kept)
         return np.mean(
-            math.prod(shrunk[i] ** ((1, 2, 2)[i] / 2) for i in kept) * unexplained**-35.5
+            math.prod(shrunk[i] ** ((1, 2, 2)[i] / 2) for i in kept) * unexplained**-35.5 * times
         )
 
-    exact = np.array([bayes_factor(kept) for kept in ([0, 1, 2], [], [0], [1], [0, 1])])
+    models = [0, 1, 2], [], [0], [1], [0, 1]
+    exact = np.array([bayes_factor(kept) for kept in models])
     found = result.model_probabilities().query("setting == 0")
     assert_close(found["posterior_probability"], found["mcse"], exact / exact.sum())
+    gains = [np.ptp(rows) * (0 in kept) * bayes_factor(kept, 1 - shrunk[0]) for kept in models]
+    found = result.averaged().query("setting == 0 and quantity == 'sleep_gain'")
+    assert_close(found["mean"], found["mcse"], sum(gains) / exact.sum())
     tips = result.tipping_points().dropna(subset="value")
     assert {"strategy_matters", "no_interaction"} <= set(tips["decision"])
     assert set(result.averaged()["status"]) == {"ok"}

@@ -73,7 +73,8 @@ class Reading:
         if (place := self.setting.fits[FULL].structure.quantities.get(quantity)) is None:
             return _lacking(quantity)
         table, _, flags = self.part(hypothesis, np.array([place]))
-        return flagged(*table[[PLACE["mean"], PLACE["mcse"]], 0], *flags.get(0, (OK, "")))
+        [mean], [error] = table[[PLACE["mean"], PLACE["mcse"]]]
+        return flagged(mean, error, *flags.get(0, (OK, "")))
 
     def averaged(self, column: str, quantity: str) -> Estimate:
         return self.averages.get((column, quantity)) or _lacking(quantity)

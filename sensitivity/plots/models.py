@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 
 from priors.errors import StudyError
 from sensitivity.columns import OK
@@ -55,6 +56,7 @@ def _plot(
     names = choosing.by_influence(record, own[own["hypothesis"].isin(moving)], ["value"])
     name = against or next(iter(names), None)
     line = choosing.others_at_base(record, own, [name]) if name else own.head(0)
+    axis: Axis
     if name and line[name].nunique() > 1:
         entries, axis = _curves(record, line, name, ax), ax.yaxis
     elif name and against:

@@ -46,7 +46,7 @@ class Joint:
             2, 0, 1
         )
         self._is_doubted = np.array([[each.status != OK for each in own] for own in evidences])
-        logs = np.where(self._is_doubted & ~np.isfinite(logs + errors), np.nan, logs)
+        logs = np.where(self._is_doubted & ~(np.isfinite(logs) & np.isfinite(errors)), np.nan, logs)
         doubts = np.where(self._is_doubted, DOUBT * (1 + errors), 0)
         self._evidences = Evidences(logs + np.log(self._prior), errors, doubts)
         self.weights = self._evidences.weights()
