@@ -73,7 +73,7 @@ def assert_estimates(rows, exact, check=assert_close):
         error = rows["mcse" if name == "mean" else f"{name}_mcse"]
         assert (rows[name] == exact[name])[error == 0].all()
         assert_close(rows[name], error, exact[name], slack=1e-12)
-        if (is_smooth := ~exact[name].isin([0, 0.3])).any():
+        if (is_smooth := ~exact[name].isin([0, 0.3, 0.5])).any():
             check(rows[name][is_smooth], error[is_smooth], exact[name][is_smooth])
 
 
@@ -194,40 +194,49 @@ def test_a_normal_mean_with_a_point_null_and_its_tipping_point():
     assert all_ok(rows["inverse"])["median"].notna().all()
     assert rows["inverse"]["mean"].iloc[:2].isna().all()
     assert set(rows["undefined"]["status"]) == {"withheld"}
-    [tip] = all_ok(result.tipping_points()).itertuples()
-    root = optimize.brentq(lambda s: exact(s)[0] * exact(s)[1].sf(0.3) - 0.5, 1, 100)
-    assert_close(tip.value, (tip.upper - tip.lower) / 3.92, root)
+    tips = all_ok(result.tipping_points())
+    roots = [
+        optimize.brentq(lambda s: exact(s)[0] * exact(s)[1].sf(0.3) - 0.5, *ends)
+        for ends in ((1, 2), (2, 100))
+    ]
+    assert_close(tips["value"], (tips["upper"] - tips["lower"]) / 3.92, roots)
 
 
-def test_a_binomial_with_a_direction_and_a_rival():
-    def rival(k, n):
-        numpyro.sample("k", dist.Binomial(n, 0.9), obs=k)
+def test_a_binomial():
+    result = quick_sweep(
+        support.binomial, {"k": 14, "n": 20}, vary={"a": [1, 3]}, hypotheses={"fair": "p == 0.5"}
+    )
+    a, x = result.settings["a"].to_numpy(), np.linspace(0, 1, 20_001)[:, None]
+    odds, full = (
+        stats.betabinom(20, a, 1).pmf(14) / stats.binom.pmf(14, 20, 0.5),
+        stats.beta(a + 14, 7),
+    )
+    rows = all_ok(result.inclusion())
+    assert_close(rows["log_bf"], rows["mcse"], np.log(odds))
+    cdf = (odds * full.cdf(x) + (x >= 0.5)) / (odds + 1)
+    mean, square = ((odds * full.moment(k) + 0.5**k) / (odds + 1) for k in (1, 2))
+    exact = {name: x[(cdf >= level).argmax(0), 0] for name, level in LEVELS.items()}
+    assert_estimates(result.averaged(), exact | {"mean": mean, "sd": (square - mean**2) ** 0.5})
+
+
+def test_two_directions_make_up_the_full_model_and_a_rival_has_no_average():
+    def rival(y):
+        numpyro.sample("y", dist.Normal(1, 1), obs=y)
 
     result = quick_sweep(
-        support.binomial,
-        {"k": 14, "n": 20},
-        vary={"a": [1, 3]},
-        hypotheses={"fair": "p == 0.5", "above": "p > 0.5", "rival": rival},
-        prior_probabilities={"full": 0, "fair": 2, "above": 1, "rival": 1},
+        support.normal_mean,
+        {"y": 1.0},
+        vary={},
+        hypotheses={"null": "mu == 0", "up": "mu > 0", "down": "mu < 0"},
+        prior_probabilities={"full": 0, "null": 2, "up": 1, "down": 1},
     )
-    a = result.settings["a"].to_numpy()[:, None]
-    above = (
-        stats.betabinom(20, a, 1).pmf(14) * stats.beta(a + 14, 7).sf(0.5) / stats.beta(a, 1).sf(0.5)
-    )
-    exact = np.hstack(
-        [
-            0 * a,
-            0 * a + 2 * stats.binom.pmf(14, 20, 0.5),
-            above,
-            0 * a + stats.binom.pmf(14, 20, 0.9),
-        ]
-    )
-    exact /= exact.sum(1, keepdims=True)
-    rows = all_ok(result.model_probabilities())
-    assert_close(rows["posterior_probability"], rows["mcse"], exact.ravel())
-    # The rival has no p, so p is not free in it, and has no average.
+    evidences = np.exp([support.normal_evidence(1, 1, 0, 1), *stats.norm.logpdf([1, 0])])
+    shares = evidences[:2] / evidences[:2].sum()
+    assert_estimates(result.averaged(), [mixture(shares, *np.array([[0.5, 0], [0.5**0.5, 0]]))])
+    claims = {"null": "mu == 0", "rival": rival}
+    result = quick_sweep(support.normal_mean, {"y": 1.0}, vary={}, hypotheses=claims)
     rows = all_ok(result.inclusion())
-    assert_close(rows["log_bf"], rows["mcse"], special.logit(exact[:, 2]) + np.log(3))
+    assert_close(rows["log_bf"], rows["mcse"], np.log(evidences[0] / evidences[1:].mean()))
     assert set(result.averaged()["reason"]) == {"under 'rival', the model has no such quantity"}
 
 
