@@ -21,6 +21,8 @@ from priors.watching import Watch
 Place = tuple[str, ...]
 """Where an array lies: the set of data, its name there, and any keys or columns below that."""
 
+Change = Callable[[np.ndarray], Any]
+
 MAIN, EARLIER = "", "the earlier data"
 
 
@@ -52,10 +54,19 @@ def arrays_of(binding: Binding) -> dict[Place, np.ndarray]:
     return dict(_arrays(sets, ()))
 
 
-def altered(binding: Binding, places: list[Place]) -> Binding:
+def _moved(array: np.ndarray) -> np.ndarray:
+    """Moving the rows keeps every count, and so every shape that the model derives."""
+    moved = np.roll(array, 1)
+    if np.array_equal(moved, array, equal_nan=True):
+        return np.where(array > 0, array - 1, array + 1)
+    return moved
+
+
+def altered(binding: Binding, places: list[Place], change: Change = _moved) -> Binding:
     """The binding with other values in the arrays at `places`."""
     return _with_data(
-        binding, lambda label, data: _changed(data, [p[1:] for p in places if p[0] == label])
+        binding,
+        lambda label, data: _changed(data, [p[1:] for p in places if p[0] == label], change),
     )
 
 
@@ -83,19 +94,17 @@ def _arrays(value: Any, place: Place) -> Iterator[tuple[Place, np.ndarray]]:
             yield place, np.asarray(value)
 
 
-def _changed(value: Any, places: list[Place]) -> Any:
+def _changed(value: Any, places: list[Place], change: Change) -> Any:
     if () in places:
-        # Moving the rows keeps every count, and so every shape that the model derives.
-        array = np.asarray(value)
-        moved = np.roll(array, 1)
-        if np.array_equal(moved, array, equal_nan=True):
-            moved = np.where(array > 0, array - 1, array + 1)
+        moved = change(np.asarray(value))
         return jax.numpy.asarray(moved) if isinstance(value, jax.Array) else moved
     keys = {place[0] for place in places}
-    changes = {key: _changed(value[key], [p[1:] for p in places if p[0] == key]) for key in keys}
+    changes = {
+        key: _changed(value[key], [p[1:] for p in places if p[0] == key], change) for key in keys
+    }
     if hasattr(value, "with_columns"):
         return value.with_columns(**changes)
     value = value.copy() if isinstance(value, pd.DataFrame) else dict(value)
-    for key, change in changes.items():
-        value[key] = change
+    for key, new in changes.items():
+        value[key] = new
     return value

@@ -19,6 +19,7 @@ from priors.linear import Shapes
 from priors.model import Labels, NamedConstants
 from priors.numpyro_model import drawing, observations
 from priors.numpyro_model.audit import Audit
+from priors.numpyro_model.density import Density
 from priors.numpyro_model.dependence import POSITION
 from priors.numpyro_model.inspection import Inspection
 from priors.numpyro_model.levels import described, may_have_levels
@@ -174,6 +175,15 @@ class NumPyroModel:
 
     def in_precision(self, precision: str) -> "NumPyroModel":
         return self._twins[precision]
+
+    def with_density(self, density: Density, names: tuple[str, ...]) -> "NumPyroModel":
+        """The same facts, for a density that takes more numbers and reports fewer sites."""
+        model, shapes = object.__new__(NumPyroModel), density.reported_shapes
+        vars(model).update(vars(self._twins["float64"]), density=density, names=names, _made={})
+        model.reported_shapes = shapes
+        model.sites_behind = {site: self.sites_behind[site] for site in shapes}
+        model._make_twin()
+        return model
 
     def inspect(self, hyper: np.ndarray) -> Inspection:
         with blaming_the_model(self.binding.model, self.binding.constants):

@@ -146,17 +146,26 @@ def heavy_tail(ascending: Ascending) -> Float[Array, " series"]:
     return xp.where(k > 0.5, k, np.nan)
 
 
-def densest(draws: Float[np.ndarray, "series draw"], mass: float) -> Columns:
-    """The mode and the highest-density interval. Errors come from their spread over pieces of
-    the run; the interval's ends converge only with the cube root of the draws."""
-    count, kinds, whole = len(draws), Kinds.of(draws), np.sort(draws, axis=1)
-    pieces = np.sort(draws.reshape(count, _PIECES, -1), axis=2)
+def sorted_with_pieces(draws: Float[np.ndarray, "series draw"]) -> tuple[np.ndarray, np.ndarray]:
+    return np.sort(draws, axis=1), np.sort(draws.reshape(len(draws), _PIECES, -1), axis=2)
+
+
+def shortest_interval(whole: np.ndarray, pieces: np.ndarray, mass: float) -> Columns:
+    """Its ends converge only with the cube root of the draws."""
     columns = {}
     for name, value, each in zip(
         ("lower", "upper"), _shortest(whole, mass), _shortest(pieces, mass), strict=True
     ):
         columns[name], columns[ERROR_OF[name]] = value, each.std(1, ddof=1) / _PIECES ** (1 / 3)
-    modes = np.full((count, 1 + _PIECES), np.nan)
+    return columns
+
+
+def densest(draws: Float[np.ndarray, "series draw"], mass: float) -> Columns:
+    """The mode and the highest-density interval. Errors come from their spread over pieces of
+    the run."""
+    kinds, (whole, pieces) = Kinds.of(draws), sorted_with_pieces(draws)
+    columns = shortest_interval(whole, pieces, mass)
+    modes = np.full((len(draws), 1 + _PIECES), np.nan)
     for i in np.flatnonzero(~kinds.undefined):
         lumpy = kinds.discrete[i] or kinds.constant[i]
         width = 0.0 if lumpy else kde.bandwidth(whole[i])
