@@ -126,9 +126,13 @@ class Density:
             trace[name][FREE] = free
         return trace, replacer
 
+    def observer(self, hyper: Array) -> Filler | None:
+        """What gives observed sites other values than the model's own, if anything does."""
+        return None
+
     def _run(self, hyper: Array, fill: Filler) -> tuple[Trace, Replacer]:
         binding = self.binding
-        trace, replacer = run_model(binding, hyper, fill)
+        trace, replacer = run_model(binding, hyper, fill, self.observer(hyper))
         if binding.earlier is not None:
             data, power = binding.earlier
             constants = {**binding.constants, **data}

@@ -70,7 +70,7 @@ def _run_at(density: Density, values: Mapping[str, Any], hyper: Array) -> Trace:
         step, value = site["infer"].get("_scan_current_index"), values[site["name"]]
         return value if step is None else jnp.reshape(value[step], site_shape(site))
 
-    return run_model(density.binding, hyper, fill)[0]
+    return run_model(density.binding, hyper, fill, density.observer(hyper))[0]
 
 
 def _position_of(density: Density, trace: Trace) -> Array:
@@ -129,20 +129,24 @@ def _run(
     def fill(site: Message) -> Any:
         if site["name"] in given:
             return from_fallback(site)
-        site_key = jax.random.fold_in(key, names.index(site["name"]))
-        if (step := site["infer"].get("_scan_current_index")) is not None:
-            site_key = jax.random.fold_in(site_key, step)
+        site_key = key_of_step(jax.random.fold_in(key, names.index(site["name"])), site)
         fn = (
             site["fn"].base_dist
             if isinstance(site["fn"], Bounded) and not restricted
             else site["fn"]
         )
-        return _draw(fn.expand_by(site["kwargs"]["sample_shape"]), site_key, from_fallback(site))
+        return draw(fn.expand_by(site["kwargs"]["sample_shape"]), site_key, from_fallback(site))
 
-    return run_model(density.binding, hyper, fill)
+    return run_model(density.binding, hyper, fill, density.observer(hyper))
 
 
-def _draw(fn: Distribution, key: Array, fallback: Array) -> Any:
+def key_of_step(key: Array, site: Message) -> Array:
+    """Inside a scan, each step needs a key of its own."""
+    step = site["infer"].get("_scan_current_index")
+    return key if step is None else jax.random.fold_in(key, step)
+
+
+def draw(fn: Distribution, key: Array, fallback: Array) -> Any:
     """Sample a distribution or, if it is truncated and has no sampler, the family under it."""
     if is_improper(fn):
         return fallback

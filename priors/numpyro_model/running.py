@@ -36,10 +36,13 @@ ARGUMENTS = "arguments"
 SEED = "(seed)"
 
 
-def run_model(binding: Binding, hyper: Any, fill: Filler) -> tuple[Trace, Replacer]:
-    """Run the model once; `fill` gives the value of each latent site."""
+def run_model(
+    binding: Binding, hyper: Any, fill: Filler, observe: Filler | None = None
+) -> tuple[Trace, Replacer]:
+    """Run the model once; `fill` gives the value of each latent site. `observe` may give an
+    observed site another value than the model's, which None leaves."""
     given = {**binding.constants, **{name: hyper[i] for i, name in enumerate(binding.names)}}
-    run = partial(_run, binding, given, fill, jax.enable_x64.value)
+    run = partial(_run, binding, given, fill, observe, jax.enable_x64.value)
     trace, replacer = in_a_precision_that_works(run)
     for site in trace.values():
         if site["type"] == "sample":
@@ -49,10 +52,10 @@ def run_model(binding: Binding, hyper: Any, fill: Filler) -> tuple[Trace, Replac
 
 
 def _run(
-    binding: Binding, given: dict[str, Any], fill: Filler, is_x64: bool
+    binding: Binding, given: dict[str, Any], fill: Filler, observe: Filler | None, is_x64: bool
 ) -> tuple[Trace, Replacer]:
     """`is_x64` is the caller's precision, which may be higher than the one now in force."""
-    given, exact = in_precision(given), {}
+    given, exact, stated = in_precision(given), {}, {}
     parameters = named_parameters(binding.model)
     defaults = {k: v for k, v in parameters.items() if v is not inspect.Parameter.empty}
     takes_all = takes_any_keyword(binding.model)
@@ -64,6 +67,9 @@ def _run(
 
     def substitute(site: Message) -> Any:
         _refuse_unsupported(site)
+        if observe is not None and site["type"] == "sample" and site["is_observed"]:
+            stated[site["name"]] = site["value"]
+            return in_precision(observe(site))
         if not is_latent(site):
             return None
         if site["fn"].support.is_discrete:
@@ -82,7 +88,8 @@ def _run(
             numpyro.sample(SEED, Normal(), infer={PART_OF: SEED})
     for name, site in trace.items():
         if site.get("is_observed"):
-            site[ARGUMENTS] = [key for key, value in given.items() if value is site["value"]]
+            own = stated.get(name, site["value"])
+            site[ARGUMENTS] = [key for key, value in given.items() if value is own]
         elif is_x64 != jax.enable_x64.value and not site.get("_control_flow_done"):
             site["value"] = exact.get(name, site["value"])
     return {name: site for name, site in trace.items() if is_kept(site)}, replacer

@@ -1,0 +1,1 @@
+"""Fit many simulated data sets under many priors."""

@@ -1,0 +1,224 @@
+"""The fits of one structure to simulated data sets: what is known of each, and what is wanted."""
+
+import math
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from priors.identity import digest
+from priors.isolation import MODEL_LOCK
+from priors.parts import coordinates_of
+from priors.standardising.model import Standardised
+from runners.devices import Hardware
+from runners.draws import Outcome
+from runners.mapping import Backend, Task
+from sensitivity.columns import FAILED, OK
+from sensitivity.engine import piloting
+from sensitivity.engine.fit import COLUMNS, PLACE, Fit
+from sensitivity.engine.programs import Job, Layout, Programs
+from sensitivity.simulation import tasks
+from sensitivity.simulation.tasks import Fitter, Found, Item
+from sensitivity.simulation.weighted import Wanted
+from sensitivity.stats.estimate import Estimate
+from sensitivity.stats.quality import Rule
+from sensitivity.study import front_ends
+from sensitivity.study.simulate import Collection, Simulation, World
+from sensitivity.study.structures import Structure
+
+# With more coordinates, a mixture of a few t distributions seldom serves.
+MOST_WEIGHED_SIZE = 32
+LANDMARKS = 4
+# Each further look at an unclear verdict takes this many times the draws.
+GROWTH = 4
+MOST_FIRST_BLOCKS, MOST_BLOCKS = 16, 256
+# More replicates than this ask for more draws, so that the fits' noise stays small beside theirs.
+USUAL_REPLICATES, USUAL_ESS = 2500, 1000
+# The ends of a highest-density interval converge slowly.
+HDI_EFFORT = 4
+BLOCKS_PER_TASK, CARD_BLOCKS_PER_TASK = 64, 1024
+LEAST_CHAINS_PER_TASK = 4
+NO_MEAN = "its tail is too heavy for a mean or sd"
+_NO_OUTCOME = Outcome()
+
+
+class Shared(NamedTuple):
+    """A structure's programs for any data, as tasks take them."""
+
+    fitter: Fitter
+    sent: Any
+    layout: Layout
+    places: np.ndarray
+    """Of the wanted quantities, among those of the study's own structure."""
+
+
+def share(
+    simulation: Simulation,
+    structure: Structure,
+    groups: Sequence[tuple[Collection, list[int]]],
+    backend: Backend,
+    hardware: Hardware,
+) -> Shared:
+    run, names = simulation.plan.study.run, simulation.quantities(structure)
+    (data, rows), plain = groups[0], structure.model
+    pairs = np.linspace(0, 1, LANDMARKS)[:, None] * [len(rows) - 1, len(data.observed) - 1]
+    landmarks = np.array(
+        [[*structure.vectors[rows[i]], *data.observed[j]] for i, j in pairs.astype(int)]
+    )
+    # An event alone would not show whether the chains have mixed.
+    sites = simulation.wanted(structure) if structure.reported else set(plain.reported_shapes)
+    sites = sites.union(*(plain.sites_behind[site] for site in sites))
+    model = front_ends.for_any_data(plain, data.shapes, sites, landmarks[0])
+    places = np.array([structure.quantities[name] for name in names], int)
+    is_kept = coordinates_of(plain.reported_shapes, sites)
+    rule = Rule(run.ess, run.interval, run.mass)
+    count = sum(len(own.observed) * len(rows) for own, rows in groups)
+    if model.levels:
+        model = Standardised.non_centred(model, landmarks[0])
+    programs = Programs(Job(model, landmarks, count, rule, run.precision, True), hardware)
+    if model.levels:
+        programs = programs.with_model(piloting.fitted(programs))
+    wanted = Wanted(rule, _ranked(simulation, names), _has_drawn_truths(simulation))
+    settings = max(len(rows) for _, rows in groups)
+    fitter = Fitter(programs, is_kept.cumsum()[places] - 1, wanted, settings, len(structure.names))
+    with MODEL_LOCK:
+        sent = backend.share(fitter, lasting=True)
+    return Shared(fitter, sent, backend.ask(Fitter.layout, sent), places)
+
+
+def _ranked(simulation: Simulation, names: list[str]) -> tuple[bool, ...]:
+    asking = (
+        decision.quantities
+        for decision in simulation.plan.decisions.values()
+        if re.search(r"\b(median|lower|upper|ROPE)\b", decision.text)
+    )
+    ranked = set(simulation.focus).union(*asking)
+    return tuple(name in ranked for name in names)
+
+
+def _has_drawn_truths(simulation: Simulation) -> bool:
+    worlds = (world for world in simulation.worlds if isinstance(world, World))
+    return any((true != true[:, :1]).any() for world in worlds for true in world.true.values())
+
+
+class Family:
+    """Some of a structure's `rows`, which share a likelihood, on each of some data sets.
+
+    Its arrays have axes (data set, row, ...).
+    """
+
+    def __init__(
+        self,
+        simulation: Simulation,
+        structure: Structure,
+        rows: list[int],
+        data: Collection,
+        shared: Shared,
+    ) -> None:
+        self.structure, self.data, self.shared, self.rows = structure, data, shared, rows
+        self.hyper, run = structure.hyper[rows], simulation.plan.study.run
+        self.columns, shape = shared.fitter.wanted.columns, (len(data.observed), len(rows))
+        self.numbers = np.full((*shape, len(shared.places) + 1, len(self.columns)), np.nan)
+        self.flags: dict[tuple[int, int], dict[int, tuple[str, str]]] = {}
+        self.is_wanted, self.is_new = np.ones(shape, bool), np.zeros(shape, bool)
+        self.looks = np.zeros(shape, np.int8)
+        """How many times each fit has been made by its present method."""
+        is_weighable = run.method == "auto" and 0 < structure.model.size <= MOST_WEIGHED_SIZE
+        self.is_sampled = np.full(shape, not is_weighable)
+        decisions = simulation.plan.decisions.values()
+        self._with_evidence = any(decision.hypotheses for decision in decisions)
+        self._seed, self._ess = digest(run.seed, structure.label), run.ess
+        effort = max(run.ess / USUAL_ESS, (simulation.asked.replicates / USUAL_REPLICATES) ** 0.5)
+        self._least = math.ceil(effort) * (HDI_EFFORT if run.interval == "hdi" else 1)
+        # A data set that many replicates have is worth as much as all of them.
+        self._worth = np.floor(np.log(data.repeats + 0.5) / np.log(GROWTH)).astype(int)
+        self._kept = [PLACE[name] for name in self.columns if name in PLACE]
+        self._blank = np.full((len(COLUMNS), len(structure.quantities)), np.nan)
+        self._cells, self._error = np.ix_(self._kept, shared.places), self.columns.index("mcse")
+
+    def tasks(self) -> Iterator[Task]:
+        """Those that make the wanted fits."""
+        is_weighed = self.is_wanted & ~self.is_sampled
+        sets = np.flatnonzero(is_weighed.any(1))
+        looks = np.where(self.is_sampled, 0, self.looks).max(1)[sets]
+        blocks = self._blocks(sets, looks)
+        room = CARD_BLOCKS_PER_TASK if self.shared.layout.holds_draws else BLOCKS_PER_TASK
+        for count in np.unique(blocks)[::-1].tolist():
+            items = [self._item(number, 0, -count) for number in sets[blocks == count]]
+            yield from self._cut(tasks.weigh, (count,), items, max(1, room // count))
+        for look in np.unique(self.looks[self.is_wanted & self.is_sampled]).tolist():
+            pairs = np.argwhere(self.is_wanted & self.is_sampled & (self.looks == look))
+            yield from self.sampling(pairs, self._ess * GROWTH**look, self._with_evidence)
+
+    def sampling(self, pairs: np.ndarray, ess: int, with_evidence: bool) -> Iterator[Task]:
+        items = [self._item(number, column, ess) for number, column in pairs]
+        size = max(self.shared.layout.width, LEAST_CHAINS_PER_TASK)
+        size = size if self.structure.model.size else CARD_BLOCKS_PER_TASK
+        return self._cut(tasks.sample, (ess, with_evidence), items, size)
+
+    def add(self, task: Task, found: Found | str) -> None:
+        """Take a task's result, or the reason why it has none."""
+        sets, columns = np.array([(item.number, item.column) for item in task.items]).T
+        if task.function is tasks.weigh:
+            was_weighed = ~self.is_sampled[sets]
+            numbers = self.numbers[sets] * np.nan if isinstance(found, str) else found.numbers
+            is_lost = was_weighed & np.isnan(numbers[..., -1, 0])
+            self.numbers[sets] = np.where(was_weighed[..., None, None], numbers, self.numbers[sets])
+            self.is_new[sets] |= was_weighed
+            self.looks[sets] = np.where(is_lost, 0, self.looks[sets] + was_weighed)
+            self.is_wanted[sets] = np.where(was_weighed, is_lost, self.is_wanted[sets])
+            self.is_sampled[sets] |= is_lost
+            return
+        count = self.numbers.shape[2]
+        if isinstance(found, str):
+            failed = dict.fromkeys(range(count * len(sets)), (FAILED, found))
+            found = Found(self.numbers[sets, columns] * np.nan, failed)
+        pairs = list(zip(sets.tolist(), columns.tolist(), strict=True))
+        for pair in pairs:
+            self.flags.pop(pair, None)
+        for place, flag in found.flags.items():
+            self.flags.setdefault(pairs[place // count], {})[place % count] = flag
+        self.numbers[sets, columns] = found.numbers
+        self.is_wanted[sets, columns], self.is_new[sets, columns] = False, True
+        self.looks[sets, columns] += 1
+
+    def look_again(self, sets: np.ndarray, column: int) -> None:
+        """Ask for more draws of these fits, where they have not had their share."""
+        looks, worth = self.looks[sets, column], self._worth[sets]
+        may_grow = self._blocks(sets, looks) > self._blocks(sets, looks - 1)
+        may_grow = np.where(self.is_sampled[sets, column], looks < 2 + (worth > 0), may_grow)
+        self.is_wanted[sets, column] |= may_grow & bool(self.structure.model.size)
+
+    def distrust_weights(self) -> None:
+        is_weighed = ~self.is_sampled
+        self.numbers[is_weighed], self.looks[is_weighed] = np.nan, 0
+        self.is_wanted |= is_weighed
+        self.is_sampled[:] = True
+
+    def fit(self, number: int, column: int) -> Fit:
+        """As a fit of the study's own structure, with only the wanted quantities."""
+        own, table = self.numbers[number, column], self._blank.copy()
+        table[self._cells] = own[:-1, : len(self._kept)].T
+        flags, places = self.flags.get((number, column), {}), self.shared.places
+        trust = flags.get(len(places), (OK, ""))
+        evidence = Estimate(own.item(-1, 0), own.item(-1, self._error), *trust)
+        flags = {int(places[i]): flag for i, flag in flags.items() if i < len(places)}
+        return Fit(table, flags, evidence, _NO_OUTCOME)
+
+    def _blocks(self, sets: np.ndarray, looks: np.ndarray) -> np.ndarray:
+        worth = float(GROWTH) ** self._worth[sets]
+        asked = np.minimum(worth, MOST_FIRST_BLOCKS) * float(GROWTH) ** looks
+        blocks = self._least * np.minimum(asked, GROWTH * worth)
+        return np.minimum(blocks, max(MOST_BLOCKS, self._least)).astype(int)
+
+    def _item(self, number: int, column: int, effort: int) -> Item:
+        """Its seed follows from the data and the setting, wherever those stand."""
+        observed = self.data.observed[number]
+        seed = int(digest(self._seed, effort, self.hyper[column], observed), 16)
+        return Item(int(number), observed, seed, int(column))
+
+    def _cut(self, function: Any, options: tuple, items: list[Item], size: int) -> Iterator[Task]:
+        shared = self.shared.sent, self.hyper, *options
+        for start in range(0, len(items), size):
+            yield Task(function, shared, items[start : start + size], self)
