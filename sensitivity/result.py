@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 _TABLES = (
     *("summary", "evidence", "bayes_factors", "decisions", "tipping_points", "nearest_prior"),
-    *("importance", "power_scaling", "checks", "loo", "diagnostics"),
+    *("importance", "power_scaling", "checks", "loo", "diagnostics", "operating", "recovery"),
 )
 _PAGE = "report.html"
 RESULT_FILES = (*(f"{name}.csv" for name in _TABLES), storage.FILE_NAME)
@@ -74,6 +74,14 @@ class Result(Record):
     def loo(self) -> pd.DataFrame:
         """PSIS-LOO of each scenario, if some scenario has a model of its own."""
         return self.table("loo")
+
+    def operating(self) -> pd.DataFrame:
+        """How often each decision holds in simulated data sets, per setting and truth."""
+        return self.table("operating")
+
+    def recovery(self) -> pd.DataFrame:
+        """Each focus quantity's bias and coverage in simulated data sets, per setting and truth."""
+        return self.table("recovery")
 
     def checks(self, setting: int | None = None) -> pd.DataFrame:
         """Prior and posterior predictive checks. A setting that the run did not check is fitted now."""
@@ -160,6 +168,14 @@ class Result(Record):
         from sensitivity.plots.decisions import plot_importance
 
         return plot_importance(self, quantity, scenario, ax)
+
+    def plot_operating(
+        self, decision: str | None = None, against: str | None = None, *, ax: "Axes | None" = None
+    ) -> "Axes":
+        """Plot a decision's rate against a varied name, or against a truth such as "true_p"."""
+        from sensitivity.plots.operating import plot_operating
+
+        return plot_operating(self, decision, against, ax)
 
     def plot_predictive(
         self,

@@ -13,7 +13,7 @@ from runners.cache import programs_on_disk
 from runners.devices import Hardware
 from runners.interrupts import Interruptible
 from runners.mapping import backend_for
-from sensitivity.analyses import evidence, loo, provenance, summary
+from sensitivity.analyses import evidence, loo, operating, provenance, summary
 from sensitivity.analyses.checks import Checker, checks_table
 from sensitivity.analyses.importance import importance_table
 from sensitivity.analyses.nearest import nearest_table
@@ -28,6 +28,7 @@ from sensitivity.engine.scheduler import Scheduler
 from sensitivity.engine.store import Store
 from sensitivity.result import Result
 from sensitivity.study.plan import Plan
+from sensitivity.study.simulate import Simulation
 from sensitivity.study.spec import FULL
 from sensitivity.study.structures import FitKey
 
@@ -47,12 +48,14 @@ class Options:
     checkpoint: Checkpoint | None = None
 
 
+def _hardware(plan: Plan, options: Options) -> Hardware:
+    # With a cluster, this process only plans and checks, and leaves accelerators to the workers.
+    return Hardware.local(plan.study.run.precision) if options.client is None else Hardware.host()
+
+
 @contextmanager
 def solving(plan: Plan, options: Options, featured: Iterable[FitKey]) -> Iterator[Scheduler]:
-    # With a cluster, this process only plans and checks, and leaves accelerators to the workers.
-    hardware = (
-        Hardware.local(plan.study.run.precision) if options.client is None else Hardware.host()
-    )
+    hardware = _hardware(plan, options)
     with backend_for(hardware, options.client) as backend:
         yield Scheduler(
             plan,
@@ -69,6 +72,7 @@ def solving(plan: Plan, options: Options, featured: Iterable[FitKey]) -> Iterato
 def analyse(plan: Plan, options: Options) -> Result:
     checked = sorted({*plan.landmarks(CHECKED_SETTINGS), *plan.study.checks.settings})
     featured = (key for number in checked for key in plan.settings[number].needs([FULL]))
+    simulation = Simulation(plan) if plan.study.simulate and not options.summary_only else None
     with solving(plan, options, featured) as scheduler:
         if options.checkpoint is not None:
             options.checkpoint.insist_on(provenance.inputs(scheduler))
@@ -90,6 +94,8 @@ def analyse(plan: Plan, options: Options) -> Result:
             scheduler.store.draws,
             {"posterior": slots},
         )
+        if simulation is not None:
+            _add_operating(scheduler, result, simulation, options)
         if plan.never_samples and not options.summary_only:
             result.about["given"]["reach"] = reach_of(scheduler)
         if plan.study.run.power_scaling and not options.summary_only:
@@ -122,6 +128,17 @@ def _answers(scheduler: Scheduler) -> dict[str, pd.DataFrame]:
         firsts = plan.table().drop_duplicates("scenario")["setting"][:CHECKED_SETTINGS]
         tables["loo"] = loo.loo_table(scheduler, firsts.tolist())
     return tables | ranked
+
+
+def _add_operating(
+    scheduler: Scheduler, result: Result, simulation: Simulation, options: Options
+) -> None:
+    hardware = _hardware(scheduler.plan, options)
+    with backend_for(hardware, options.client) as backend:
+        tables, result.about["simulation"] = operating.operating_tables(
+            scheduler, simulation, backend, hardware, options.progress
+        )
+    result.tables |= tables
 
 
 def _add_power_scaling(scheduler: Scheduler, result: Result) -> None:

@@ -43,6 +43,18 @@ class GivenFit(TypedDict):
     """Where nothing is sampled: the least and greatest value of each name that the draws reach."""
 
 
+class Simulated(TypedDict):
+    """What `[simulate]` drew, and how it was fitted."""
+
+    replicates: int
+    drawn: list[str]
+    """The observed sites that were drawn anew."""
+    kept: list[str]
+    weighted: int
+    """The fits of distinct data sets that importance sampling gave."""
+    sampled: int
+
+
 class Run(TypedDict):
     """The run options, with the precision that was used."""
 
@@ -92,5 +104,6 @@ class About(TypedDict):
     groups: dict[str, dict[str, Layout]]
     """The layouts of the other draws, by group and setting."""
     given: NotRequired[GivenFit]
+    simulation: NotRequired[Simulated]
     shared: NotRequired[bool]
     """Whether the observations have been taken out."""

@@ -16,7 +16,7 @@ Stamp = dict[str, str]
 
 STUDY, SHARED = "study", "shared"
 # These depend on how the run was started, or on how much of it was asked for.
-_INCIDENTAL = ("command", "device", "groups", "layouts", "labels", "layout_of")
+_INCIDENTAL = ("command", "device", "groups", "layouts", "labels", "layout_of", "simulation")
 _SUMMARY_ONLY = {STUDY, "summary", "diagnostics"}
 
 

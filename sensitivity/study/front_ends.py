@@ -15,6 +15,11 @@ from priors.errors import StudyError, first_line
 from priors.model import FrontEnd, Levels
 from priors.numpyro_model import front_end
 from priors.numpyro_model.angles import with_radii as with_radii
+from priors.numpyro_model.generating import Generator as Generator
+from priors.numpyro_model.generating import Source as Source
+from priors.numpyro_model.outcomes import outcomes_of as outcomes_of
+from priors.numpyro_model.outcomes import refuse_other_uses as refuse_other_uses
+from priors.numpyro_model.simulating import for_any_data as for_any_data
 from priors.numpyro_model.stand_in import stand_in as stand_in
 from priors.signatures import named_parameters
 

@@ -173,6 +173,19 @@ class Hypothesis(Section):
         return self
 
 
+def _as_truths(value: Any) -> Any:
+    values = list(value) if np.iterable(value) and not isinstance(value, str) else [value]
+    return [np.asarray(each).tolist() if np.ndim(each) else each for each in values]
+
+
+class Simulate(Section):
+    """Data sets to draw from the model at some `truths`. The observations in `keep` stay."""
+
+    truths: dict[str, Annotated[list[Any], BeforeValidator(_as_truths), Field(min_length=1)]] = {}
+    replicates: Annotated[int, Field(ge=1)] = 1000
+    keep: Names = []
+
+
 class RunOptions(Section):
     seed: Annotated[int, Field(ge=0)] = 1
     ess: Annotated[int, Field(ge=1, le=1_000_000)] = 1000
@@ -209,6 +222,7 @@ class Study(Section):
     rope: dict[str, tuple[Finite, Finite]] = {}
     earlier: Earlier | None = None
     predictions: dict[str, Prediction] = {}
+    simulate: Simulate | None = None
     checks: Checks = Field(default_factory=Checks)
     report: AuthorsText = Field(default_factory=AuthorsText)
     run: RunOptions = Field(default_factory=RunOptions)
