@@ -165,7 +165,8 @@ class Family:
             numbers = self.numbers[sets] * np.nan if isinstance(found, str) else found.numbers
             is_lost = was_weighed & np.isnan(numbers[..., -1, 0])
             self.numbers[sets] = np.where(was_weighed[..., None, None], numbers, self.numbers[sets])
-            self.is_new[sets] |= was_weighed
+            # A verdict that was clear stands.
+            self.is_new[sets] |= was_weighed & self.is_wanted[sets]
             self.looks[sets] = np.where(is_lost, 0, self.looks[sets] + was_weighed)
             self.is_wanted[sets] = np.where(was_weighed, is_lost, self.is_wanted[sets])
             self.is_sampled[sets] |= is_lost

@@ -5,11 +5,11 @@ the mode near the prior's own peak, and then some that are fitted to weighted dr
 are compiled, and take one data set.
 """
 
+import math
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax.scipy.special import gammaln, logsumexp
 from jax.tree_util import Partial
 from jaxtyping import Float, Int
 
@@ -18,13 +18,14 @@ from runners.arrays import Array
 from runners.randomness import as_key
 from runners.starts import WEAK_PRIOR
 
-ANCHORS = 4
+ANCHORS = 6
 BLOCK = 1024
 # It is even, so that a chi-square is a sum of logarithms.
 FREEDOM = 4
 # A prior's peak is sought within so many sds of the data's mode. Probes look further.
 FARTHEST_PEAK = 8.0
 LEAST_SHARE = 0.1
+FEW_COORDINATES = 6
 
 
 class Group(NamedTuple):
@@ -148,9 +149,18 @@ class _Factored(NamedTuple):
         return self.centres[part].T + (self.roots[part] * steps.T[:, None]).sum(2).T
 
     def log_density(self, positions: Float[Array, "coordinate draw"]) -> Float[Array, " draw"]:
-        size = len(positions)
-        whitened = jnp.linalg.inv(self.roots) @ (positions - self.centres[..., None])
-        logs = -(FREEDOM + size) / 2 * jnp.log(1 + (whitened**2).sum(1) / FREEDOM)
-        constants = jnp.log(self.shares) - jnp.log(jnp.diagonal(self.roots, 0, 1, 2)).sum(1)
-        constants += gammaln((FREEDOM + size) / 2) - gammaln(FREEDOM / 2)
-        return logsumexp(logs + constants[:, None], 0) - size / 2 * jnp.log(FREEDOM * jnp.pi)
+        size, power = len(positions), FREEDOM + len(positions)
+        whitened = _times(jnp.linalg.inv(self.roots)[..., None], positions - self.centres[..., None])
+        logs = jnp.log(self.shares) - jnp.log(jnp.diagonal(self.roots, 0, 1, 2)).sum(1)
+        # Each part's density is a whole power of these, which spares a logarithm and an exponential.
+        bases = jnp.exp(logs / power)[:, None] / jnp.sqrt(1 + (whitened**2).sum(1) / FREEDOM)
+        total = ((bases / (top := bases.max(0))) ** power).sum(0)
+        constant = math.lgamma(power / 2) - math.lgamma(FREEDOM / 2)
+        return power * jnp.log(top) + jnp.log(total) + constant - size / 2 * math.log(FREEDOM * math.pi)
+
+
+def _times(matrices: Array, vectors: Float[Array, "part coordinate draw"]) -> Array:
+    """For a few coordinates, sums that XLA can fuse are quicker than its matrix product."""
+    if (size := vectors.shape[1]) > FEW_COORDINATES:
+        return matrices[..., 0] @ vectors
+    return sum(matrices[:, :, i] * vectors[:, None, i] for i in range(size))

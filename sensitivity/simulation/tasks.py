@@ -28,7 +28,7 @@ ATTEMPTS = (1, 2, 4, 8)
 LEAST_EFFICIENCY = 0.1
 # A CPU weighs data sets in slabs that suit its cache.
 SLAB_WEIGHTS = 150_000
-CPU_BYTES_AT_ONCE = 2**22
+CPU_BYTES_AT_ONCE = 2**21
 # On a card, the statistics take this many times the memory of the weights.
 WEIGHT_COPIES = 8
 
@@ -96,21 +96,31 @@ class Fitter:
         return hardware.width(self._block_bytes + 8 * WEIGHT_COPIES * count, 2**30, 1)
 
     def group(self, hyper: Hyper) -> Group:
-        """These settings, filled up with copies of the last."""
+        """These settings, filled up with copies of the last. Each anchor is the setting that those
+        before it serve worst, on the landmarks' data."""
         if (name := hyper.tobytes()) not in self._groups:
-            programs, count = self.programs, len(hyper)
-            points = geometry.scaled(hyper)
-            anchors = np.resize([0, *geometry.spread_out(points, points[:1], count - 1)], ANCHORS)
+            rows = np.minimum(np.arange(self.settings), len(hyper) - 1)
+            starts = np.random.default_rng(0).uniform(-1, 1, (ANCHORS, self.programs.model.size))
+            anchors, points = np.zeros(ANCHORS, int), geometry.scaled(hyper[rows])
+            group = Group(hyper[rows], self._peaks(hyper)[rows], anchors, 0 * rows, starts)
+            observed = self.programs.job.landmarks[:, hyper.shape[1] :]
+            for place in range(1, min(ANCHORS, len(hyper))):
+                proposal, bits = self.locating(observed, group), random_bits(place, len(observed))
+                drawn = self.drawing(observed, proposal, bits, group.hyper)
+                ess = weighed([drawn], wanted=self.wanted).numbers[..., -1, 1]
+                need = (1 / np.fmax(ess, 1)).sum(0)[: len(hyper)]
+                need[anchors] = 0
+                anchors[:] = np.resize([*anchors[:place], need.argmax()], ANCHORS)
             nearest = geometry.squared_distances(points, points[anchors]).argmin(1)
-            whole = np.tile(programs.example[1], (count, 1))
-            whole[:, : hyper.shape[1]] = hyper
-            drawn = programs.kernels.starter.draw(whole, keys_for(range(count)), PEAK_DRAWS)
-            logs = programs.kernels.starter.climb(drawn, whole)[1]
-            peaks = drawn[np.arange(count), np.fmax(logs, -np.inf).argmax(1)]
-            starts = np.random.default_rng(0).uniform(-1, 1, (ANCHORS, programs.model.size))
-            rows = np.minimum(np.arange(self.settings), count - 1)
-            self._groups[name] = Group(hyper[rows], peaks[rows], anchors, nearest[rows], starts)
+            self._groups[name] = group._replace(nearest=nearest)
         return self._groups[name]
+
+    def _peaks(self, hyper: Hyper) -> np.ndarray:
+        starter, rows = self.programs.kernels.starter, np.arange(len(hyper))
+        whole = np.tile(self.programs.example[1], (len(hyper), 1))
+        whole[:, : hyper.shape[1]] = hyper
+        drawn = starter.draw(whole, keys_for(rows.tolist()), PEAK_DRAWS)
+        return drawn[rows, np.fmax(starter.climb(drawn, whole)[1], -np.inf).argmax(1)]
 
 
 @np.errstate(all="ignore")  # weights that are not finite are not sound

@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from runners import weights
-from runners.arrays import Array, namespace, search
+from runners.arrays import Array, namespace
 from runners.ordering import largest
 from runners.programs import portable
 from sensitivity.columns import ERROR_OF
@@ -17,7 +17,7 @@ from sensitivity.stats.summaries import Columns
 
 KEPT = ("mean", "sd", "median", "lower", "upper")
 DECILES = {f"decile {i}": i / 10 for i in range(1, 10)}
-LEAST_ESS = 300
+LEAST_ESS = 200
 # A draw at a probe may outweigh at most this share of all the others.
 MOST_PROBED_SHARE = 0.05
 # A mean is not given if fewer draws than this make up its mean absolute deviation.
@@ -52,6 +52,8 @@ def weighed(blocks: list[Block], *, wanted: Wanted) -> Weighed:
     xp, (sets, settings, length) = namespace(values), log_weights.shape
     shares, log_total = weights.normalise(log_weights.reshape(-1, length))
     is_sound = xp.isfinite(log_total) & weights.is_stable(shares)
+    if xp is not np or not is_sound.all():
+        shares = xp.where(xp.isfinite(log_total)[:, None], shares, 1 / length)
     shares, log_total = shares.reshape(log_weights.shape), log_total.reshape(sets, settings)
     squares = shares * shares
     ess = 1 / squares.sum(2)
@@ -59,7 +61,7 @@ def weighed(blocks: list[Block], *, wanted: Wanted) -> Weighed:
     is_sound &= blocks[0].probed - log_total < np.log(MOST_PROBED_SHARE)
 
     # Far out in the proposal's tails a quantity may overflow, where no setting has any weight.
-    heaviest = xp.fmax(shares, 0.0).max(1)
+    heaviest = shares.max(1)
     typical = xp.take_along_axis(values, heaviest.argmax(1)[:, None, None], 2)
     values = xp.where(heaviest[:, None] > NEGLIGIBLE, values, typical)
     found = []
@@ -101,11 +103,12 @@ def _ranks(shares: Array, values: Array, wanted: Wanted) -> Columns:
     order = xp.argsort(values, axis=1)
     ascending = xp.take_along_axis(values, order, 1)[:, None]
     in_order = _reordered(shares, order)
-    below, squares = in_order.cumsum(2), (in_order * in_order).cumsum(2)
+    # Each row sums to 1, so one running total serves for one search in all of them.
+    below, squares = in_order.ravel().cumsum(), (in_order * in_order).cumsum(2)
+    rows = np.arange(sets * settings).reshape(sets, settings, 1)
 
     def places(levels: Array) -> Int[Array, "set setting level"]:
-        levels = xp.broadcast_to(levels, (sets, settings, levels.shape[-1]))
-        return xp.minimum(search(below, levels), length - 1)
+        return xp.clip(xp.searchsorted(below, rows + levels) - rows * length, 0, length - 1)
 
     def quantiles(levels: Array) -> Array:
         return xp.take_along_axis(ascending, places(levels), 2)
