@@ -1,0 +1,114 @@
+"""How often a decision holds in simulated data sets, against a prior constant or a truth."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib import ticker
+from matplotlib.axes import Axes
+
+from priors.errors import StudyError, unknown
+from sensitivity.columns import OK
+from sensitivity.plots import choosing, style
+from sensitivity.results.operating import PREFIX, moving_truths, with_truths
+from sensitivity.results.record import Record, number
+
+MOST_CURVES = len(style.COLOURS)
+# More points than this get a band in place of bars.
+MOST_BARS = 16
+
+Curve = tuple[str, pd.DataFrame, dict[str, Any]]
+
+
+def operating_axes(record: Record, decision: str) -> list[str]:
+    """What is worth plotting against: the varied name that matters most, and a truth."""
+    table = with_truths(record, "operating")
+    rows = table[(table["decision"] == decision) & (table["scenario"] == "base")]
+    rows = rows.assign(rate=rows["rate"] - rows.groupby(PREFIX)["rate"].transform("mean"))
+    names = choosing.by_influence(record, rows, ["rate"])[:1]
+    truths = sorted(moving_truths(record), key=lambda name: -table[name].nunique())[:1]
+    has_more = table[PREFIX].nunique() > 1 or table["scenario"].nunique() > 1
+    return names + (truths or [PREFIX]) * (has_more or not names)
+
+
+def plot_operating(
+    record: Record, decision: str | None, against: str | None, ax: Axes | None
+) -> Axes:
+    table = with_truths(record, "operating")
+    if table.empty:
+        raise StudyError("The study has no decision, so there is no rate to plot.")
+    decision = decision or table["decision"].iloc[0]
+    if (rows := table[table["decision"] == decision]).empty:
+        raise unknown("decision", decision, table["decision"])
+    against = against or operating_axes(record, decision)[0]
+    if is_truth := against.startswith(PREFIX) and against not in record.varied:
+        if against not in table:
+            raise unknown("truth", against, moving_truths(record))
+        rows, label = _along_truth(record, rows, against)
+    else:
+        choosing.check_names(record, [against])
+        rows = choosing.others_at_base(record, rows[rows["scenario"] == "base"], [against])
+        label = against + " (the others at base)" * (len(record.varied) > 1)
+    ax, trusted = style.axes(ax), rows[rows["status"] == OK]
+    if trusted.empty:
+        style.explain(ax, rows["reason"].iloc[0])
+        return ax
+    words = [] if rows[against].dtype.kind in "iuf" else list(rows[against].unique())
+    curves = list(_by_prior(record, trusted) if is_truth else _by_truth(trusted))
+    entries: style.Entries = []
+    for index, (name, own, look) in enumerate(curves):
+        places = own[against]
+        if words:
+            places = places.map(words.index) + 0.08 * (index - (len(curves) - 1) / 2)
+            look = look | {"linestyle": ""}
+        entries.append((_draw(ax, own.assign(place=places).sort_values("place"), look), name))
+    if words:
+        ax.set_xticks(range(len(words)), list(map(style.literal, words)))
+        ax.set_xlim(-0.5, len(words) - 0.5)
+    elif not is_truth and style.is_log(record, against):
+        ax.set_xscale("log")
+        style.plain_log_ticks(ax.xaxis)
+    ax.set(xlabel=style.literal(label), ylabel=f"How often {style.literal(decision)} holds")
+    ax.set_ylim(0, min(1.01, ax.get_ylim()[1]))
+    ax.yaxis.set_major_formatter(ticker.PercentFormatter(1))
+    ax.grid(axis="y", color=style.BAND, linewidth=0.6)
+    ax.set_axisbelow(True)
+    style.legend(ax, entries + style.left_out(len(rows) - len(trusted)))
+    return ax
+
+
+def _along_truth(record: Record, rows: pd.DataFrame, column: str) -> tuple[pd.DataFrame, str]:
+    """The rows in which the other truths have their first values, and the axis's label."""
+    others = [name for name in moving_truths(record) if name != column and column != PREFIX]
+    first = rows[others].iloc[0]
+    held = ", ".join(f"{name.removeprefix(PREFIX)} = {number(first[name])}" for name in others)
+    label = f"True {column.removeprefix(PREFIX)}{f' (at {held})' if held else ''}"
+    return rows[(rows[others] == first).all(axis=1)], label if column != PREFIX else ""
+
+
+def _by_truth(rows: pd.DataFrame) -> Iterator[Curve]:
+    groups = list(rows.groupby(PREFIX, sort=False))
+    chosen = np.linspace(0, len(groups) - 1, min(MOST_CURVES, len(groups))).round().astype(int)
+    for index, (truth, own) in enumerate(groups[i] for i in chosen):
+        yield str(truth), own, style.line_style(index)
+
+
+def _by_prior(record: Record, rows: pd.DataFrame) -> Iterator[Curve]:
+    """The base, the priors with the least and greatest rates, and each scenario's first."""
+    means = rows.groupby("setting")["rate"].mean()
+    chosen = [*rows.drop_duplicates("scenario")["setting"], means.idxmin(), means.idxmax()]
+    chosen = [chosen[0], *chosen[-2:], *chosen] if len(means) > MOST_CURVES else list(means.index)
+    for index, setting in enumerate(sorted(list(dict.fromkeys(chosen))[:MOST_CURVES])):
+        look = style.line_style(index - 1) if setting else style.BASE_LINE
+        yield record.label(setting, short=True), rows[rows["setting"] == setting], look
+
+
+def _draw(ax: Axes, rows: pd.DataFrame, look: dict[str, Any]) -> Any:
+    margin = style.INTERVAL_ERRORS * rows["mcse"]
+    ends = (rows["rate"] - margin).clip(0), (rows["rate"] + margin).clip(upper=1)
+    if len(rows) > MOST_BARS:
+        ax.fill_between(rows["place"], *ends, color=look["color"], alpha=0.18, linewidth=0)
+        return ax.plot(rows["place"], rows["rate"], **look)[0]
+    ax.vlines(rows["place"], *ends, color=look["color"], linewidth=1)
+    return ax.plot(rows["place"], rows["rate"], marker="o", markersize=4, clip_on=False, **look)[0]

@@ -1,0 +1,110 @@
+"""What the simulated data sets showed, in sentences."""
+
+from collections.abc import Iterator
+
+import pandas as pd
+
+from sensitivity.columns import OK
+from sensitivity.results.record import Record, number
+from sensitivity.stats.noise import noise_multiple
+
+PREFIX = "true_"
+MOST_TRUTHS = 6
+# Ranks are called uneven below this p-value, shared between the quantities.
+UNEVEN = 0.001
+
+Sentences = Iterator[tuple[str, tuple[str, ...]]]
+"""Each with its details."""
+
+
+def truth_columns(record: Record) -> list[str]:
+    return [name for name in record.tables["recovery"] if name.startswith(PREFIX)]
+
+
+def moving_truths(record: Record) -> list[str]:
+    """The columns that tell the truths apart, or all of them if there is one truth."""
+    columns = truth_columns(record)
+    return [name for name in columns if record.tables["recovery"][name].nunique() > 1] or columns
+
+
+def with_truths(record: Record, name: str) -> pd.DataFrame:
+    """A table with a label for each row's truth, under `PREFIX` itself."""
+    table, columns = record.table(name), moving_truths(record)
+    labels = [
+        ", ".join(_stated(column, value) for column, value in zip(columns, row, strict=True))
+        for row in table[columns].to_numpy(object)
+    ]
+    return table.assign(**{PREFIX: [label or "truths from the base prior" for label in labels]})
+
+
+def _stated(column: str, value: object) -> str:
+    is_drawn = isinstance(value, str) and value[:1].isupper() and "(" in value
+    return f"{column.removeprefix(PREFIX)} {'~' if is_drawn else '='} {number(value, 6)}"
+
+
+def percent(rate: float) -> str:
+    return f"{100 * rate:.1f}%" if pd.notna(rate) else ""
+
+
+def drawing(record: Record) -> str:
+    """What was simulated."""
+    about = record.about["simulation"]
+    kept = f", keeping {', '.join(about['kept'])}" if about["kept"] else ""
+    return f"{about['replicates']:,} simulated data sets (new {', '.join(about['drawn'])}{kept})"
+
+
+def sentences(record: Record) -> Sentences:
+    if "recovery" not in record.tables:
+        return
+    table = with_truths(record, "operating")
+    for name, rows in table[table["status"] == OK].groupby("decision", sort=False):
+        groups = list(rows.groupby(PREFIX, sort=False))
+        lines = [f"With {truth}: {_rates(record, own)}." for truth, own in groups[:MOST_TRUTHS]]
+        lines += [f"operating.csv has all {len(groups)} truths."] * (len(groups) > MOST_TRUTHS)
+        yield f"How often {name} holds in {drawing(record)}:", tuple(lines)
+    table = with_truths(record, "recovery")
+    if len(rows := table[table["status"] == OK]):
+        yield _coverage(record, rows), ()
+        if not truth_columns(record) and not record.about["simulation"]["kept"]:
+            yield from _calibration(rows[rows["setting"] == 0].dropna(subset="rank_p_value"))
+
+
+def _rates(record: Record, rows: pd.DataFrame) -> str:
+    parts = [
+        f"{percent(row.rate)} ± {100 * row.mcse:.1f} under the base prior"
+        for row in rows[rows["setting"] == 0].itertuples()
+    ]
+    if len(rows) > len(parts):
+        least, most = rows["rate"].min(), rows.loc[rows["rate"].idxmax()]
+        label = f" ({record.label(most['setting'], short=True)})" * bool(most["setting"])
+        span = f"{percent(least)} to {percent(most['rate'])}{label}"
+        parts.append(f"{span if least < most['rate'] else percent(least)} over the priors")
+    return ", and ".join(parts)
+
+
+def _coverage(record: Record, rows: pd.DataFrame) -> str:
+    shortfall = (record.about["run"]["mass"] - rows["coverage"]) / rows["coverage_mcse"]
+    if not len(short := rows[shortfall > noise_multiple(len(rows))]):
+        return (
+            f"In {drawing(record)}, no {record.interval_name} misses the truth more often than "
+            "it should, beyond Monte Carlo noise."
+        )
+    row = short.loc[short["coverage"].idxmin()]
+    bias = f", where the mean's bias is {number(row['bias'], 2)}" * bool(pd.notna(row["bias"]))
+    return (
+        f"The {record.interval_name} of {row['quantity']} covers the truth in only "
+        f"{percent(row['coverage'])} of simulated data sets under "
+        f"{record.label(row['setting'], short=True)} with {row[PREFIX]}{bias}."
+    )
+
+
+def _calibration(rows: pd.DataFrame) -> Sentences:
+    if len(rows):
+        row = rows.loc[rows["rank_p_value"].idxmin()]
+        finding = (
+            f"the ranks of {row['quantity']} are uneven, so the computation may be wrong"
+            if row["rank_p_value"] < UNEVEN / len(rows)
+            else "the truths rank evenly among the posterior's draws, as they should"
+        )
+        least = number(row["rank_p_value"], 2)
+        yield f"Calibration under the base prior: {finding} (least p-value {least}).", ()
