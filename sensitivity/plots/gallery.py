@@ -9,7 +9,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from sensitivity.columns import OK
-from sensitivity.plots import checks, choosing, decisions, overlays, trends
+from sensitivity.plots import checks, choosing, decisions, operating, overlays, trends
 from sensitivity.results.record import Record
 
 MOST_QUANTITIES = 8
@@ -50,6 +50,7 @@ def standard_plots(record: Record, priors: bool = False) -> Iterator[Plot]:
         ("bayes_factors", _of_bayes_factors),
         ("importance", _of_importance),
         ("checks", _of_checks),
+        ("operating", _of_operating),
     ):
         if name in record.tables:
             table = record.table(name, plain=name != "importance")
@@ -120,6 +121,16 @@ def _of_checks(record: Record, table: pd.DataFrame) -> Iterator[Plot]:
             subject = f"{row.site} {row.statistic} {row.setting}"
             histogram = partial(draw, row.setting, kind, row.statistic, row.site)
             yield Plot(f"{kind}_check", subject, caption, histogram)
+
+
+def _of_operating(record: Record, table: pd.DataFrame) -> Iterator[Plot]:
+    for decision in table["decision"].unique()[:MOST_COMPARISONS]:
+        for name in operating.operating_axes(record, decision):
+            caption = (
+                f"How often {decision} holds in simulated data sets, with 95% Monte Carlo intervals."
+            )
+            draw = partial(operating.plot_operating, record, decision, name)
+            yield Plot("operating", f"{decision} {name}", caption, draw)
 
 
 def _pair(record: Record, rows: pd.DataFrame, column: str) -> list[str]:

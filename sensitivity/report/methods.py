@@ -3,6 +3,7 @@
 import pandas as pd
 
 from sensitivity.columns import GIVEN, OK, REWEIGHTED, VARIATIONAL
+from sensitivity.report import operating
 from sensitivity.results import conclusions
 from sensitivity.results.about import GivenFit
 from sensitivity.results.record import Record, count_bad
@@ -92,4 +93,4 @@ def paragraph(record: Record) -> str:
         )
     sentences += [finding.text for finding in conclusions.bayes_factors(record)]
     sentences += [f"The decision {finding.text}" for finding in conclusions.decisions(record)]
-    return " ".join(sentences)
+    return " ".join([*sentences, *operating.method(record)])

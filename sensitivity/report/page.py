@@ -3,7 +3,7 @@
 import jinja2
 
 from sensitivity.plots.gallery import standard_plots
-from sensitivity.report import checklists, methods, tables
+from sensitivity.report import checklists, methods, operating, tables
 from sensitivity.report.paper import Paper
 from sensitivity.report.pictures import Picture, Renderer
 from sensitivity.results import conclusions
@@ -38,6 +38,8 @@ def as_html(
             list(getattr(tables, make)(record, *arguments)) if name in record.tables else []
         ),
         by_prior=paper.by_prior,
+        simulation=operating.method(record),
+        simulated=lambda: [*operating.operating(record), *operating.recovery(record)],
         priors=tables.priors(record),
         estimates=paper.estimates,
         focus_estimates=tables.estimates(record, most=0),

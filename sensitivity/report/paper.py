@@ -1,6 +1,6 @@
 """What goes into a paper: the methods paragraph and the main tables, as Markdown or LaTeX."""
 
-from sensitivity.report import latex, markdown, methods, tables
+from sensitivity.report import latex, markdown, methods, operating, tables
 from sensitivity.results.record import Record
 
 
@@ -14,6 +14,7 @@ class Paper:
             *self.by_prior,
             *(tables.bayes_factors(record) if "bayes_factors" in record.tables else ()),
             *(tables.tipping_points(record) if "tipping_points" in record.tables else ()),
+            *operating.operating(record),
         ]
 
     def as_markdown(self) -> str:

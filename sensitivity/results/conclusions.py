@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from sensitivity.columns import FAILS, HOLDS, METHODS, OK, STATUSES, UNDETERMINED, VARIATIONAL
+from sensitivity.results import operating
 from sensitivity.results.record import Record, count_bad, number, ratio
 from sensitivity.stats.modes import SPAN
 from sensitivity.stats.noise import noise_multiple
@@ -226,6 +227,10 @@ def modes(record: Record) -> list[Finding]:
     return [Finding(text, tuple(details))]
 
 
+def simulated(record: Record) -> list[Finding]:
+    return [Finding(*each) for each in operating.sentences(record)]
+
+
 def given(record: Record) -> list[Finding]:
     """What is known of a fit that was given as the base, and how far it reaches."""
     if (fit := record.about.get("given")) is None:
@@ -306,6 +311,7 @@ def heading(record: Record) -> str:
 def findings(record: Record) -> list[Finding]:
     parts = (
         decisions,
+        simulated,
         modes,
         movement,
         spread,
