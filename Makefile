@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test test-pymc audit audit-idioms lint bench bench-product bench-pymc bench-peers-tuning bench-device-path accelerator
+.PHONY: demo test test-pymc audit audit-idioms audit-calibration lint bench bench-operating bench-product bench-pymc bench-peers-tuning bench-device-path accelerator
 
 demo: $(VENV)/dev
 	$(BIN)/sensitivity run configs/eight_schools/study.toml --out out/demo --fresh --format png --format pdf
@@ -15,14 +15,18 @@ test-pymc: $(VENV)/dev $(VENV)/pymc
 	$(BIN)/python -c 'import pymc, bambi'
 	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist worksteal tests/pymc_models
 
-# The generated studies, and then the idioms. For some of the first alone: make audit AUDIT="--study 17".
+# The generated studies, the idioms and calibration. For some of the first alone: make audit AUDIT="--study 17".
 audit: $(VENV)/dev
 	$(BIN)/python -m tests.audit $(AUDIT)
 	$(if $(AUDIT),,$(BIN)/python -m tests.audit.idioms)
+	$(if $(AUDIT),,$(BIN)/python -m tests.audit.calibration)
 
 # For example: make audit-idioms IDIOMS="radon cafes".
 audit-idioms: $(VENV)/dev
 	$(BIN)/python -m tests.audit.idioms $(IDIOMS)
+
+audit-calibration: $(VENV)/dev
+	$(BIN)/python -m tests.audit.calibration
 
 lint: $(VENV)/dev
 	$(BIN)/ruff check .
@@ -41,6 +45,10 @@ bench-product: $(VENV)/dev
 # For example: make bench-pymc BENCH="logistic multilevel".
 bench-pymc: $(VENV)/pymc
 	$(BIN)/python -m benchmarks.pymc_twin $(BENCH)
+
+# For example: make bench-operating BENCH="--replicates 200".
+bench-operating: $(VENV)/dev
+	$(BIN)/python -m benchmarks.operating $(BENCH)
 
 bench-peers-tuning: $(VENV)/bench
 	$(BIN)/python -m benchmarks.tune_peers $(BENCH)

@@ -14,6 +14,7 @@ import jax
 import numpy as np
 
 from benchmarks.measuring import ROOT, markdown
+from benchmarks.operating import time_operating
 from benchmarks.timing import JOBS, peer_runs, time_product
 
 
@@ -60,7 +61,8 @@ if __name__ == "__main__":
     devices, is_cpu = jax.local_devices(), jax.default_backend() == "cpu"
     print(f"{len(devices)} x {devices[0].device_kind}, JAX {jax.__version__}", flush=True)
     time_group_gradient()
-    markdown(["Job", "Measured", "Aim"], list(time_aims(*((100, 4) if is_cpu else (10_000, 256)))))
+    aims = time_aims(*((100, 4) if is_cpu else (10_000, 256)))
+    markdown(["Job", "Measured", "Aim"], [*aims, *time_operating(100 if is_cpu else 1000)])
     tests = (f"tests/sensitivity/test_{name}.py" for name in ("exact_answers", "card"))
     quick = "not (float32 or two_cards or skewed)"
     subprocess.run(

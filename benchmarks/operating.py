@@ -88,7 +88,9 @@ def time_operating(replicates=1000, processes=CORES):
     job = f"{len(table) // len(TRUTHS)} priors x {len(TRUTHS)} truths x {replicates:,} replicates"
     passing = (table["status"] == "ok").mean()
     yield job, f"{run.seconds:.0f} s, {run.megabytes:,.0f} MB; {passing:.0%} of rows pass", "120 s"
-    each = float(measure("-m", "benchmarks.operating", "--peer").output)
+    # One small chain at a time is slower on a card than on a core.
+    peer = measure("-m", "benchmarks.operating", "--peer", environment={"JAX_PLATFORMS": "cpu"})
+    each = float(peer.output)
     ratio = f"{fits * each / processes / run.seconds:.1f}x; it takes {1e3 * each:.1f} ms a fit"
     yield f"Against NumPyro's loop in {processes} processes", ratio, "20x"
 

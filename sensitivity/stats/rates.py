@@ -37,7 +37,7 @@ def rate(margins: Replicates, which: Which, certainty: float) -> Rate:
     count, sizes = len(margins), np.abs(margins)
     unknown, is_unclear = int(np.isnan(margins).sum()), sizes <= certainty
     holds, fails = (margins > 0).sum(), (margins < 0).sum()
-    value = (1 + (holds - fails) / count) / 2
+    value = (count + holds - fails) / (2 * count)
     # Two more replicates of each kind keep the error above zero (Agresti and Coull 1998).
     shrunk = (value * count + 2) / (count + 4)
     variance = shrunk * (1 - shrunk) / (count + 4)
