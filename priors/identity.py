@@ -16,7 +16,9 @@ from priors.isolation import isolated
 _CALLS_OUT = {"pure_callback", "io_callback", "buffer_callback", "ffi_call"}
 _PRINTS = {"debug_callback", "debug_print"}
 # JAX's own kernels, which its version identifies.
-_KNOWN_KERNEL = re.compile(r"lapack_|cu[a-z]*_|hip[a-z]*_|mhlo\.|stablehlo\.|xla\.|[A-Z][A-Za-z]+$")
+_KNOWN_KERNEL = re.compile(
+    r"lapack_|cpu_\w+_ffi$|cu[a-z]*_|hip[a-z]*_|mhlo\.|stablehlo\.|xla\.|[A-Z][A-Za-z]+$"
+)
 _LIBRARIES = (*jax.__path__, *priors.__path__)
 
 
