@@ -9,6 +9,8 @@ import numpy as np
 
 from priors.linear import Shapes
 
+FINITE = "the drawn values must be finite"
+
 
 @dataclass(frozen=True, eq=False)
 class Outcome:

@@ -19,12 +19,12 @@ from priors.numpyro_model.distributions.supports import elementary, ends
 from priors.numpyro_model.drawing import draw, key_of_step
 from priors.numpyro_model.interception import Message, unvalidated
 from priors.numpyro_model.replacement import PART_OF, Replacer
-from priors.numpyro_model.running import SEED, Filler, Trace, at_origin, run_model, site_shape
+from priors.numpyro_model.running import SEED, Filler, Trace, at_origin, is_latent, run_model, site_shape
 from priors.numpyro_model.simulating import as_observed, at_step, density_of
 from priors.numpyro_model.structure import blaming_the_model
-from priors.numpyro_model.terms import counted, is_factor
+from priors.numpyro_model.terms import counted
 from priors.prior import Formula, Prior, Target, override
-from priors.simulated import DataSets, Outcomes
+from priors.simulated import FINITE, DataSets, Outcomes
 from priors.sites import Sites
 
 DRAWS_PER_CALL, VALUES_PER_CALL = 256, 2**20
@@ -171,20 +171,19 @@ def _observer(key: Array, outcomes: Outcomes) -> Filler:
 
 
 def _checks(trace: Trace, outcomes: Outcomes) -> dict[str, Array]:
-    """Samplers take invalid parameters without a word. A mask may excuse them."""
+    """Samplers take invalid parameters without a word. A mask may excuse them, and a latent site
+    may have a scale of 0."""
     checks: dict[str, Any] = {}
     for name, site in trace.items():
-        if site["type"] != "sample" or is_factor(site):
+        place = f"at the site '{name}', "
+        if is_latent(site):
+            checks[f"{place}{FINITE}"] = jnp.isfinite(site["value"]).all()
+        if name not in outcomes:
             continue
-        if name in outcomes:
-            is_drawn = outcomes[name].is_drawn
-            with unvalidated():
-                logs = site["fn"].log_prob(site["value"])
-            is_drawn = is_drawn.any(tuple(range(-site["fn"].event_dim, 0)))
-            text = f"at the site '{name}', the drawn values must have a finite density"
-            checks[text] = jnp.all(jnp.isfinite(logs) | ~is_drawn)
-        if (name in outcomes or not site["is_observed"]) and not np.ndim(counted(site)):
-            for text, met in describing.requirements(site["fn"]):
-                text = f"at the site '{name}', {text}"
-                checks[text] = met & checks.get(text, True)
+        with unvalidated():
+            logs = site["fn"].log_prob(site["value"])
+        is_drawn = outcomes[name].is_drawn.any(tuple(range(-site["fn"].event_dim, 0)))
+        checks[f"{place}{FINITE}, with a finite density"] = jnp.all(jnp.isfinite(logs) | ~is_drawn)
+        for text, met in () if np.ndim(counted(site)) else describing.requirements(site["fn"]):
+            checks[place + text] = met & checks.get(place + text, True)
     return checks

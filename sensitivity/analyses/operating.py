@@ -44,10 +44,11 @@ def operating_tables(
     simulation: Simulation,
     backend: Backend,
     hardware: Hardware,
-    progress: bool | None,
+    progress: bool | None = None,
+    keep_going: bool = False,
 ) -> tuple[dict[str, pd.DataFrame], Simulated]:
     plan, marginals = scheduler.plan, Marginals(scheduler)
-    rounds = Rounds(scheduler, simulation, backend, hardware, progress)
+    rounds = Rounds(scheduler, simulation, backend, hardware, progress, keep_going)
     trials = {
         number: _Trial(simulation, setting, world, rounds, scheduler.store.fits, marginals)
         for number, (setting, world) in enumerate(

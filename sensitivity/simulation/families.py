@@ -14,7 +14,7 @@ from priors.standardising.model import Standardised
 from runners.devices import Hardware
 from runners.draws import Outcome
 from runners.mapping import Backend, Task
-from sensitivity.columns import FAILED, OK
+from sensitivity.columns import FAILED, OK, UNRELIABLE
 from sensitivity.engine import piloting
 from sensitivity.engine.fit import COLUMNS, PLACE, Fit
 from sensitivity.engine.programs import Job, Layout, Programs
@@ -39,7 +39,6 @@ USUAL_REPLICATES, USUAL_ESS = 2500, 1000
 HDI_EFFORT = 4
 BLOCKS_PER_TASK, CARD_BLOCKS_PER_TASK = 64, 1024
 LEAST_CHAINS_PER_TASK = 4
-NO_MEAN = "its tail is too heavy for a mean or sd"
 _NO_OUTCOME = Outcome()
 
 
@@ -146,16 +145,18 @@ class Family:
         room = CARD_BLOCKS_PER_TASK if self.shared.layout.holds_draws else BLOCKS_PER_TASK
         for count in np.unique(blocks)[::-1].tolist():
             items = [self._item(number, 0, -count) for number in sets[blocks == count]]
-            yield from self._cut(tasks.weigh, (count,), items, max(1, room // count))
+            for task in self._cut(tasks.weigh, (count,), items, max(1, room // count)):
+                # Chains take what fails. Only a card may do better with half the data sets.
+                yield task._replace(retries=task.retries * self.shared.layout.is_card)
         for look in np.unique(self.looks[self.is_wanted & self.is_sampled]).tolist():
             pairs = np.argwhere(self.is_wanted & self.is_sampled & (self.looks == look))
-            yield from self.sampling(pairs, self._ess * GROWTH**look, self._with_evidence)
+            yield from self.sampling(pairs, self._ess * GROWTH**look)
 
-    def sampling(self, pairs: np.ndarray, ess: int, with_evidence: bool) -> Iterator[Task]:
+    def sampling(self, pairs: np.ndarray, ess: int, is_guard: bool = False) -> Iterator[Task]:
         items = [self._item(number, column, ess) for number, column in pairs]
         size = max(self.shared.layout.width, LEAST_CHAINS_PER_TASK)
         size = size if self.structure.model.size else CARD_BLOCKS_PER_TASK
-        return self._cut(tasks.sample, (ess, with_evidence), items, size)
+        return self._cut(tasks.sample, (ess, is_guard or self._with_evidence), items, size)
 
     def add(self, task: Task, found: Found | str) -> None:
         """Take a task's result, or the reason why it has none."""
@@ -206,6 +207,11 @@ class Family:
         evidence = Estimate(own.item(-1, 0), own.item(-1, self._error), *trust)
         flags = {int(places[i]): flag for i, flag in flags.items() if i < len(places)}
         return Fit(table, flags, evidence, _NO_OUTCOME)
+
+    def fault(self, number: int, column: int) -> str:
+        """Why some of a fit is unreliable or failed, if it is."""
+        flags = self.flags.get((number, column), {}).values()
+        return next((why for status, why in flags if status in (UNRELIABLE, FAILED)), "")
 
     def _blocks(self, sets: np.ndarray, looks: np.ndarray) -> np.ndarray:
         worth = float(GROWTH) ** self._worth[sets]

@@ -1,5 +1,6 @@
 """Fit every data set under every prior, in rounds. Each follows from the finished ones."""
 
+import warnings
 from collections.abc import Iterable, Iterator
 
 import numpy as np
@@ -29,6 +30,11 @@ MOST_SETTINGS = 32
 GUARDS = 8
 MOST_FAILED_GUARDS = 0.25
 FALSE_ALARM = 1e-4
+TRIED, LEAST_TRIED, MOST_FAILED_TRIALS = 16, 4, 0.75
+NOT_TRIED = (
+    "not fitted, since {} of the first {} fits failed ({}); to go on regardless, use --keep-going "
+    "(keep_going=True in Python)"
+)
 _COMPARED = ("mean", "median", "lower", "upper")
 
 
@@ -42,9 +48,11 @@ class Rounds:
         backend: Backend,
         hardware: Hardware,
         progress: bool | None,
+        keep_going: bool,
     ) -> None:
         self._scheduler, self._backend, self._progress = scheduler, backend, progress
-        self._ess, self._is_guarded = simulation.plan.study.run.ess, False
+        self._ess, self._keeps_going = simulation.plan.study.run.ess, keep_going
+        self._has_begun = False
         self.families: list[Family] = []
         self.places: dict[tuple[Collection, FitKey], tuple[Family, int]] = {}
         for structure, groups in _groups(simulation).items():
@@ -58,13 +66,36 @@ class Rounds:
         """Make the fits that are wanted, if there are any."""
         for family in self.families:
             family.is_new[:] = False
-        wanted = [task for family in self.families for task in family.tasks()]
-        for task, found in self._results(wanted):
-            task.label.add(task, found)
-        if not self._is_guarded:
+        is_first, self._has_begun = not self._has_begun, True
+        self._try_chains()
+        self._run([task for family in self.families for task in family.tasks()])
+        if is_first:
             self._guard()
-            self._is_guarded = True
-        return bool(wanted)
+        return any(family.is_new.any() or family.is_wanted.any() for family in self.families)
+
+    def _run(self, wanted: list[Task]) -> None:
+        for task, found in self._results(wanted):
+            if isinstance(found, str) and task.function is tasks.weigh:
+                problem = f"Importance sampling failed: {found}. Sampling instead."
+                warnings.warn(problem, RuntimeWarning, stacklevel=1)
+            task.label.add(task, found)
+
+    def _try_chains(self) -> None:
+        """Chains that fail are slow. So a few fits go first, and the rest only if that is of use."""
+        trials = [
+            (family, pairs[np.random.default_rng(0).permutation(len(pairs))])
+            for family in self.families
+            if len(pairs := np.argwhere(family.is_wanted & family.is_sampled & (family.looks == 0)))
+            > LEAST_TRIED * TRIED
+            and not self._keeps_going
+        ]
+        self._run([task for f, pairs in trials for task in f.sampling(pairs[:TRIED], self._ess)])
+        for family, pairs in trials:
+            faults = [fault for i, j in pairs[:TRIED].tolist() if (fault := family.fault(i, j))]
+            if len(faults) > MOST_FAILED_TRIALS * TRIED:
+                reason = NOT_TRIED.format(len(faults), TRIED, faults[0])
+                for task in family.sampling(pairs[TRIED:], self._ess):
+                    family.add(task, reason)
 
     def _guard(self) -> None:
         """Weights cannot show a mode that no draw came near. Chains start far apart, so where some
@@ -76,7 +107,7 @@ class Rounds:
             task
             for families in by_structure.values()
             for family, pairs in _guards(families)
-            for task in family.sampling(pairs, self._ess, True)
+            for task in family.sampling(pairs, self._ess, is_guard=True)
         ]
         gaps: dict[Structure, list[np.ndarray]] = {}
         for task, found in self._results(checks):

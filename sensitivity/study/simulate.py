@@ -15,7 +15,7 @@ from priors.expressions import FAMILIES
 from priors.identity import digest
 from priors.linear import Shapes
 from priors.prior import Formula, Prior, override, parse_targets
-from priors.simulated import DataSets, Outcomes, shapes_of
+from priors.simulated import FINITE, DataSets, Outcomes, shapes_of
 from runners.randomness import random_bits
 from sensitivity.study import front_ends
 from sensitivity.study.plan import Plan, Setting
@@ -218,6 +218,7 @@ class Simulation:
             texts = (numbers.get(i, text) for i, text in enumerate(form))
             priors = tuple(map(_prior, self.asked.truths, texts))
             base, own = map(self._source, (self.plan.settings[0], setting))
+            _refuse_forward_references(priors, list(base.sites.shapes))
             base.sites.check(override(base.model.binding.priors, priors))
             self._generators[label] = front_ends.Generator(
                 base, own, priors, tuple(numbers.values()), self.wanted(structure)
@@ -247,7 +248,7 @@ class Simulation:
                 raise StudyError(
                     f"With {stated}, '{site}' lies outside the support of its prior.{advice}"
                 )
-        for text, is_met in sorted(drawn.checks.items(), key=lambda x: "finite density" in x[0]):
+        for text, is_met in sorted(drawn.checks.items(), key=lambda x: FINITE in x[0]):
             if not is_met.any():
                 raise StudyError(f"No data can be drawn with {stated or 'this prior'}: {text}.")
             if not is_met.all():
@@ -279,6 +280,15 @@ def _prior(key: str, text: str) -> Prior:
     nodes = ast.walk(ast.parse(formula.text))
     is_drawn = any(getattr(x, "id", getattr(x, "attr", "")) in FAMILIES for x in nodes)
     return Prior(parse_targets(key), formula, fixed=not is_drawn)
+
+
+def _refuse_forward_references(truths: tuple[Prior, ...], sites: list[str]) -> None:
+    for truth in truths:
+        for name in truth.formula.names.intersection(sites[sites.index(truth.targets[0].site) + 1 :]):
+            raise StudyError(
+                f"The truth of '{truth.label}' uses '{name}', which comes later in the model. "
+                "State it the other way round."
+            )
 
 
 def _distinct(shapes: Shapes, observed: np.ndarray, is_whole: np.ndarray) -> Collection:

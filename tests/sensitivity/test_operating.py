@@ -12,11 +12,13 @@ from scipy.special import betaln, softmax
 import sensitivity
 from priors.errors import StudyError
 from runners import cluster, devices
+from runners.cache import programs_on_disk
 from runners.devices import Hardware
 from runners.mapping import backend_for
 from sensitivity.analyses import operating
 from sensitivity.analyses.analysis import Options, solving
 from sensitivity.engine.checkpoint import Checkpoint
+from sensitivity.results import sharing
 from sensitivity.results.folder import Folder
 from sensitivity.simulation import tasks
 from sensitivity.simulation.rounds import Rounds
@@ -47,7 +49,7 @@ def tables_of(simulation, client=None, checkpoint=None):
     """The two tables and the counts of fits, without a fit of the study's own data."""
     plan, hardware = simulation.plan, Hardware.local()
     with (
-        sensitivity.api.programs_on_disk(),
+        programs_on_disk(),
         solving(plan, Options(checkpoint=checkpoint), []) as scheduler,
         backend_for(hardware, client) as backend,
     ):
@@ -104,7 +106,7 @@ def test_bias_and_coverage_are_those_of_a_shrunk_mean(normal):
 def test_the_tables_are_saved_shared_plotted_and_told(normal, tmp_path):
     normal.save(tmp_path)
     loaded = sensitivity.load(tmp_path)
-    shared = sensitivity.Result(*sensitivity.results.sharing.without_observations(loaded))
+    shared = sensitivity.Result(*sharing.without_observations(loaded))
     for other in (loaded, shared):
         pd.testing.assert_frame_equal(other.operating(), normal.operating())
         pd.testing.assert_frame_equal(other.recovery(), normal.recovery())
@@ -201,7 +203,8 @@ def test_failed_fits_widen_the_error_and_stay_counted(weighted, monkeypatch):
     for name in ("weigh", "sample"):
         monkeypatch.setattr(tasks, name, failing(getattr(tasks, name)))
     simulation, _, (whole, *_) = weighted
-    rows, data = tables_of(simulation)[0], simulation.worlds[0].data
+    with pytest.warns(RuntimeWarning, match="Sampling instead"):
+        rows, data = tables_of(simulation)[0], simulation.worlds[0].data
     assert list(rows["failed"]) == 2 * list((data.observed[data.which, 0] == 7).sum(1))
     assert (rows["mcse"] > rows["failed"] / 2000 / 2).all()
     assert (abs(rows["rate"] - whole["rate"]) <= rows["mcse"]).all()
@@ -242,7 +245,7 @@ def test_each_weighted_fit_has_calibrated_errors_on_a_card(monkeypatch):
     simulation = simulation_of(normal_mean, {"y": 0.0}, {"replicates": 256}, vary={"s": [1, 0.5]})
     hardware = Hardware.local()
     with backend_for(hardware, None) as backend:
-        [family] = Rounds(None, simulation, backend, hardware, False).families
+        [family] = Rounds(None, simulation, backend, hardware, False, False).families
     [task] = family.tasks()
     found = dict(zip(family.columns, task.function(*task.shared, task.items).numbers.T, strict=True))
     y = family.data.observed[:, 0]
