@@ -136,7 +136,7 @@ def _add_operating(
     hardware = _hardware(scheduler.plan, options)
     with backend_for(hardware, options.client) as backend:
         tables, result.about["simulation"] = operating.operating_tables(
-            scheduler, simulation, backend, hardware, options.progress
+            scheduler, simulation, backend, hardware, options.progress, options.keep_going
         )
     result.tables |= tables
 
