@@ -50,6 +50,7 @@ class Shared(NamedTuple):
     layout: Layout
     places: np.ndarray
     """Of the wanted quantities, among those of the study's own structure."""
+    is_weighed: bool
 
 
 def share(
@@ -81,9 +82,13 @@ def share(
     wanted = Wanted(rule, _ranked(simulation, names), _has_drawn_truths(simulation))
     settings = max(len(rows) for _, rows in groups)
     fitter = Fitter(programs, is_kept.cumsum()[places] - 1, wanted, settings, len(structure.names))
+    is_weighed = run.method == "auto" and 0 < model.size <= MOST_WEIGHED_SIZE
+    needed = [*[fitter.locating, fitter.drawing] * is_weighed, *reversed(programs.needed())]
+    for program in () if programs.exact.is_card else needed:
+        backend.prepare(program.compile)
     with MODEL_LOCK:
         sent = backend.share(fitter, lasting=True)
-    return Shared(fitter, sent, backend.ask(Fitter.layout, sent), places)
+    return Shared(fitter, sent, backend.ask(Fitter.layout, sent), places, is_weighed)
 
 
 def _ranked(simulation: Simulation, names: list[str]) -> tuple[bool, ...]:
@@ -123,8 +128,7 @@ class Family:
         self.is_wanted, self.is_new = np.ones(shape, bool), np.zeros(shape, bool)
         self.looks = np.zeros(shape, np.int8)
         """How many times each fit has been made by its present method."""
-        is_weighable = run.method == "auto" and 0 < structure.model.size <= MOST_WEIGHED_SIZE
-        self.is_sampled = np.full(shape, not is_weighable)
+        self.is_sampled = np.full(shape, not shared.is_weighed)
         decisions = simulation.plan.decisions.values()
         self._with_evidence = any(decision.hypotheses for decision in decisions)
         self._seed, self._ess = digest(run.seed, structure.label), run.ess

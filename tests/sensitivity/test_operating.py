@@ -6,12 +6,13 @@ import numpyro
 import numpyro.distributions as dist
 import pandas as pd
 import pytest
+from distributed import Client
 from scipy import stats
 from scipy.special import betaln, softmax
 
 import sensitivity
 from priors.errors import StudyError
-from runners import cluster, devices
+from runners import devices
 from runners.cache import programs_on_disk
 from runners.devices import Hardware
 from runners.mapping import backend_for
@@ -173,7 +174,7 @@ def test_a_run_goes_on_from_its_checkpoint(weighted, monkeypatch):
 
 
 def test_dask_gives_the_same_tables(weighted):
-    with cluster.start_local(1) as client:
+    with Client(processes=False, n_workers=2, threads_per_worker=1, dashboard_address=None) as client:
         found = tables_of(weighted[0], client)
     for ours, theirs in zip(found[:2], weighted[2], strict=False):
         pd.testing.assert_frame_equal(ours, theirs, check_exact=True)
