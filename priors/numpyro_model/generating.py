@@ -19,7 +19,15 @@ from priors.numpyro_model.distributions.supports import elementary, ends
 from priors.numpyro_model.drawing import draw, key_of_step
 from priors.numpyro_model.interception import Message, unvalidated
 from priors.numpyro_model.replacement import PART_OF, Replacer
-from priors.numpyro_model.running import SEED, Filler, Trace, at_origin, is_latent, run_model, site_shape
+from priors.numpyro_model.running import (
+    SEED,
+    Filler,
+    Trace,
+    at_origin,
+    is_latent,
+    run_model,
+    site_shape,
+)
 from priors.numpyro_model.simulating import as_observed, at_step, density_of
 from priors.numpyro_model.structure import blaming_the_model
 from priors.numpyro_model.terms import counted

@@ -126,9 +126,7 @@ def _of_checks(record: Record, table: pd.DataFrame) -> Iterator[Plot]:
 def _of_operating(record: Record, table: pd.DataFrame) -> Iterator[Plot]:
     for decision in table["decision"].unique()[:MOST_COMPARISONS]:
         for name in operating.operating_axes(record, decision):
-            caption = (
-                f"How often {decision} holds in simulated data sets, with 95% Monte Carlo intervals."
-            )
+            caption = f"How often {decision} holds in simulated data sets, with 95% Monte Carlo intervals."
             draw = partial(operating.plot_operating, record, decision, name)
             yield Plot("operating", f"{decision} {name}", caption, draw)
 

@@ -61,11 +61,7 @@ def share(
     hardware: Hardware,
 ) -> Shared:
     run, names = simulation.plan.study.run, simulation.quantities(structure)
-    (data, rows), plain = groups[0], structure.model
-    pairs = np.linspace(0, 1, LANDMARKS)[:, None] * [len(rows) - 1, len(data.observed) - 1]
-    landmarks = np.array(
-        [[*structure.vectors[rows[i]], *data.observed[j]] for i, j in pairs.astype(int)]
-    )
+    data, plain, landmarks = groups[0][0], structure.model, _landmarks(structure, groups)
     # An event alone would not show whether the chains have mixed.
     sites = simulation.wanted(structure) if structure.reported else set(plain.reported_shapes)
     sites = sites.union(*(plain.sites_behind[site] for site in sites))
@@ -89,6 +85,17 @@ def share(
     with MODEL_LOCK:
         sent = backend.share(fitter, lasting=True)
     return Shared(fitter, sent, backend.ask(Fitter.layout, sent), places, is_weighed)
+
+
+def _landmarks(structure: Structure, groups: Sequence[tuple[Collection, list[int]]]) -> np.ndarray:
+    """A few settings from the first to the last, each followed by one of its data sets."""
+    pairs, found = [(data, row) for data, rows in groups for row in rows], []
+    for share in np.linspace(0, 1, LANDMARKS):
+        data, row = pairs[int(share * (len(pairs) - 1))]
+        found.append(
+            [*structure.vectors[row], *data.observed[int(share * (len(data.observed) - 1))]]
+        )
+    return np.array(found)
 
 
 def _ranked(simulation: Simulation, names: list[str]) -> tuple[bool, ...]:

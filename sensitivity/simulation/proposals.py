@@ -150,13 +150,20 @@ class _Factored(NamedTuple):
 
     def log_density(self, positions: Float[Array, "coordinate draw"]) -> Float[Array, " draw"]:
         size, power = len(positions), FREEDOM + len(positions)
-        whitened = _times(jnp.linalg.inv(self.roots)[..., None], positions - self.centres[..., None])
+        whitened = _times(
+            jnp.linalg.inv(self.roots)[..., None], positions - self.centres[..., None]
+        )
         logs = jnp.log(self.shares) - jnp.log(jnp.diagonal(self.roots, 0, 1, 2)).sum(1)
         # Each part's density is a whole power of these, which spares a logarithm and an exponential.
         bases = jnp.exp(logs / power)[:, None] / jnp.sqrt(1 + (whitened**2).sum(1) / FREEDOM)
         total = ((bases / (top := bases.max(0))) ** power).sum(0)
         constant = math.lgamma(power / 2) - math.lgamma(FREEDOM / 2)
-        return power * jnp.log(top) + jnp.log(total) + constant - size / 2 * math.log(FREEDOM * math.pi)
+        return (
+            power * jnp.log(top)
+            + jnp.log(total)
+            + constant
+            - size / 2 * math.log(FREEDOM * math.pi)
+        )
 
 
 def _times(matrices: Array, vectors: Float[Array, "part coordinate draw"]) -> Array:

@@ -284,7 +284,9 @@ def _prior(key: str, text: str) -> Prior:
 
 def _refuse_forward_references(truths: tuple[Prior, ...], sites: list[str]) -> None:
     for truth in truths:
-        for name in truth.formula.names.intersection(sites[sites.index(truth.targets[0].site) + 1 :]):
+        for name in truth.formula.names.intersection(
+            sites[sites.index(truth.targets[0].site) + 1 :]
+        ):
             raise StudyError(
                 f"The truth of '{truth.label}' uses '{name}', which comes later in the model. "
                 "State it the other way round."

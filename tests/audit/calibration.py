@@ -54,7 +54,9 @@ def complaints(model, data, replicates, method="auto"):
     }
     p_values = {name: 2 * stats.norm.sf(abs(z)) for name, z in scores.items()}
     p_values["ranks"] = rows["rank_p_value"].to_numpy()
-    found = [f"{x.quantity} is {x.status}: {x.reason}" for x in rows.itertuples() if x.status != "ok"]
+    found = [
+        f"{x.quantity} is {x.status}: {x.reason}" for x in rows.itertuples() if x.status != "ok"
+    ]
     for name, own in p_values.items():
         is_wrong = own < FALSE_ALARM / len(p_values) / len(rows)
         pairs = zip(rows["quantity"][is_wrong], own[is_wrong], strict=True)

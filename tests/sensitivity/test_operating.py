@@ -144,7 +144,10 @@ def one_arm(**run):
 def assert_exact_for_one_arm(rows, recovered):
     k, exact, bias = np.arange(13), [], []
     for row in all_ok(rows).itertuples():
-        chances, (shares, (a, b)) = stats.binom.pmf(k, 12, row.true_p), mixture_posterior(k, 12, row.w)
+        chances, (shares, (a, b)) = (
+            stats.binom.pmf(k, 12, row.true_p),
+            mixture_posterior(k, 12, row.w),
+        )
         exact.append(chances @ ((shares * stats.beta.sf(0.35, a, b)).sum(1) > 0.8))
         bias.append(chances @ (shares * a / (a + b)).sum(1) - row.true_p)
     assert_close(rows["rate"], rows["mcse"], exact)
@@ -174,7 +177,9 @@ def test_a_run_goes_on_from_its_checkpoint(weighted, monkeypatch):
 
 
 def test_dask_gives_the_same_tables(weighted):
-    with Client(processes=False, n_workers=2, threads_per_worker=1, dashboard_address=None) as client:
+    with Client(
+        processes=False, n_workers=2, threads_per_worker=1, dashboard_address=None
+    ) as client:
         found = tables_of(weighted[0], client)
     for ours, theirs in zip(found[:2], weighted[2], strict=False):
         pd.testing.assert_frame_equal(ours, theirs, check_exact=True)
@@ -237,7 +242,9 @@ def test_two_arms_with_a_borrowed_control():
         density = (shares * stats.beta.pdf(grid[:, None, None], a, b)).sum(2)
         treated = row.true_control + 0.3 * ("+" in row.true_treated)
         holds = density.T @ above / len(grid) > 0.9
-        exact.append(stats.binom.pmf(k, 8, row.true_control) @ holds @ stats.binom.pmf(j, 12, treated))
+        exact.append(
+            stats.binom.pmf(k, 8, row.true_control) @ holds @ stats.binom.pmf(j, 12, treated)
+        )
     assert_close(rows["rate"], rows["mcse"], exact)
 
 
@@ -248,7 +255,9 @@ def test_each_weighted_fit_has_calibrated_errors_on_a_card(monkeypatch):
     with backend_for(hardware, None) as backend:
         [family] = Rounds(None, simulation, backend, hardware, False, False).families
     [task] = family.tasks()
-    found = dict(zip(family.columns, task.function(*task.shared, task.items).numbers.T, strict=True))
+    found = dict(
+        zip(family.columns, task.function(*task.shared, task.items).numbers.T, strict=True)
+    )
     y = family.data.observed[:, 0]
     for column, s in enumerate(family.hyper[:, 0]):
         own, exact = {k: x[0, column] for k, x in found.items()}, normal_posterior(y, 1, 0, s)
