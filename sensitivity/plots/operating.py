@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from priors.errors import StudyError, unknown
 from sensitivity.columns import OK
 from sensitivity.plots import choosing, style
-from sensitivity.results.operating import PREFIX, moving_truths, with_truths
+from sensitivity.results.operating import PREFIX, moving_truths, truth_columns, with_truths
 from sensitivity.results.record import Record, number
 
 MOST_CURVES = len(style.COLOURS)
@@ -21,12 +21,21 @@ MOST_BARS = 16
 Curve = tuple[str, pd.DataFrame, dict[str, Any]]
 
 
+def _table(record: Record) -> pd.DataFrame:
+    """A varied name may be `rate`, so our columns take names that it may not be."""
+    table = with_truths(record, "operating").drop(columns=["undetermined", "failed"])
+    varied = {
+        f"{name} (varied)": name for name in record.varied if name not in truth_columns(record)
+    }
+    return table.rename(columns={"rate": "value", **varied})
+
+
 def operating_axes(record: Record, decision: str) -> list[str]:
     """What is worth plotting against: the varied name that matters most, and a truth."""
-    table = with_truths(record, "operating")
+    table = _table(record)
     rows = table[(table["decision"] == decision) & (table["scenario"] == "base")]
-    rows = rows.assign(rate=rows["rate"] - rows.groupby(PREFIX)["rate"].transform("mean"))
-    names = choosing.by_influence(record, rows, ["rate"])[:1]
+    rows = rows.assign(value=rows["value"] - rows.groupby(PREFIX)["value"].transform("mean"))
+    names = choosing.by_influence(record, rows, ["value"])[:1]
     truths = sorted(moving_truths(record), key=lambda name: -table[name].nunique())[:1]
     has_more = table[PREFIX].nunique() > 1 or table["scenario"].nunique() > 1
     return names + (truths or [PREFIX]) * (has_more or not names)
@@ -35,7 +44,7 @@ def operating_axes(record: Record, decision: str) -> list[str]:
 def plot_operating(
     record: Record, decision: str | None, against: str | None, ax: Axes | None
 ) -> Axes:
-    table = with_truths(record, "operating")
+    table = _table(record)
     if table.empty:
         raise StudyError("The study has no decision, so there is no rate to plot.")
     decision = decision or table["decision"].iloc[0]
@@ -62,7 +71,7 @@ def plot_operating(
         if words:
             places = places.map(words.index) + 0.08 * (index - (len(curves) - 1) / 2)
             look = look | {"linestyle": ""}
-        entries.append((_draw(ax, own.assign(place=places).sort_values("place"), look), name))
+        entries.append((_draw(ax, own.assign(distance=places).sort_values("distance"), look), name))
     if words:
         ax.set_xticks(range(len(words)), list(map(style.literal, words)))
         ax.set_xlim(-0.5, len(words) - 0.5)
@@ -96,7 +105,7 @@ def _by_truth(rows: pd.DataFrame) -> Iterator[Curve]:
 
 def _by_prior(record: Record, rows: pd.DataFrame) -> Iterator[Curve]:
     """The base, the priors with the least and greatest rates, and each scenario's first."""
-    means = rows.groupby("setting")["rate"].mean()
+    means = rows.groupby("setting")["value"].mean()
     chosen = [*rows.drop_duplicates("scenario")["setting"], means.idxmin(), means.idxmax()]
     chosen = [chosen[0], *chosen[-2:], *chosen] if len(means) > MOST_CURVES else list(means.index)
     for index, setting in enumerate(sorted(list(dict.fromkeys(chosen))[:MOST_CURVES])):
@@ -106,9 +115,11 @@ def _by_prior(record: Record, rows: pd.DataFrame) -> Iterator[Curve]:
 
 def _draw(ax: Axes, rows: pd.DataFrame, look: dict[str, Any]) -> Any:
     margin = style.INTERVAL_ERRORS * rows["mcse"]
-    ends = (rows["rate"] - margin).clip(0), (rows["rate"] + margin).clip(upper=1)
+    ends = (rows["value"] - margin).clip(0), (rows["value"] + margin).clip(upper=1)
     if len(rows) > MOST_BARS:
-        ax.fill_between(rows["place"], *ends, color=look["color"], alpha=0.18, linewidth=0)
-        return ax.plot(rows["place"], rows["rate"], **look)[0]
-    ax.vlines(rows["place"], *ends, color=look["color"], linewidth=1)
-    return ax.plot(rows["place"], rows["rate"], marker="o", markersize=4, clip_on=False, **look)[0]
+        ax.fill_between(rows["distance"], *ends, color=look["color"], alpha=0.18, linewidth=0)
+        return ax.plot(rows["distance"], rows["value"], **look)[0]
+    ax.vlines(rows["distance"], *ends, color=look["color"], linewidth=1)
+    return ax.plot(
+        rows["distance"], rows["value"], marker="o", markersize=4, clip_on=False, **look
+    )[0]

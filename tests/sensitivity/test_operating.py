@@ -83,7 +83,15 @@ def normal():
 
 def test_every_kind_of_decision_has_its_exact_rate(normal):
     rows = all_ok(normal.operating())
-    assert list(rows.columns[:7]) == "setting scenario s true_mu decision rate mcse".split()
+    assert list(rows.columns[:7]) == [
+        "setting",
+        "scenario",
+        "s",
+        "true_mu",
+        "decision",
+        "rate",
+        "mcse",
+    ]
     assert list(rows.columns[-2:]) == ["status", "reason"]
     noise, exact = stats.norm.ppf((np.arange(4000) + 0.5) / 4000), []
     for row in rows.itertuples():
