@@ -7,6 +7,7 @@ from sensitivity.results.record import number
 from sensitivity.study import alone
 from sensitivity.study.limits import values_per_setting
 from sensitivity.study.plan import Plan
+from sensitivity.study.simulate import Simulation
 from sensitivity.study.spec import BASE, FULL
 
 # Most runs go on for half as long again as their first round.
@@ -64,5 +65,10 @@ def outline(plan: Plan) -> str:
         )
     if plan.given is not None:
         lines.append(f"The base is given: {plan.given.count:,} draws from {plan.given.origin}.")
+    if plan.study.simulate:
+        simulation = Simulation(plan)
+        drawn = ", ".join(simulation.outcomes(plan.settings[0].fits[FULL]))
+        count = len(simulation.truths) * simulation.asked.replicates
+        lines.append(f"Each setting is also fitted to {count:,} data sets with new {drawn}.")
     lines += automatic_lines(plan.automatic)
     return "\n".join([*lines, *plan.notes(), "The study is ready to run."])
