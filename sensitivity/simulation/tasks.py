@@ -107,8 +107,8 @@ class Fitter:
             for place in range(1, min(ANCHORS, len(hyper))):
                 proposal, bits = self.locating(observed, group), random_bits(place, len(observed))
                 drawn = self.drawing(observed, proposal, bits, group.hyper)
-                ess = weighed([drawn], wanted=self.wanted).numbers[..., -1, 1]
-                need = (1 / np.fmax(ess, 1)).sum(0)[: len(hyper)]
+                numbers, is_sound = weighed([drawn], wanted=self.wanted)
+                need = (1 / np.fmax(numbers[..., -1, 1], 1) + ~is_sound).sum(0)[: len(hyper)]
                 need[anchors] = 0
                 anchors[:] = np.resize([*anchors[:place], need.argmax()], ANCHORS)
             nearest = geometry.squared_distances(points, points[anchors]).argmin(1)
