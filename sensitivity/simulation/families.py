@@ -11,7 +11,7 @@ from priors.identity import digest
 from priors.isolation import MODEL_LOCK
 from priors.parts import coordinates_of
 from priors.standardising.model import Standardised
-from runners.devices import Hardware
+from runners.devices import Hardware, at_least
 from runners.draws import Outcome
 from runners.mapping import Backend, Task
 from sensitivity.columns import FAILED, OK, UNRELIABLE
@@ -31,8 +31,8 @@ from sensitivity.study.structures import Structure
 MOST_WEIGHED_SIZE = 32
 LANDMARKS = 4
 # Each further look at an unclear verdict takes this many times the draws.
-GROWTH = 4
-MOST_FIRST_BLOCKS, MOST_BLOCKS = 16, 256
+GROWTH = 3
+MOST_FIRST_BLOCKS, MOST_BLOCKS = 27, 243
 # More replicates than this ask for more draws, so that the fits' noise stays small beside theirs.
 USUAL_REPLICATES, USUAL_ESS = 2500, 1000
 # The ends of a highest-density interval converge slowly.
@@ -151,11 +151,16 @@ class Family:
         """Those that make the wanted fits."""
         is_weighed = self.is_wanted & ~self.is_sampled
         sets = np.flatnonzero(is_weighed.any(1))
-        looks = np.where(self.is_sampled, 0, self.looks).max(1)[sets]
-        blocks = self._blocks(sets, looks)
+        blocks = self._blocks(sets, (self.looks * is_weighed).max(1)[sets]).tolist()
         room = CARD_BLOCKS_PER_TASK if self.shared.layout.holds_draws else BLOCKS_PER_TASK
-        for count in np.unique(blocks)[::-1].tolist():
-            items = [self._item(number, 0, -count) for number in sets[blocks == count]]
+        alike: dict[tuple[int, int], list[Item]] = {}
+        for number, count in zip(sets.tolist(), blocks, strict=True):
+            # A few widths keep a card's compilations few.
+            columns = np.flatnonzero(is_weighed[number])
+            width = min(at_least(len(columns)), len(self.rows))
+            columns = np.resize(columns, width) if width < len(self.rows) else np.arange(width)
+            alike.setdefault((count, width), []).append(self._item(number, columns, -count))
+        for (count, _), items in sorted(alike.items(), reverse=True):
             for task in self._cut(tasks.weigh, (count,), items, max(1, room // count)):
                 # Chains take what fails. Only a card may do better with half the data sets.
                 yield task._replace(retries=task.retries * self.shared.layout.is_card)
@@ -164,25 +169,25 @@ class Family:
             yield from self.sampling(pairs, self._ess * GROWTH**look)
 
     def sampling(self, pairs: np.ndarray, ess: int, is_guard: bool = False) -> Iterator[Task]:
-        items = [self._item(number, column, ess) for number, column in pairs]
+        items = [self._item(pair[0], pair[1:], ess) for pair in pairs]
         size = max(self.shared.layout.width, LEAST_CHAINS_PER_TASK)
         size = size if self.structure.model.size else CARD_BLOCKS_PER_TASK
         return self._cut(tasks.sample, (ess, is_guard or self._with_evidence), items, size)
 
     def add(self, task: Task, found: Found | str) -> None:
         """Take a task's result, or the reason why it has none."""
-        sets, columns = np.array([(item.number, item.column) for item in task.items]).T
+        sets = np.array([[item.number] for item in task.items])
+        sets, columns = np.broadcast_arrays(sets, np.array([item.columns for item in task.items]))
         if task.function is tasks.weigh:
-            was_weighed = ~self.is_sampled[sets]
-            numbers = self.numbers[sets] * np.nan if isinstance(found, str) else found.numbers
-            is_lost = was_weighed & np.isnan(numbers[..., -1, 0])
-            self.numbers[sets] = np.where(was_weighed[..., None, None], numbers, self.numbers[sets])
             # A verdict that was clear stands.
-            self.is_new[sets] |= was_weighed & self.is_wanted[sets]
-            self.looks[sets] = np.where(is_lost, 0, self.looks[sets] + was_weighed)
-            self.is_wanted[sets] = np.where(was_weighed, is_lost, self.is_wanted[sets])
-            self.is_sampled[sets] |= is_lost
+            is_asked = (self.is_wanted & ~self.is_sampled)[sets, columns]
+            own = sets[is_asked], columns[is_asked]
+            self.numbers[own] = np.nan if isinstance(found, str) else found.numbers[is_asked]
+            is_lost = np.isnan(self.numbers[own][:, -1, 0])
+            self.looks[own] = np.where(is_lost, 0, self.looks[own] + 1)
+            self.is_wanted[own], self.is_sampled[own], self.is_new[own] = is_lost, is_lost, True
             return
+        sets, columns = sets[:, 0], columns[:, 0]
         count = self.numbers.shape[2]
         if isinstance(found, str):
             failed = dict.fromkeys(range(count * len(sets)), (FAILED, found))
@@ -230,11 +235,11 @@ class Family:
         blocks = self._least * np.minimum(asked, GROWTH * worth)
         return np.minimum(blocks, max(MOST_BLOCKS, self._least)).astype(int)
 
-    def _item(self, number: int, column: int, effort: int) -> Item:
-        """Its seed follows from the data and the setting, wherever those stand."""
+    def _item(self, number: int, columns: np.ndarray, effort: int) -> Item:
+        """Its seed follows from the data and the settings, wherever those stand."""
         observed = self.data.observed[number]
-        seed = int(digest(self._seed, effort, self.hyper[column], observed), 16)
-        return Item(int(number), observed, seed, int(column))
+        seed = int(digest(self._seed, effort, self.hyper[columns], observed), 16)
+        return Item(int(number), observed, seed, tuple(columns.tolist()))
 
     def _cut(self, function: Any, options: tuple, items: list[Item], size: int) -> Iterator[Task]:
         shared = self.shared.sent, self.hyper, *options

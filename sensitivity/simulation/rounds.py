@@ -155,7 +155,7 @@ class Rounds:
 
 
 def _fits(task: Task) -> int:
-    return len(task.items) * (len(task.label.rows) if task.function is tasks.weigh else 1)
+    return sum(len(set(item.columns)) for item in task.items)
 
 
 def _groups(simulation: Simulation) -> dict[Structure, list[tuple[Collection, list[int]]]]:
@@ -189,7 +189,7 @@ def _guards(families: list[Family]) -> Iterator[tuple[Family, np.ndarray]]:
 def _gaps(task: Task, found: Found | str) -> Iterable[np.ndarray]:
     """For each fit, how far chains and weights differ in their errors. NaN where chains failed."""
     family: Family = task.label
-    weighed = np.stack([family.numbers[item.number, item.column] for item in task.items])
+    weighed = np.stack([family.numbers[item.number, item.columns[0]] for item in task.items])
     sampled = weighed * np.nan if isinstance(found, str) else found.numbers.copy()
     for place, (status, _) in () if isinstance(found, str) else found.flags.items():
         if status != OK:

@@ -20,12 +20,14 @@ from sensitivity.engine.fit import PLACE
 from sensitivity.engine.programs import Programs
 from sensitivity.simulation import proposals
 from sensitivity.simulation.proposals import ANCHORS, BLOCK, Group, Mixture, Probes
-from sensitivity.simulation.weighted import DECILES, Wanted, refitted, weighed
+from sensitivity.simulation.weighted import DECILES, Wanted, favouring, narrowed, refitted, weighed
 
 PEAK_DRAWS = 64
 # A proposal that serves some setting badly is fitted again, after at least so many blocks.
 ATTEMPTS = (1, 2, 4, 8)
 LEAST_EFFICIENCY = 0.1
+# An anchor that is nearest to none of the wanted settings keeps this much of its share.
+IDLE_SHARE = 0.15
 # A CPU weighs data sets in slabs that suit its cache.
 SLAB_WEIGHTS = 150_000
 CPU_BYTES_AT_ONCE = 2**21
@@ -34,12 +36,12 @@ WEIGHT_COPIES = 8
 
 
 class Item(NamedTuple):
-    """One data set: under a whole group of settings, or under the one in `column`."""
+    """One data set: under the settings of a group that are in `columns`."""
 
     number: int
     observed: np.ndarray
     seed: int
-    column: int = 0
+    columns: tuple[int, ...]
 
 
 class Found(NamedTuple):
@@ -125,11 +127,10 @@ class Fitter:
 
 @np.errstate(all="ignore")  # weights that are not finite are not sound
 def weigh(fitter: Fitter, hyper: Hyper, blocks: int, items: Sequence[Item]) -> Found:
-    """Fit each data set under all of these settings, from so many blocks of shared draws."""
+    """Fit each data set under equally many of these settings, from so many blocks of shared draws."""
     group, size = fitter.group(hyper), fitter.slab(blocks)
     slabs = (items[start : start + size] for start in range(0, len(items), size))
-    numbers = np.concatenate([_weigh_slab(fitter, group, blocks, own) for own in slabs])
-    return Found(numbers[:, : len(hyper)], {})
+    return Found(np.concatenate([_weigh_slab(fitter, group, blocks, own) for own in slabs]), {})
 
 
 def _weigh_slab(fitter: Fitter, group: Group, blocks: int, items: Sequence[Item]) -> np.ndarray:
@@ -138,12 +139,17 @@ def _weigh_slab(fitter: Fitter, group: Group, blocks: int, items: Sequence[Item]
     if wanted.rule.interval != "hdi":
         observed = hold(observed, fitter.programs.exact)
     mixture, probes = fitter.locating(observed, beside(observed, group))
-    shape = len(items), fitter.settings, len(wanted.ranked) + 1, len(wanted.columns)
+    columns = np.array([item.columns for item in items])
+    is_near = (group.anchors[group.nearest[columns], None] == group.anchors).any(1)
+    mixture = favouring(mixture, np.where(is_near, 1.0, IDLE_SHARE))
+    anchors = abs(columns[:, None] - group.anchors[:, None]).argmin(2)
+    shape = *columns.shape, len(wanted.ranked) + 1, len(wanted.columns)
     numbers = np.full(shape, np.nan)
     for attempt, least in enumerate(ATTEMPTS):
         count, hyper = max(blocks, least), beside(observed, group.hyper)
         bits = np.stack([random_bits(items[row].seed + attempt, count) for row in rows], 1)
         drawn = [fitter.drawing(observed, (mixture, probes), own, hyper) for own in bits]
+        drawn = drawn if columns.shape[1] == fitter.settings else narrowed(drawn, columns[rows])
         found, is_sound = fetch(weighed(drawn, wanted=wanted))
         numbers[rows] = np.where(is_sound[..., None, None], found, np.nan)
         is_served = is_sound & (found[..., -1, 1] >= LEAST_EFFICIENCY * blocks * BLOCK)
@@ -152,7 +158,7 @@ def _weigh_slab(fitter: Fitter, group: Group, blocks: int, items: Sequence[Item]
             break
         rows = rows[is_open]
         observed, mixture, probes, drawn = take((observed, mixture, probes, drawn), is_open)
-        mixture = refitted(mixture, drawn, np.tile(group.anchors, (len(rows), 1)))
+        mixture = refitted(mixture, drawn, anchors[rows])
     return numbers
 
 
@@ -164,7 +170,7 @@ def sample(
     programs = fitter.programs.with_rule(replace(wanted.rule, ess=ess))
     programs.job = replace(programs.job, with_evidence=with_evidence)
     requests = [
-        tasks.Request(0, (*hyper[item.column], *item.observed), seed=item.seed) for item in items
+        tasks.Request(0, (*hyper[item.columns[0]], *item.observed), seed=item.seed) for item in items
     ]
     results = tasks.sample(programs, None, None, None, not wanted.with_deciles, requests)
     numbers = np.full((len(items), len(places) + 1, len(wanted.columns)), np.nan)

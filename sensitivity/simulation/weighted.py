@@ -47,6 +47,18 @@ class Weighed(NamedTuple):
 
 
 @portable
+def favouring(mixture: Mixture, factors: Float[Array, "set anchor"]) -> Mixture:
+    return mixture._replace(shares=mixture.shares * namespace(factors).tile(factors, 3))
+
+
+@portable
+def narrowed(blocks: list[Block], columns: Int[Array, "set kept"]) -> list[Block]:
+    """With only some of each data set's settings."""
+    kept = np.arange(len(columns))[:, None], columns
+    return [x._replace(log_weights=x.log_weights[kept], probed=x.probed[kept]) for x in blocks]
+
+
+@portable
 def weighed(blocks: list[Block], *, wanted: Wanted) -> Weighed:
     log_weights, values, _ = _joined(blocks)
     xp, (sets, settings, length) = namespace(values), log_weights.shape
