@@ -29,6 +29,7 @@ from sensitivity.study.structures import FitKey
 # A row is unreliable if fits that failed, or that tie with the threshold, could move it this far.
 MOST_DOUBT = 0.05
 OTHER_DATA = "the two sides explain different data"
+OWN_DATA = "this setting changes the likelihood, so it has data sets of its own"
 NO_MEAN = "the posterior's tail is too heavy for a mean"
 OPERATING = ("decision", "rate", "mcse", "undetermined", "failed")
 RECOVERY = (
@@ -60,6 +61,8 @@ def operating_tables(
         for trial in trials.values():
             trial.assess()
 
+    data = [world.data if isinstance(world, World) else None for world in simulation.worlds]
+
     def table(columns: tuple[str, ...], names: list[str], method: Any) -> pd.DataFrame:
         rows = []
         for number, world in enumerate(simulation.worlds):
@@ -67,6 +70,7 @@ def operating_tables(
                 for name in names:
                     own = method(trials[number], truth, name) if number in trials else {}
                     own = own or {"status": WITHHELD, "reason": world}
+                    own["reason"] = own["reason"] or OWN_DATA * (data[number] is not data[0])
                     rows.append({"setting": number, "truth": truth, columns[0]: name, **own})
         found = pd.DataFrame(rows, columns=["setting", "truth", *columns, "status", "reason"])
         truths = simulation.table().take(found.pop("truth")).reset_index(drop=True)
@@ -147,7 +151,7 @@ class _Trial:
         which = self._world.data.which[truth]
         margins = self._margins[decision][which]
         found = rates.rate(margins, which, CERTAINTY)
-        row = {"undetermined": found.unclear, "failed": found.unknown}
+        row: dict[str, Any] = {"undetermined": found.unclear, "failed": found.unknown}
         if found.unknown < len(which):
             row |= {"rate": found.value, "mcse": found.error}
         flags = (self._flags[decision][number] for number in which[np.isnan(margins)].tolist())

@@ -137,7 +137,9 @@ class Rounds:
                     continue
                 checkpoint, key = self._stored(task)
                 if checkpoint:
-                    checkpoint.write({key: Fitted(Fit(*found, Estimate(0.0), Outcome()))}, "")
+                    checkpoint.write(
+                        {key: Fitted(Fit(found.numbers, found.flags, Estimate(0.0), Outcome()))}, ""
+                    )
                 yield task, found
 
     def _stored(self, task: Task) -> tuple[Checkpoint | None, str]:

@@ -29,7 +29,7 @@ LEAST_EFFICIENCY = 0.1
 # An anchor that is nearest to none of the wanted settings keeps this much of its share.
 IDLE_SHARE = 0.15
 # A CPU weighs data sets in slabs that suit its cache.
-SLAB_WEIGHTS = 150_000
+SLAB_WEIGHTS = 400_000
 CPU_BYTES_AT_ONCE = 2**21
 # On a card, the statistics take this many times the memory of the weights.
 WEIGHT_COPIES = 8
@@ -170,11 +170,13 @@ def sample(
     programs = fitter.programs.with_rule(replace(wanted.rule, ess=ess))
     programs.job = replace(programs.job, with_evidence=with_evidence)
     requests = [
-        tasks.Request(0, (*hyper[item.columns[0]], *item.observed), seed=item.seed) for item in items
+        tasks.Request(0, (*hyper[item.columns[0]], *item.observed), seed=item.seed)
+        for item in items
     ]
     results = tasks.sample(programs, None, None, None, not wanted.with_deciles, requests)
     numbers = np.full((len(items), len(places) + 1, len(wanted.columns)), np.nan)
-    columns, flags = [PLACE[name] for name in wanted.columns if name in PLACE], {}
+    columns = [PLACE[name] for name in wanted.columns if name in PLACE]
+    flags: dict[int, tuple[str, str]] = {}
     for i, ((fit, _, values, *_), own) in enumerate(zip(results, numbers, strict=True)):
         own[:-1, : len(columns)] = fit.table[np.ix_(columns, places)].T
         if wanted.with_deciles and values is not None:

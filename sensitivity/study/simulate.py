@@ -215,7 +215,7 @@ class Simulation:
     def _generator(self, setting: Setting, form: Form) -> Any:
         if (label := (structure := setting.fits[FULL].structure, form)) not in self._generators:
             numbers = {i: f"truth_{i}_" for i, text in enumerate(form) if text is None}
-            texts = (numbers.get(i, text) for i, text in enumerate(form))
+            texts = (text or numbers[i] for i, text in enumerate(form))
             priors = tuple(map(_prior, self.asked.truths, texts))
             base, own = map(self._source, (self.plan.settings[0], setting))
             _refuse_forward_references(priors, list(base.sites.shapes))
@@ -264,7 +264,7 @@ def _owners(structure: Structure) -> list[str]:
 def _plain(key: str, value: Any) -> float | str:
     """A number, or else an expression."""
     if isinstance(value, str):
-        return value.strip()
+        return Formula(value).text
     array = np.asarray(value)
     if array.dtype.kind not in "iuf" or not np.isfinite(array).all():
         raise StudyError(
