@@ -226,6 +226,19 @@ def test_failed_fits_widen_the_error_and_stay_counted(weighted, monkeypatch):
     assert rows["reason"].str.contains("no room").all()
 
 
+def test_chains_that_keep_failing_are_not_tried_on_every_data_set(monkeypatch):
+    tried = set()
+
+    def failing(*arguments):
+        tried.update(item.number for item in arguments[-1])
+        raise MemoryError("no room")
+
+    monkeypatch.setattr(tasks, "sample", failing)
+    study = {"decisions": {"go": "mean(mu) > 0"}, "run": {"method": "sample"}}
+    for rows in tables_of(simulation_of(normal_mean, {"y": 0.0}, {"replicates": 99}, **study))[:2]:
+        assert (rows["status"][0], rows["failed"][0], len(tried)) == ("failed", 99, 16)
+
+
 def two_arms(events, patients):
     control = numpyro.sample("control", dist.Beta(1, 1))
     treated = numpyro.sample("treated", dist.Beta(1, 1))
