@@ -3,7 +3,7 @@
 import jinja2
 
 from sensitivity.plots.gallery import standard_plots
-from sensitivity.report import checklists, margins, methods, tables
+from sensitivity.report import checklists, margins, methods, operating, tables
 from sensitivity.report.paper import Paper
 from sensitivity.report.pictures import Picture, Renderer
 from sensitivity.results import conclusions
@@ -42,6 +42,8 @@ def as_html(
         by_prior=paper.by_prior,
         models=paper.models,
         models_by_prior=paper.models_by_prior,
+        simulation=operating.method(record),
+        simulated=lambda: [*operating.operating(record), *operating.recovery(record)],
         priors=tables.priors(record),
         estimates=paper.estimates,
         focus_estimates=tables.estimates(record, most=0),

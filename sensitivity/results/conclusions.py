@@ -16,7 +16,7 @@ from sensitivity.columns import (
     VARIATIONAL,
     WITHHELD,
 )
-from sensitivity.results import margins
+from sensitivity.results import margins, operating
 from sensitivity.results.findings import SHOWN, Finding, ok_rows
 from sensitivity.results.models import main_comparisons, ratio_span, sentences
 from sensitivity.results.record import Record, count_bad, number
@@ -226,6 +226,10 @@ def modes(record: Record) -> list[Finding]:
     return [Finding(text, tuple(details))]
 
 
+def simulated(record: Record) -> list[Finding]:
+    return [Finding(*each) for each in operating.sentences(record)]
+
+
 def given(record: Record) -> list[Finding]:
     """What is known of a fit that was given as the base, and how far it reaches."""
     if (fit := record.about.get("given")) is None:
@@ -309,6 +313,7 @@ def heading(record: Record) -> str:
 def findings(record: Record) -> list[Finding]:
     parts = (
         decisions,
+        simulated,
         modes,
         movement,
         spread,
