@@ -25,6 +25,7 @@ from sensitivity.results.record import Record
 MOST_QUANTITIES = 8
 MOST_SURPRISES = 2
 MOST_SITES = 2
+MOST_DECISIONS = 4
 
 
 @dataclass(frozen=True)
@@ -172,7 +173,7 @@ def _of_checks(record: Record, table: pd.DataFrame) -> Iterator[Plot]:
 
 
 def _of_operating(record: Record, table: pd.DataFrame) -> Iterator[Plot]:
-    for decision in table["decision"].unique()[:MOST_COMPARISONS]:
+    for decision in table["decision"].unique()[:MOST_DECISIONS]:
         for name in operating.operating_axes(record, decision):
             caption = f"How often {decision} holds in simulated data sets, with 95% Monte Carlo intervals."
             draw = partial(operating.plot_operating, record, decision, name)
