@@ -2,6 +2,8 @@
 
 from collections import Counter
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
@@ -13,6 +15,7 @@ from scipy import optimize, special, stats
 
 import sensitivity
 from priors.errors import StudyError
+from priors.isolation import isolated
 from runners.executables import Executable
 from sensitivity.stats.averaging import averaged
 from sensitivity.stats.estimate import Estimate
@@ -273,6 +276,31 @@ def test_which_nulls_share_a_structure_and_a_fit():
         "flat": {"flat"},
         "b[0]": {"tie", "b"},
     }
+
+
+def test_a_switched_density_is_the_nulls_own_times_a_standard_normal():
+    def model(y):
+        tau = numpyro.sample("tau", dist.HalfCauchy(2))
+        rows = numpyro.sample("rows", dist.ZeroSumNormal(0.1 + tau, (3,)))
+        with numpyro.plate("column", 3):
+            slope = numpyro.sample("slope", dist.Laplace(1, 3))
+        numpyro.sample("y", dist.Normal(rows + slope * jnp.sqrt(tau), 1), obs=y)
+
+    # Each with the coordinates that it leaves idle. The first lies on the edge of its support.
+    claims = {"tau == 0": [0], "rows == 0": [1, 2], "slope[1] == 2 and tau == 0.5": [0, 4]}
+    data, position = {"y": np.array([1.0, -2, 0.5])}, np.linspace(-1, 2, 6)
+    fits = planned(model, data, hypotheses={text: text for text in claims}).settings[0].fits
+    for text, idle in claims.items():
+        key, own = fits[text], planned(model, data, hypotheses={"h": text}).structures[1]
+        assert key.structure.switches and not own.switches
+        with jax.enable_x64(True), isolated():
+            parts = key.structure.model.log_parts
+            found, slope = jax.value_and_grad(lambda x, k=key, f=parts: sum(f(x, k.hyper)))(
+                position
+            )
+            exact = sum(own.model.log_parts(np.delete(position, idle), own.base))
+        assert float(found) == pytest.approx(float(exact) + stats.norm.logpdf(position[idle]).sum())
+        np.testing.assert_allclose(np.asarray(slope)[idle], -position[idle])
 
 
 @pytest.mark.parametrize(
