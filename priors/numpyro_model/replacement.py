@@ -35,6 +35,8 @@ from priors.prior import WHEN_FREE, Bound, Prior, Target
 PART_OF = "part_of"
 # Marks a factor that belongs to the prior.
 IS_PRIOR = "is_prior"
+# Marks an observed site whose probability a hypothesis fixes.
+FIXED_PROBABILITY = "fixed_probability"
 
 
 class Replacer:
@@ -70,6 +72,10 @@ class Replacer:
         if message["type"] == "sample":
             self.sampled[name] = message["fn"] = mended(message["fn"])
             self.reparameterised.update([name] if self._depth else [])
+            fixed = (self.scope.get(t.site) for p in self.priors if p.fixed for t in p.targets)
+            probs = vars(layers(message["fn"])[-1]).get("probs", ())
+            if any(value is probs for value in fixed):
+                message["infer"] = message["infer"] | {FIXED_PROBABILITY: True}
         priors = [prior for prior in self.priors if any(t.site == name for t in prior.targets)]
         bounds = [bound for bound in self.bounds if bound.target.site == name]
         self._depth += 1

@@ -13,7 +13,7 @@ from priors.numpyro_model.charts import exact_log_prob
 from priors.numpyro_model.distributions.reshaping import is_improper, layers, with_still_edges
 from priors.numpyro_model.distributions.supports import elementary
 from priors.numpyro_model.interception import Message, unvalidated
-from priors.numpyro_model.replacement import IS_PRIOR
+from priors.numpyro_model.replacement import FIXED_PROBABILITY, IS_PRIOR
 from priors.numpyro_model.running import Trace, is_continuous, is_latent
 
 # Keys in a site's `infer` dictionary, set by `from_log_likelihood`.
@@ -86,8 +86,19 @@ def log_term(site: Message) -> jax.Array:
     """The site's scaled log probability, summed."""
     total = jnp.sum(_scaled_log_prob(site))
     # Several of NumPyro's families return a finite density outside their support.
-    inside = True if is_latent(site) else in_support(site)
+    inside = True if is_latent(site) else in_support(site) & _is_possible(site)
     return total if inside is True else jnp.where(inside, total, -jnp.inf)
+
+
+def _is_possible(site: Message) -> Any:
+    """NumPyro moves a probability off 0 and 1, which would give `p == 0` a finite evidence."""
+    fn = layers(site["fn"])[-1]
+    is_count = isinstance(fn, dist.BernoulliProbs | dist.BinomialProbs)
+    if not (is_count and FIXED_PROBABILITY in site["infer"]):
+        return True
+    failures = getattr(fn, "total_count", 1) - site["value"]
+    is_ruled_out = (fn.probs == 0) & (site["value"] > 0) | (fn.probs == 1) & (failures > 0)
+    return jnp.logical_not(jnp.any(is_ruled_out & counted(site)))
 
 
 def log_elements(site: Message) -> jax.Array:

@@ -266,3 +266,12 @@ def test_200_dimensions():
             row.mcse,
             stats.multivariate_normal(cov=mixing @ mixing + np.eye(200)).logpdf(y),
         )
+
+
+@pytest.mark.parametrize(("k", "possible"), [(3, []), (0, ["never"]), (10, ["always"])])
+def test_a_null_that_the_data_rule_out_has_no_finite_evidence(k, possible):
+    hypotheses = {"never": "p == 0", "always": "p == 1"}
+    result = quick_sweep(support.binomial, {"k": k, "n": 10}, vary={}, hypotheses=hypotheses)
+    rows = result.evidence().set_index("hypothesis").drop("full")
+    assert rows.index[rows["status"] == "ok"].tolist() == possible
+    assert (rows.loc[possible, "log_evidence"].abs() < 1e-9).all()
