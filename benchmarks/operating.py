@@ -81,8 +81,8 @@ def seconds_per_nuts_fit():
     return (time.perf_counter() - start) / len(jobs)
 
 
-def time_operating(replicates=1000, processes=CORES):
-    """Each job, what was measured, and the aim. The loop is credited with so many `processes`."""
+def time_operating(replicates=1000):
+    """Each job, what was measured, and the aim. The loop is taken to scale perfectly over cores."""
     run, table = time_ours(replicates)
     fits = len(table) * replicates
     job = f"{len(table) // len(TRUTHS)} priors x {len(TRUTHS)} truths x {replicates:,} replicates"
@@ -91,8 +91,9 @@ def time_operating(replicates=1000, processes=CORES):
     # One small chain at a time is slower on a card than on a core.
     peer = measure("-m", "benchmarks.operating", "--peer", environment={"JAX_PLATFORMS": "cpu"})
     each = float(peer.output)
-    ratio = f"{fits * each / processes / run.seconds:.1f}x; it takes {1e3 * each:.1f} ms a fit"
-    yield f"Against NumPyro's loop in {processes} processes", ratio, "20x"
+    for count in sorted({1, CORES}):
+        ratio = f"{fits * each / count / run.seconds:.1f}x; it takes {1e3 * each:.1f} ms a fit"
+        yield f"Against NumPyro's loop, on {count} of {CORES} cores", ratio, "20x"
 
 
 if __name__ == "__main__":
