@@ -29,7 +29,7 @@ LEAST_EFFICIENCY = 0.1
 # An anchor that is nearest to none of the wanted settings keeps this much of its share.
 IDLE_SHARE = 0.15
 # A CPU weighs data sets in slabs that suit its cache.
-SLAB_WEIGHTS = 200_000
+SLAB_WEIGHTS = 150_000
 CPU_BYTES_AT_ONCE = 2**21
 # On a card, the statistics take this many times the memory of the weights.
 WEIGHT_COPIES = 8
