@@ -10,7 +10,8 @@ import pandas as pd
 
 from runners.devices import Hardware
 from runners.mapping import Backend
-from sensitivity.analyses.reading import Reading, fits_for
+from sensitivity.analyses.parts import COUNTED, LACKING
+from sensitivity.analyses.reading import Reading, fits_for, flagged
 from sensitivity.columns import FAILED, OK, STATUSES, UNRELIABLE, WITHHELD
 from sensitivity.engine.fit import Fit
 from sensitivity.engine.marginals import Fits, Marginals
@@ -31,6 +32,10 @@ MOST_DOUBT = 0.05
 OTHER_DATA = "the two sides explain different data"
 OWN_DATA = "this setting changes the likelihood, so it has data sets of its own"
 NO_MEAN = "the posterior's tail is too heavy for a mean"
+NOT_AVERAGED = (
+    "simulated data sets give averaged means and probabilities, and compare an averaged median or "
+    "equal-tailed end with a number, but give no other averaged estimate"
+)
 OPERATING = ("decision", "rate", "mcse", "undetermined", "failed")
 RECOVERY = (
     *("quantity", "bias", "bias_mcse", "rmse", "rmse_mcse"),
@@ -106,6 +111,22 @@ class _OfDataSet(dict[FitKey, Fit]):
         return self.setdefault(key, place[0].fit(self._number, place[1]))
 
 
+class _SimulatedReading(Reading):
+    """These fits keep no sketch of their draws, so only means can be averaged."""
+
+    def mean_under(self, hypothesis: str, quantity: str) -> Estimate:
+        key = self.setting.fits[hypothesis]
+        if key.structure.is_counted:
+            return Estimate.missing(WITHHELD, COUNTED)
+        if (place := key.structure.quantities.get(quantity)) is None:
+            return Estimate.missing(WITHHELD, LACKING)
+        fit = self.fits[key]
+        return flagged(fit["mean"][place], fit["mcse"][place], *fit.flags.get(place, (OK, "")))
+
+    def averaged(self, column: str, quantity: str) -> Estimate:
+        return Estimate.missing(WITHHELD, NOT_AVERAGED)
+
+
 class _Trial:
     """One setting on all of its data sets."""
 
@@ -134,7 +155,7 @@ class _Trial:
         numbers = np.flatnonzero(is_new & bool(plan.decisions))
         for number in numbers.tolist():
             fits = _OfDataSet(self, number)
-            reading = Reading(self._setting, plan.settings[0], fits, self._marginals)
+            reading = _SimulatedReading(self._setting, plan, fits, self._marginals)
             for name, decision in plan.decisions.items():
                 margin = decision.assess(reading).margin
                 self._margins[name][number] = size = _in_errors(margin)

@@ -68,7 +68,8 @@ def share(
     model = front_ends.for_any_data(plain, data.shapes, sites, landmarks[0])
     places = np.array([structure.quantities[name] for name in names], int)
     is_kept = coordinates_of(plain.reported_shapes, sites)
-    rule = Rule(run.ess, run.interval, run.mass)
+    # With nothing to sample, a model gives its quantities only to a rule that has knots.
+    rule = Rule(run.ess, run.interval, run.mass, knots=() if model.size else (0.5,))
     count = sum(len(own.observed) * len(rows) for own, rows in groups)
     if model.levels:
         model = Standardised.non_centred(model, landmarks[0])

@@ -127,6 +127,42 @@ def test_the_tables_are_saved_shared_plotted_and_told(normal, tmp_path):
     np.testing.assert_array_equal(curve.get_ydata(), rows["rate"])
 
 
+def test_decisions_over_all_the_models_have_their_exact_rates():
+    def means(y, s):
+        a, b = (numpyro.sample(name, dist.Normal(0, s)) for name in "ab")
+        numpyro.sample("y", dist.Normal(jnp.stack([a, b]), 1), obs=y)
+
+    rules = {
+        "inclusion": "inclusion(a) > 3",
+        "model": "probability(only_a) > 0.4",
+        "mean": "averaged(mean(a)) > 0.5",
+        "median": "averaged(median(a)) > 0",
+        "sd": "averaged(sd(a)) > 0.5",
+    }
+    simulation = simulation_of(
+        means,
+        {"y": [0.0, 0.0]},
+        {"truths": {"a": 1.5, "b": 0}, "replicates": 150},
+        vary={"s": [2, 1]},
+        hypotheses={"only_a": "b == 0", "only_b": "a == 0", "neither": "a == 0 and b == 0"},
+        decisions=rules,
+    )
+    rows, y = tables_of(simulation)[0], simulation.worlds[0].data.observed
+    assert set(rows.query("decision == 'sd'")["status"]) == {"withheld"}
+    for row in all_ok(rows.query("decision != 'sd'")).itertuples():
+        bf = np.exp(normal_evidence(y, 1, 0, row.s) - stats.norm.logpdf(y))
+        (a, b), free = (bf / (1 + bf)).T, normal_posterior(y[:, 0], 1, 0, row.s)
+        holds = {
+            "inclusion": bf[:, 0] > 3,
+            "model": a * (1 - b) > 0.4,
+            "mean": a * free.mean() > 0.5,
+            "median": a * free.sf(0) > 0.5,
+        }
+        # On the same data sets, only an undetermined verdict can differ.
+        assert abs(row.rate - holds[row.decision].mean()) <= row.undetermined / 150 + 1e-12
+        assert row.undetermined < 20
+
+
 def mixture_posterior(k, n, weight):
     """The shares and the parts, for a robust mixture of Beta(30, 70) and Beta(1, 1)."""
     a, b = np.array([[30, 1], [70, 1]])
