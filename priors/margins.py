@@ -43,8 +43,8 @@ class Margin:
 
 
 class Margins(Protocol):
-    sites: Mapping[str, Margin]
-    left_out: Mapping[str, str]
+    sites: dict[str, Margin]
+    left_out: dict[str, str]
     """The reason for each other top-level site."""
     likelihood_names: frozenset[str]
     """The varied names that reach the likelihood when the sites' values are given."""

@@ -1,5 +1,6 @@
 """The logarithm or logit that stretches an interval over the whole line."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -70,9 +71,9 @@ class Line(NamedTuple):
             return np.minimum(FARTHEST_LOG, FARTHEST_LOGIT - np.log(np.abs(bound) / width))
 
         def side(bound: Any, is_upper: bool) -> np.ndarray:
-            ones = [lambda: nearest(bound), lambda: FARTHEST_LOG][:: -1 if is_upper else 1]
-            return self._by_kind(
-                lambda: nearest(bound, self.high - self.low), *ones, lambda: FARTHEST_VALUE
-            ) + np.zeros(np.shape(bound))
+            near, far = (lambda: nearest(bound)), (lambda: FARTHEST_LOG)
+            lower, upper = (far, near) if is_upper else (near, far)
+            both = partial(nearest, bound, self.high - self.low)
+            return self._by_kind(both, lower, upper, lambda: FARTHEST_VALUE) + np.zeros_like(bound)
 
         return -side(self.low, False), side(self.high, True)
