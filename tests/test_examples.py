@@ -92,6 +92,13 @@ def test_trial(example):
     assert result.decisions().set_index("scenario")["verdict"][
         ["sceptic", "enthusiast"]
     ].tolist() == ["fails", "holds"]
+    assert tip.prior_unit == "patients" and 200 < tip.prior_ess < 600
+    conflicts = result.conflict().query("site == 'baseline' and finding == 'conflict'")
+    assert conflicts["trust"].tolist() == [1]
+    rates = result.operating().query("true_log_odds_ratio == 0 and true_baseline == -0.8")
+    base, borrowed = rates.iloc[0], rates[rates["trust"] == 1].iloc[0]
+    # Under a weak prior, P > 0.95 is all but a one-sided test at 5%.
+    assert abs(base["rate"] - 0.05) < 4 * base["mcse"] and borrowed["rate"] > 0.2
 
 
 def test_films(example):
