@@ -13,7 +13,7 @@ from runners.interrupts import Interruptible
 from sensitivity.results import conclusions, sharing, stamps, storage
 from sensitivity.results.edition import Edition
 from sensitivity.results.folder import Folder
-from sensitivity.results.record import Record, number
+from sensitivity.results.record import Record, Which, number
 from sensitivity.results.to_arviz import to_arviz
 
 if TYPE_CHECKING:
@@ -104,10 +104,10 @@ class Result(Record):
         """Each focus quantity's bias and coverage in simulated data sets, per setting and truth."""
         return self.table("recovery")
 
-    def checks(self, setting: int | None = None) -> pd.DataFrame:
+    def checks(self, setting: Which | None = None) -> pd.DataFrame:
         """Prior and posterior predictive checks. A setting that the run did not check is fitted now."""
+        setting = None if setting is None else self.find(setting)
         if setting is not None and "checks" in self.tables and setting not in self.slots["prior"]:
-            self.check_setting(setting)
             if self.check_more is None:
                 raise StudyError(
                     f"Setting {setting} was not checked. "
@@ -123,36 +123,39 @@ class Result(Record):
         """How each setting was computed: method, sampler, draws and divergences."""
         return self.table("diagnostics")
 
-    def to_arviz(self, setting: int = 0) -> "DataTree":
+    def to_arviz(self, setting: Which = 0) -> "DataTree":
         """One setting's draws, for ArviZ."""
-        return to_arviz(self, setting)
+        return to_arviz(self, self.find(setting))
+
+    def _numbers(self, settings: Sequence[Which] | None) -> list[int] | None:
+        return None if settings is None else list(map(self.find, settings))
 
     def plot_density(
         self,
         quantity: str,
         *,
         ax: "Axes | None" = None,
-        settings: Sequence[int] | None = None,
+        settings: Sequence[Which] | None = None,
         by: str | None = None,
         priors: bool = False,
     ) -> "Axes":
         """Overlay the posterior densities. Many settings are coloured `by` a varied name."""
         from sensitivity.plots.overlays import plot_density
 
-        return plot_density(self, quantity, ax, settings, by, priors)
+        return plot_density(self, quantity, ax, self._numbers(settings), by, priors)
 
     def plot_cdf(
         self,
         quantity: str,
         *,
         ax: "Axes | None" = None,
-        settings: Sequence[int] | None = None,
+        settings: Sequence[Which] | None = None,
         by: str | None = None,
     ) -> "Axes":
         """Overlay the posterior CDFs."""
         from sensitivity.plots.overlays import plot_cdf
 
-        return plot_cdf(self, quantity, ax, settings, by)
+        return plot_cdf(self, quantity, ax, self._numbers(settings), by)
 
     def plot_estimate(
         self, quantity: str, against: str | Sequence[str] | None = None, *, ax: "Axes | None" = None
@@ -182,6 +185,18 @@ class Result(Record):
         from sensitivity.plots.decisions import plot_model_probabilities
 
         return plot_model_probabilities(self, numerator, ax)
+
+    def plot_decision(
+        self,
+        decision: str | None = None,
+        against: str | Sequence[str] | None = None,
+        *,
+        ax: "Axes | None" = None,
+    ) -> "Axes":
+        """Plot a decision's value against one varied name, or the region of two in which it holds."""
+        from sensitivity.plots.verdicts import plot_decision
+
+        return plot_decision(self, decision, against, ax)
 
     def plot_conflict(
         self,
@@ -247,7 +262,7 @@ class Result(Record):
 
     def plot_predictive(
         self,
-        setting: int = 0,
+        setting: Which = 0,
         kind: str = "posterior",
         *,
         statistic: str | None = None,
@@ -257,14 +272,20 @@ class Result(Record):
         """Plot the data beside simulations from the "prior" or "posterior", or one statistic of them."""
         from sensitivity.plots.checks import plot_predictive
 
-        self.checks(setting)
+        self.checks(setting := self.find(setting))
         return plot_predictive(self, setting, kind, statistic, site, ax)
 
-    def plot_ranks(self, quantity: str, setting: int = 0, *, ax: "Axes | None" = None) -> "Axes":
+    def plot_ranks(self, quantity: str, setting: Which = 0, *, ax: "Axes | None" = None) -> "Axes":
         """Plot how the draws of each chain rank among all."""
         from sensitivity.plots.checks import plot_ranks
 
-        return plot_ranks(self, quantity, setting, ax)
+        return plot_ranks(self, quantity, self.find(setting), ax)
+
+    def plot_trace(self, quantity: str, setting: Which = 0, *, ax: "Axes | None" = None) -> "Axes":
+        """Plot each chain's draws in order."""
+        from sensitivity.plots.checks import plot_trace
+
+        return plot_trace(self, quantity, self.find(setting), ax)
 
     def report(self, path: str | os.PathLike[str] = _PAGE) -> Path:
         """Write the report as one HTML file, and return its path. A folder gets report.html."""

@@ -13,6 +13,7 @@ from sensitivity.engine.scheduler import Scheduler
 from sensitivity.results.about import About, Automatic, Run, Scenario
 from sensitivity.study.front_ends import is_translated, libraries_of
 from sensitivity.study.plan import Plan
+from sensitivity.study.references import references
 from sensitivity.study.spec import BASE, FULL
 
 # The run options that change draws or summaries.
@@ -111,6 +112,8 @@ def about(scheduler: Scheduler) -> About:
         },
         "decisions": dict(study.decisions),
         "comparisons": [list(p) for each in plan.decisions.values() for p in each.comparisons],
+        "criteria": {name: each.criteria[0] for name, each in plan.decisions.items()},
+        "references": references(plan),
         "rope": {name: list(limits) for name, limits in study.rope.items()},
         "data": {name: _described(value) for name, value in main.data.items()},
         "sources": [] if plan.is_alone else list(dict.fromkeys(filter(None, map(_source, models)))),

@@ -6,6 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from priors.errors import StudyError, unknown
+from sensitivity.columns import REWEIGHTED, VARIATIONAL
 from sensitivity.plots import style
 from sensitivity.results.record import Record, number
 from sensitivity.results.sharing import LEFT_OUT
@@ -13,6 +14,7 @@ from sensitivity.results.sharing import LEFT_OUT
 RANK_BINS = 20
 LEAST_IN_BIN = 10
 LAGS = 30
+TRACE_POINTS = 500
 
 
 def plot_predictive(
@@ -98,6 +100,20 @@ def plot_ranks(record: Record, quantity: str, setting: int, ax: Axes | None) -> 
         xlabel=f"Rank of {style.literal(quantity)}",
         ylabel="Relative frequency",
     )
+    style.legend(ax, entries)
+    return ax
+
+
+def plot_trace(record: Record, quantity: str, setting: int, ax: Axes | None) -> Axes:
+    """Each chain's draws in order. Chains that have mixed lie over one another, with no drift."""
+    if record.tables["diagnostics"]["method"].iloc[setting] in (REWEIGHTED, VARIATIONAL):
+        raise StudyError(f"Setting {setting} has no chains of its own, so it has no trace.")
+    draws, ax, entries = record.draws(quantity, setting), style.axes(ax), style.Entries()
+    steps = np.arange(0, draws.shape[1], -(-draws.shape[1] // TRACE_POINTS))
+    for chain, own in enumerate(draws):
+        [line] = ax.plot(steps, own[steps], color=style.COLOURS[chain], linewidth=0.6, alpha=0.8)
+        entries.append((line, f"chain {chain + 1}"))
+    ax.set(xlim=(0, draws.shape[1]), xlabel="Kept draw", ylabel=style.literal(quantity))
     style.legend(ax, entries)
     return ax
 

@@ -18,6 +18,7 @@ from sensitivity.plots import (
     operating,
     overlays,
     trends,
+    verdicts,
 )
 from sensitivity.results.models import has_several, main_comparisons
 from sensitivity.results.record import Record
@@ -57,8 +58,14 @@ def standard_plots(record: Record, priors: bool = False) -> Iterator[Plot]:
                 f"Rank plot of {quantity} at the base. Chains that agree stay near the grey line."
             )
             yield Plot("ranks", quantity, caption, partial(checks.plot_ranks, record, quantity, 0))
+        for quantity in at_base[: 3 * (record.about["run"]["sampler"] == "mcmc")]:
+            caption = (
+                f"Trace of {quantity} at the base. Chains that have mixed lie over one another."
+            )
+            yield Plot("trace", quantity, caption, partial(checks.plot_trace, record, quantity, 0))
     yield from _of_priors(record)
     for name, plots in (
+        ("decisions", _of_decisions),
         ("model_probabilities", _of_models),
         ("bayes_factors", _of_bayes_factors),
         ("importance", _of_importance),
@@ -95,6 +102,16 @@ def _of_priors(record: Record) -> Iterator[Plot]:
             margins.changing_sites(record, name)[:MOST_SITES] if name in record.tables else ()
         ):
             yield Plot(name, site, caption.format(site), partial(plot, record, site, None))
+
+
+def _of_decisions(record: Record, table: pd.DataFrame) -> Iterator[Plot]:
+    for name, rows in list(table.groupby("decision", sort=False))[:MOST_DECISIONS]:
+        draw, rule = partial(verdicts.plot_decision, record, name), record.about["decisions"][name]
+        if len(rows) > 1:
+            caption = f"The value behind {name} ({rule}) as the prior changes."
+            yield Plot("decision", name, caption, partial(draw, None))
+        if rows["verdict"].nunique() > 1 and (pair := _pair(record, rows, "value")):
+            yield Plot("region", name, f"Where {name} ({rule}) holds.", partial(draw, pair))
 
 
 def _of_models(record: Record, table: pd.DataFrame) -> Iterator[Plot]:

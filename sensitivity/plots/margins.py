@@ -7,6 +7,7 @@ from matplotlib.axes import Axes
 from priors.errors import StudyError, unknown
 from sensitivity.columns import CONFLICT_LEVEL, OK
 from sensitivity.plots import style
+from sensitivity.plots.guides import Guide
 from sensitivity.plots.trends import Against, Measure, plot_measure
 from sensitivity.results.record import Record
 
@@ -31,6 +32,10 @@ def _rows(record: Record, name: str, site: str | None) -> tuple[pd.DataFrame, st
     if site not in set(table["site"]):
         raise unknown("top-level site", site, table["site"])
     rows = table[table["site"] == site].set_index("setting", drop=False).rename_axis(None)
+    # A scenario that leaves this prior as the base has it would only hide the base's curve.
+    sizes = rows["p_value" if name == "conflict" else name]
+    is_same = pd.Series(np.isclose(sizes, sizes.iloc[0]), rows.index).groupby(rows["scenario"])
+    rows = rows[~is_same.transform("all") | (rows["scenario"] == rows["scenario"].iloc[0])]
     return rows.assign(method=""), style.literal(site)
 
 
@@ -47,10 +52,10 @@ def plot_conflict(record: Record, site: str | None, against: Against, ax: Axes |
     rows, site = _rows(record, "conflict", site)
     measure = Measure(
         _in_logs(rows, "p_value", LEAST_P, 1),
-        f"Conflict p-value of the prior for {site}",
+        f"Conflict p-value for {site}",
         "95% Monte Carlo interval",
         is_log_ratio=True,
-        level=(np.log10(CONFLICT_LEVEL), f"conflict: below {CONFLICT_LEVEL}"),
+        guides=[Guide(np.log10(CONFLICT_LEVEL), f"conflict: below {CONFLICT_LEVEL}", reach=np.inf)],
     )
     return plot_measure(record, measure, against, ax)
 
@@ -60,9 +65,8 @@ def plot_prior_ess(record: Record, site: str | None, against: Against, ax: Axes 
     unit = style.literal(rows["unit"].max() or "observations")
     measure = Measure(
         _in_logs(rows, "prior_ess", LEAST_SIZE, np.inf),
-        f"What the prior for {site} is worth, in {unit}",
+        f"Prior for {site}, in {unit}",
         "95% error interval",
         is_log_ratio=True,
-        level=None,
     )
     return plot_measure(record, measure, against, ax)

@@ -11,6 +11,7 @@ from matplotlib.axes import Axes
 from priors.errors import StudyError, unknown
 from sensitivity.columns import OK
 from sensitivity.plots import choosing, style
+from sensitivity.plots.trends import held
 from sensitivity.results.operating import PREFIX, moving_truths, truth_columns, with_truths
 from sensitivity.results.record import Record, number
 
@@ -31,11 +32,15 @@ def _table(record: Record) -> pd.DataFrame:
 
 
 def operating_axes(record: Record, decision: str) -> list[str]:
-    """What is worth plotting against: the varied name that matters most, and a truth."""
+    """What is worth plotting against: the weightiest name, one that only a scenario uses, and a truth."""
     table = _table(record)
     rows = table[(table["decision"] == decision) & (table["scenario"] == "base")]
     rows = rows.assign(value=rows["value"] - rows.groupby(PREFIX)["value"].transform("mean"))
     names = choosing.by_influence(record, rows, ["value"])[:1]
+    elsewhere = table[table["decision"] == decision].dropna(subset="value")
+    names += [
+        n for n in choosing.by_influence(record, elsewhere, ["value"]) if rows[n].isna().all()
+    ][:1]
     truths = sorted(moving_truths(record), key=lambda name: -table[name].nunique())[:1]
     has_more = table[PREFIX].nunique() > 1 or table["scenario"].nunique() > 1
     return names + (truths or [PREFIX]) * (has_more or not names)
@@ -57,8 +62,9 @@ def plot_operating(
         rows, label = _along_truth(record, rows, against)
     else:
         choosing.check_names(record, [against])
-        rows = choosing.others_at_base(record, rows[rows["scenario"] == "base"], [against])
-        label = against + " (the others at base)" * (len(record.varied) > 1)
+        scenario = (rows.groupby("scenario", sort=False)[against].nunique() > 1).idxmax()
+        rows = choosing.others_at_base(record, rows[rows["scenario"] == scenario], [against])
+        label = against + f", in {scenario}" * (scenario != "base") + held(record, [against])
     ax, trusted = style.axes(ax), rows[rows["status"] == OK]
     if trusted.empty:
         style.explain(ax, rows["reason"].iloc[0])
@@ -91,8 +97,8 @@ def _along_truth(record: Record, rows: pd.DataFrame, column: str) -> tuple[pd.Da
     """The rows in which the other truths have their first values, and the axis's label."""
     others = [name for name in moving_truths(record) if name != column and column != PREFIX]
     first = rows[others].iloc[0]
-    held = ", ".join(f"{name.removeprefix(PREFIX)} = {number(first[name])}" for name in others)
-    label = f"True {column.removeprefix(PREFIX)}{f' (at {held})' if held else ''}"
+    fixed = ", ".join(f"{name.removeprefix(PREFIX)} = {number(first[name])}" for name in others)
+    label = f"True {column.removeprefix(PREFIX)}{f' (at {fixed})' if fixed else ''}"
     return rows[(rows[others] == first).all(axis=1)], label if column != PREFIX else ""
 
 

@@ -12,7 +12,7 @@ from matplotlib.lines import Line2D
 
 from priors.errors import StudyError
 from sensitivity.columns import OK, REWEIGHTED, SAMPLED
-from sensitivity.plots import choosing, style
+from sensitivity.plots import choosing, guides, style
 from sensitivity.plots.samples import FEW_DRAWS, Samples
 from sensitivity.results.record import Record
 from sensitivity.stats import kde
@@ -82,8 +82,6 @@ class _Overlay:
 
     def draw(self, settings: Sequence[int] | None, by: str | None) -> None:
         rows = self.rows
-        for setting in settings if settings is not None else ():
-            self.record.check_setting(setting)
         rows = rows if settings is None else rows[rows["setting"].isin([0, *settings])]
         drawable = rows[rows["median"].notna()]
         with self.record.stored_draws.opened():
@@ -98,6 +96,7 @@ class _Overlay:
             self.entries.append(style.remark(f"some curves rest on {self.least_draws} draws"))
         self.entries += style.left_out(len(rows) - shown)
         self._frame()
+        self.entries += guides.draw(self.ax, guides.of_quantity(self.record, self.quantity), True)
 
     def add_priors(self) -> None:
         if "prior" not in self.record.slots:

@@ -1,7 +1,7 @@
 """An estimate or a Bayes factor against one varied name, against two, or setting by setting."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -9,11 +9,13 @@ import pandas as pd
 from matplotlib import ticker
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
-from matplotlib.colors import CenteredNorm
+from matplotlib.colors import CenteredNorm, ListedColormap
+from matplotlib.patches import Patch
 
 from priors.errors import StudyError, unknown
 from sensitivity.columns import ERROR_OF, OK, REWEIGHTED
-from sensitivity.plots import choosing, style
+from sensitivity.plots import choosing, guides, style
+from sensitivity.plots.guides import Guide
 from sensitivity.plots.style import Entries
 from sensitivity.results.record import Record, number
 
@@ -31,8 +33,11 @@ class Measure:
     label: str
     interval: str
     is_log_ratio: bool = False
-    level: tuple[float, str] | None = (0.0, "")
-    """Where a log ratio gets a line, and what the legend calls it."""
+    guides: Sequence[Guide] = ()
+    marks: dict[str, float] = field(default_factory=dict)
+    """Values of the varied name to mark on a curve."""
+    classes: dict[str, str] = field(default_factory=dict)
+    """If the values are codes, the name and colour of each."""
 
     @property
     def noise(self) -> float:
@@ -44,7 +49,7 @@ def plot_estimate(record: Record, quantity: str, against: Against, ax: Axes | No
     rows = record.rows(quantity)
     label = f"Posterior {record.centre} of {style.literal(quantity)}"
     rows = rows.assign(value=rows[record.centre], error=rows[ERROR_OF[record.centre]])
-    return plot_measure(record, Measure(rows, label, record.interval_name), against, ax)
+    return _plot_quantity(record, quantity, Measure(rows, label, record.interval_name), against, ax)
 
 
 def plot_averaged(record: Record, quantity: str, against: Against, ax: Axes | None) -> Axes:
@@ -56,7 +61,14 @@ def plot_averaged(record: Record, quantity: str, against: Against, ax: Axes | No
     centre = "median" if rows["mean"][rows["status"] == OK].isna().any() else "mean"
     label = f"Model-averaged {centre} of {style.literal(quantity)}"
     rows = rows.assign(value=rows[centre], error=rows[ERROR_OF[centre]])
-    return plot_measure(record, Measure(rows, label, record.interval_name), against, ax)
+    return _plot_quantity(record, quantity, Measure(rows, label, record.interval_name), against, ax)
+
+
+def _plot_quantity(
+    record: Record, quantity: str, measure: Measure, against: Against, ax: Axes | None
+) -> Axes:
+    own = guides.of_quantity(record, record.spelt(quantity))
+    return plot_measure(record, replace(measure, guides=own), against, ax)
 
 
 def bayes_factor_rows(
@@ -90,11 +102,18 @@ def plot_bayes_factors(
     value, error = rows["log_bf"] / np.log(10), rows["mcse"] / np.log(10)
     margin = style.INTERVAL_ERRORS * error
     rows = rows.assign(value=value, error=error, lower=value - margin, upper=value + margin)
-    measure = Measure(rows, f"Bayes factor: {top} over {bottom}", "95% Monte Carlo interval", True)
+    measure = Measure(
+        rows,
+        f"Bayes factor: {top} over {bottom}",
+        "95% Monte Carlo interval",
+        True,
+        guides.evidence_bands(),
+    )
     return plot_measure(record, measure, against, ax)
 
 
-def plot_measure(record: Record, measure: Measure, against: Against, ax: Axes | None) -> Axes:
+def names_for(record: Record, measure: Measure, against: Against) -> list[str]:
+    """What a plot's axes are. With no name, the settings are listed."""
     rows = measure.rows
     if against is not None:
         names = [against] if isinstance(against, str) else list(against)
@@ -105,7 +124,11 @@ def plot_measure(record: Record, measure: Measure, against: Against, ax: Axes | 
     choosing.check_names(record, names)
     if len(names) > 2 or len(set(names)) < len(names):
         raise StudyError("A plot can show one varied name, or two different ones.")
-    ax = style.axes(ax)
+    return names
+
+
+def plot_measure(record: Record, measure: Measure, against: Against, ax: Axes | None) -> Axes:
+    rows, names, ax = measure.rows, names_for(record, measure, against), style.axes(ax)
     trusted = rows[rows["status"] == OK]
     if trusted.empty:
         style.explain(ax, rows["reason"].iloc[0])
@@ -139,16 +162,10 @@ def _forest(record: Record, measure: Measure, rows: pd.DataFrame, ax: Axes) -> E
         fontsize="small",
     )
     ax.set(xlabel=measure.label, ylim=(len(rows) - 0.5, -0.5))
+    entries = [(bars, measure.interval), *guides.draw(ax, measure.guides, upright=True)]
     if measure.is_log_ratio:
-        return [(bars, measure.interval), *_as_ratios(measure, ax.xaxis, ax.axvline)]
-    return [(bars, measure.interval)]
-
-
-def _as_ratios(measure: Measure, axis: Axis, rule: Callable[..., Any]) -> Entries:
-    level, label = measure.level or (None, "")
-    line = None if level is None else rule(level, color="grey", linewidth=0.8)
-    ratio_ticks(axis)
-    return [(line, label)] if line and label else []
+        ratio_ticks(ax.xaxis)
+    return entries
 
 
 def _curves(record: Record, measure: Measure, rows: pd.DataFrame, name: str, ax: Axes) -> Entries:
@@ -179,17 +196,20 @@ def _curves(record: Record, measure: Measure, rows: pd.DataFrame, name: str, ax:
                 ax.plot(own[name], own[["lower", "upper"]], **look)
         if len(groups) > 1:
             entries.append((line, "as written" if scenario == "base" else str(scenario)))
-    if 0 in rows.index:
+    if 0 in rows.index and pd.notna(rows.at[0, name]):
         entries += _base_mark(ax, record.about["axes"][name]["base"], rows.at[0, "value"])
     name_axis(record, name, ax, is_scattered)
     ax.set_ylabel(measure.label)
+    entries += guides.draw(ax, measure.guides)
+    for label, value in measure.marks.items():
+        entries.append((ax.axvline(value, color="black", linewidth=0.9, linestyle=":"), label))
     if measure.is_log_ratio:
-        entries += _as_ratios(measure, ax.yaxis, ax.axhline)
+        ratio_ticks(ax.yaxis)
     return entries
 
 
 def name_axis(record: Record, name: str, ax: Axes, is_scattered: bool) -> None:
-    ax.set_xlabel(style.literal(name) + ("" if is_scattered else _held(record, [name])))
+    ax.set_xlabel(style.literal(name) + ("" if is_scattered else held(record, [name])))
     if style.is_log(record, name):
         ax.set_xscale("log")
         style.plain_log_ticks(ax.xaxis)
@@ -203,7 +223,7 @@ def _surface(
         raise StudyError(f"No scenario with rows that are ok uses both {names[0]} and {names[1]}.")
     own = own[own["scenario"] == own["scenario"].iloc[0]]
     sliced = choosing.others_at_base(record, own, names)
-    held = _held(record, names) if len(sliced) > 3 else ""
+    others = held(record, names) if len(sliced) > 3 else ""
     own = sliced if len(sliced) > 3 else own
     logs = [style.is_log(record, name) for name in names]
     ax.set(xscale="log" if logs[0] else "linear", yscale="log" if logs[1] else "linear")
@@ -223,18 +243,23 @@ def _surface(
         image = ax.scatter(
             own[names[0]], own[names[1]], size, own["value"], linewidths=0, rasterized=True, **look
         )
-    bar = ax.figure.colorbar(image, ax=ax, label=measure.label, pad=0.02)
-    if measure.is_log_ratio:
-        ratio_ticks(bar.ax.yaxis)
-    ax.set(xlabel=style.literal(names[0]) + held, ylabel=style.literal(names[1]))
+    if not measure.classes:
+        bar = ax.figure.colorbar(image, ax=ax, label=measure.label, pad=0.02)
+        if measure.is_log_ratio:
+            ratio_ticks(bar.ax.yaxis)
+    ax.set(xlabel=style.literal(names[0]) + others, ylabel=style.literal(names[1]))
     for axis, is_log in zip((ax.xaxis, ax.yaxis), logs, strict=True):
         if is_log:
             style.plain_log_ticks(axis)
-    return _base_mark(ax, *(record.about["axes"][name]["base"] for name in names))
+    classes = enumerate(measure.classes.items())
+    keys: Entries = [(Patch(color=c), k) for i, (k, c) in classes if (own["value"] == i).any()]
+    return keys + _base_mark(ax, *(record.about["axes"][name]["base"] for name in names))
 
 
 def _colours(measure: Measure, values: pd.Series) -> dict[str, Any]:
     """A colour scale so wide that Monte Carlo noise alone does not show as a pattern."""
+    if colours := list(measure.classes.values()):
+        return {"cmap": ListedColormap(colours), "vmin": 0, "vmax": len(colours) - 1}
     low, high, least = values.min(), values.max(), ERRORS_PER_SCALE * measure.noise
     if measure.is_log_ratio and low < 0 < high:
         return {"cmap": "PuOr", "norm": CenteredNorm(halfrange=np.fmax(max(-low, high), least / 2))}
@@ -253,9 +278,12 @@ def _cell_edges(centres: pd.Index, is_log: bool) -> np.ndarray:
     return np.asarray(np.exp(edges) if is_log else edges)
 
 
-def _held(record: Record, names: list[str]) -> str:
+def held(record: Record, names: list[str]) -> str:
+    """The other names of the first scenario that moves these."""
+    counts = record.settings.groupby("scenario", sort=False)[record.varied].nunique()
+    own = counts.loc[(counts[names] > 1).all(axis=1).idxmax()]
     others = {
-        name: axis["base"] for name, axis in record.about["axes"].items() if name not in names
+        n: axis["base"] for n, axis in record.about["axes"].items() if n not in names and own[n] > 1
     }
     if len(others) > 2:
         return " (the others at base)"

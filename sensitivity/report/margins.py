@@ -15,7 +15,8 @@ ROWS_PER_SITE = 12
 
 def _telling(table: pd.DataFrame, column: str) -> pd.DataFrame:
     """For each site the base, and then an even spread of the priors that make a difference to it."""
-    distinct = table.drop_duplicates(["site", column, "reason"])
+    rounded = table.assign(**{column: table[column].map("{:.5g}".format)})
+    distinct = table[~rounded.duplicated(["site", column, "reason"])]
     chosen = [distinct.drop_duplicates(["site", "scenario"])]
     for _, rows in distinct[distinct["status"] == OK].groupby("site", sort=False):
         chosen.append(evenly(rows, column, ROWS_PER_SITE))

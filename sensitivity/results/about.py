@@ -55,6 +55,14 @@ class Simulated(TypedDict):
     sampled: int
 
 
+class Criterion(TypedDict):
+    """What a decision's value is, and what it is compared with."""
+
+    statistic: str
+    threshold: float
+    is_ratio: bool
+
+
 class Run(TypedDict):
     """The run options, with the precision that was used."""
 
@@ -84,6 +92,9 @@ class About(TypedDict):
     scenarios: dict[str, Scenario]
     hypotheses: dict[str, str]
     decisions: dict[str, str]
+    criteria: NotRequired[dict[str, Criterion]]
+    references: NotRequired[dict[str, list[float]]]
+    """For some quantities, the values that hypotheses and decisions compare them with."""
     rope: dict[str, list[float]]
     text: dict[str, str]
     """The author's, from [report]."""

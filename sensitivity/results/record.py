@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
@@ -16,6 +17,10 @@ from sensitivity.results.storage import Contents, Slots
 
 DEFAULT_FOCUS = 4
 MOST_NAMED = 5
+MOST_LISTED = 12
+
+Which = int | str | Mapping[str, Any]
+"""A setting: its number, a scenario's name, or some of its values."""
 
 
 class Record:
@@ -120,6 +125,44 @@ class Record:
                 f"There is no setting {setting!r}: they run from 0 to {len(self.settings) - 1}."
             )
 
+    def find(self, which: Which) -> int:
+        """The number of a setting: of a scenario's first, or of the one with some values.
+
+        A dict may name a `scenario` too. What it leaves out is as in that scenario's first setting.
+        Numbers need only the digits that the result prints.
+        """
+        if not isinstance(which, str | Mapping):
+            self.check_setting(which)
+            return int(which)
+        wanted = {"scenario": which} if isinstance(which, str) else dict(which)
+        scenario, rows = wanted.pop("scenario", "base"), self.settings
+        if (rows := rows[rows["scenario"] == scenario]).empty:
+            raise unknown("scenario", str(scenario), self.settings["scenario"].unique())
+        for name in wanted.keys() - set(self.varied):
+            raise unknown("varied name", str(name), self.varied)
+        first = rows.iloc[0]
+        for name, value in wanted.items():
+            is_exact, known = rows[name] == value, rows[name].dropna()
+            rows = rows[is_exact if is_exact.any() else rows[name].map(number) == number(value)]
+            if rows.empty:
+                listed = ", ".join(map(number, known.unique()[:MOST_LISTED]))
+                more = ", …" * (known.nunique() > MOST_LISTED)
+                raise StudyError(
+                    f"No such setting in '{scenario}' has {name} = {value}. "
+                    + (
+                        f"Its values are {listed}{more}."
+                        if listed
+                        else "It does not use that name."
+                    )
+                )
+        others = [name for name in self.varied if name not in wanted and pd.notna(first[name])]
+        usual = rows[(rows[others] == first[others]).all(axis=1)]
+        if len(rows := usual if len(usual) else rows) > 1:
+            raise StudyError(
+                f"{len(rows):,} settings match {wanted}. Give more names or digits, or a number."
+            )
+        return int(rows["setting"].iloc[0])
+
     def quantities_of(self, setting: int) -> list[str]:
         return list(self.tables["summary"]["quantity"].array[self.summary_rows(setting)])
 
@@ -138,11 +181,12 @@ class Record:
         codes = {name: code for code, name in enumerate(self.quantities)}
         return codes, self.tables["summary"]["quantity"].array.codes
 
-    def draws(self, quantity: str, setting: int = 0, group: str = "posterior") -> np.ndarray:
+    def draws(self, quantity: str, setting: Which = 0, group: str = "posterior") -> np.ndarray:
         """One quantity's draws with axes (chain, draw).
 
         A reweighted setting's are resampled, and most of a large sweep's are thinned.
         """
+        setting = self.find(setting)
         rows, (code_of, codes) = self.summary_rows(setting), self._quantity_codes
         places = np.flatnonzero(codes[rows] == code_of[self.spelt(quantity)])
         if not len(places) or setting not in self.slots.get(group, ()):

@@ -15,7 +15,6 @@ GROUPS = ("posterior", "prior", "log_prior", "log_likelihood")
 def to_arviz(record: Record, setting: int) -> "DataTree":
     from arviz_base import from_dict
 
-    record.check_setting(setting)
     row = record.tables["diagnostics"].iloc[setting]
     if setting not in record.slots["posterior"]:
         raise StudyError(f"Setting {setting} has no draws: {row['reason']}.")

@@ -12,6 +12,7 @@ from priors.errors import StudyError, unknown
 from priors.expressions import MAX_LENGTH, Expression
 from priors.prior import Formula, parse_targets
 from sensitivity.columns import FAILS, HOLDS, OK, STATUSES, UNDETERMINED
+from sensitivity.results.about import Criterion
 from sensitivity.stats.averaging import mean_of
 from sensitivity.stats.estimate import Estimate
 from sensitivity.study.joint import Hypotheses, Joint
@@ -107,6 +108,8 @@ class Decision:
         """The quantities that it needs under every hypothesis."""
         self.blended: set[str] = set()
         """Those of them whose averaged sd or quantiles it needs."""
+        self.criteria: list[Criterion] = []
+        """For each of its comparisons. The first is that of the value which it shows."""
         self.is_joint = False
         """Whether it weighs all the hypotheses at once."""
         if len(self.text) > MAX_LENGTH:
@@ -160,8 +163,12 @@ class Decision:
         if first is None:
             raise self._unreadable() if not isinstance(left, ast.Call) else self._unknown(left)
         name, arguments = first
+        threshold = 0.0 if second else self._number(right)
+        shown = ast.unparse(ast.BinOp(left, ast.Sub(), right) if second else left)
+        self.criteria.append(
+            {"statistic": shown, "threshold": threshold, "is_ratio": name in ("BF", "inclusion")}
+        )
         if second is None:
-            threshold = self._number(right)
             if name == "BF":
                 return self._bayes_factor_test(arguments, threshold, sign)
             if name == "inclusion":
@@ -327,6 +334,8 @@ class Decision:
                 f"add {name} = [low, high] under [rope]."
             )
         low, high = map(Estimate, self._rope[name])
+        shown = f"Margin by which {name} meets the rule"
+        self.criteria.append({"statistic": shown, "threshold": 0.0, "is_ratio": False})
         ends = [self._estimate(end, [subject]) for end in ("lower", "upper")]
 
         def test(source: Source) -> Assessment:

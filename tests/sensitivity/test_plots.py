@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from matplotlib.collections import QuadMesh
 
+import sensitivity
 from sensitivity.plots.gallery import Plot, standard_plots
 from sensitivity.report.pictures import Renderer
 from tests import support
@@ -77,3 +78,57 @@ def test_the_reports_figures_cut_off_no_text(schools_result):
         drawn = figure.get_tightbbox()
         assert min(drawn.min) >= 0 and all(drawn.max <= figure.get_size_inches()), plot.kind
         assert min(drawn.size / figure.get_size_inches()) > 0.9
+
+
+@pytest.fixture(scope="module")
+def decided():
+    return support.quick_sweep(
+        support.normal_mean,
+        {"y": 2.5},
+        vary={"s": [3, 0.2, 1 / 3, 1], "m": [0, -1]},
+        scenarios={"keen": {"values": {"m": 2}}},
+        hypotheses={"null": "mu == 0"},
+        decisions={"positive": "0.9 < P(mu > 0)", "evidence": "BF(full, null) > 3"},
+        rope={"mu": [-0.1, 0.1]},
+    )
+
+
+def test_a_decision_is_drawn_with_its_threshold_and_tipping_point(decided):
+    ax = decided.plot_decision("positive", "s")
+    rows = decided.decisions().query("decision == 'positive' and m == 0").sort_values("s")
+    np.testing.assert_array_equal(ax.lines[0].get_xydata(), rows[["s", "value"]])
+    [tip] = decided.tipping_points().query("scenario == 'base' and name == 's'")["value"][:1]
+    assert ax.get_ylabel() == "P(mu > 0)" and "threshold: 0.9" in legend(ax)
+    assert [ax.lines[-2].get_ydata()[0], ax.lines[-1].get_xdata()[0]] == [0.9, tip]
+    ratios = decided.plot_decision("evidence", "s")
+    assert np.log10(3) in [line.get_ydata()[0] for line in ratios.lines]
+
+
+def test_the_region_of_a_decision_has_its_verdicts(decided):
+    ax = decided.plot_decision("positive", ["s", "m"])
+    rows = decided.decisions().query("decision == 'positive' and scenario == 'base'")
+    holds = (rows.pivot(index="m", columns="s", values="verdict") == "holds").to_numpy()
+    np.testing.assert_array_equal(ax.findobj(QuadMesh)[0].get_array() == 2, holds)
+    assert {"positive: holds", "positive: fails"} <= set(legend(ax))
+
+
+def test_estimates_and_bayes_factors_have_their_guides(decided):
+    for ax in (decided.plot_estimate("mu", "s"), decided.plot_density("mu")):
+        assert {"reference: 0", "practically equivalent (ROPE)"} <= set(legend(ax))
+    assert "moderate" in [text.get_text() for text in decided.plot_bayes_factors("s").texts]
+    np.testing.assert_array_equal(
+        decided.plot_trace("mu").lines[3].get_ydata()[0], decided.draws("mu")[3, 0]
+    )
+
+
+def test_a_setting_is_found_by_its_scenario_or_its_values(decided):
+    def values(which):
+        return decided.settings.loc[decided.find(which), ["scenario", "s", "m"]].tolist()
+
+    assert values("keen") == ["keen", 3, 2] and values({"s": 0.333}) == ["base", 1 / 3, 0]
+    assert values({"scenario": "keen", "s": 1}) == ["keen", 1, 2]
+    np.testing.assert_array_equal(decided.draws("mu", {"m": -1}), decided.draws("mu", 1))
+    assert legend(decided.plot_cdf("mu", settings=["keen"]))[1] == "keen (m = 2)"
+    for which, message in (("kean", "keen"), ({"s": 7}, "3, 0.2"), ({"t": 1}, "name"), (99, "99")):
+        with pytest.raises(sensitivity.StudyError, match=message):
+            decided.to_arviz(which)
