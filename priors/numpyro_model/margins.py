@@ -225,8 +225,9 @@ class NumPyroMargins:
         trace, found = self._run(point, hyper)[0], {}
         for name, own in self.sites.items():
             site = trace[name]
-            fn = _core(layers(site["fn"])[-1]) if own.columns == 1 else layers(site["fn"])[-1]
-            shape = fn.batch_shape if own.columns == 1 else jnp.shape(site["value"])
+            fn, shape = layers(site["fn"])[-1], jnp.shape(site["value"])
+            if math.prod(_core(fn).batch_shape) == 1:
+                fn, shape = _core(fn), _core(fn).batch_shape
 
             def log_prior(row: Any, fn: Any = fn, shape: Any = shape, own: Margin = own) -> Any:
                 with unvalidated():

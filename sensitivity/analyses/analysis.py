@@ -16,7 +16,7 @@ from runners.mapping import backend_for
 from sensitivity.analyses import averaging, evidence, loo, operating, provenance, summary
 from sensitivity.analyses.checks import Checker, checks_table
 from sensitivity.analyses.importance import importance_table
-from sensitivity.analyses.margins.tables import Appraiser
+from sensitivity.analyses.margins.tables import margin_tables
 from sensitivity.analyses.nearest import nearest_table
 from sensitivity.analyses.probing import Prober
 from sensitivity.analyses.reach import reach_of
@@ -128,10 +128,7 @@ def _answers(scheduler: Scheduler) -> dict[str, pd.DataFrame]:
         tables["loo"] = loo.loo_table(scheduler, firsts.tolist())
     wanted = [name for name in ("conflict", "prior_ess") if getattr(run, name)]
     if wanted and not plan.is_alone:
-        appraiser = Appraiser(scheduler)
-        tables |= appraiser.tables(wanted)
-        if run.tipping_points and run.prior_ess:
-            tables["tipping_points"] = appraiser.with_terms(tables["tipping_points"])
+        tables |= margin_tables(scheduler, wanted, tables.get("tipping_points"))
     return tables | ranked
 
 

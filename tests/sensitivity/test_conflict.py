@@ -1,5 +1,6 @@
 """Conflict p-values, the data agreement criterion and prior effective sample sizes."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
@@ -277,3 +278,60 @@ def test_what_cannot_be_judged_is_withheld():
 def test_a_bad_benchmark_is_refused(benchmark, message):
     with pytest.raises(sensitivity.StudyError, match=message):
         appraised(normal_mean, {"y": Y}, benchmark=benchmark)
+
+
+def test_each_arm_and_a_rate_have_their_exact_sums():
+    def model(y, arm, exposure, counts):
+        p = numpyro.sample("p", dist.Beta(jnp.array([20.0, 3]), jnp.array([30.0, 2])))
+        rate = numpyro.sample("rate", dist.Gamma(8, 4))
+        numpyro.sample("y", dist.Bernoulli(p[arm]), obs=y)
+        numpyro.sample("counts", dist.Poisson(rate * exposure), obs=counts)
+
+    data = {"y": np.repeat([1, 0, 1, 0], [4, 16, 9, 6]), "arm": np.repeat([0, 1], [20, 15])}
+    data |= {"exposure": [1, 2, 0.5], "counts": [0, 1, 1]}
+    result = appraised(model, data, priors={"p[1]": "Beta(30, 2)"})
+    rows, worth = (
+        all_ok(x).set_index("site").loc[["p", "p[1]", "rate"]]
+        for x in (result.conflict(), result.prior_ess())
+    )
+    laws = stats.betabinom(20, 20, 30), stats.betabinom(15, 30, 2), stats.nbinom(8, 4 / 7.5)
+    assert_close(
+        rows["p_value"], rows["mcse"], two_sided(np.array([*map(mid_tail, laws, [4, 9, 2])]))
+    )
+    assert_close(worth["prior_ess"], worth["mcse"], [50, 32, 4 / np.mean(data["exposure"])])
+
+
+def test_a_model_with_only_a_rule_for_its_gradient_has_a_p_value():
+    @jax.custom_vjp
+    def solved(x):
+        return 2 * x
+
+    solved.defvjp(lambda x: (2 * x, None), lambda _, slope: (2 * slope,))
+
+    def model(y):
+        numpyro.sample("y", dist.Normal(solved(numpyro.sample("mu", dist.Normal(0, 5)))), obs=y)
+
+    result = appraised(model, {"y": Y})
+    rows = all_ok(result.conflict())
+    assert_close(rows["p_value"], rows["mcse"], 2 * stats.norm.sf(Y.mean() / np.sqrt(100 + 1 / 6)))
+    assert "could not be derived" in result.prior_ess()["reason"][0]
+
+
+def test_a_family_that_cannot_be_examined_does_not_cost_the_run():
+    class Moody(dist.Distribution):
+        support = dist.constraints.real
+
+        def log_prob(self, value):
+            return dist.Normal().log_prob(value)
+
+        @property
+        def mean(self):
+            raise TypeError("no mean today")
+
+    def model(y):
+        numpyro.sample("y", dist.Normal(numpyro.sample("mu", Moody())), obs=y)
+
+    with pytest.warns(RuntimeWarning, match="no mean today"):
+        result = appraised(model, {"y": Y})
+    all_ok(result.summary())
+    assert result.conflict()["status"].tolist() == ["withheld"]

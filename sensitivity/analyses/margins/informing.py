@@ -3,6 +3,7 @@
 import numpy as np
 from jaxtyping import Float
 
+from priors.errors import first_line
 from runners.randomness import random_bits
 from sensitivity.analyses.margins.evaluating import Evaluator
 from sensitivity.stats.curve import BATCHES, Curve
@@ -40,6 +41,12 @@ class Informer:
             self._obstacle = self._obstacle or "the model is too large for its Fisher information"
         batches = np.array([np.median(each, 0) for each in np.array_split(points, BATCHES)])
         self._errors = (batches - self._centre) / np.sqrt(BATCHES - 1)
+        try:
+            if count and not self._obstacle:
+                self._at(self._centre[None], self._bits[:1])
+        except (TypeError, NotImplementedError) as error:
+            # A rule for the gradient alone, as an ODE solver has, gives no forward derivative.
+            self._obstacle = f"the Fisher information could not be derived: {first_line(error)}"
 
     def __call__(self, place: int, curve: Curve, draws: np.ndarray) -> Information | str:
         """The information, or why there is none."""

@@ -1,5 +1,6 @@
 """The tables of conflict and of prior effective sample size, and tipping points in those terms."""
 
+import warnings
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
 from functools import cache
@@ -7,6 +8,7 @@ from functools import cache
 import numpy as np
 import pandas as pd
 
+from priors.errors import first_line
 from priors.margins import shown_site
 from sensitivity.analyses.margins.appraising import Appraisal, Benchmark, Site
 from sensitivity.analyses.margins.evaluating import Evaluator
@@ -26,6 +28,25 @@ _NUMBERS = {
 _WORDS = {"conflict": ["finding", "benchmark", "element"], "prior_ess": ["unit", "element"]}
 _METHODS = {"conflict": Appraisal.conflicts, "prior_ess": Appraisal.worth}
 TERMS = ["prior_ess", "prior_unit", "prior_of", "prior_lower", "prior_upper"]
+
+
+def margin_tables(
+    scheduler: Scheduler, names: list[str], tipping: pd.DataFrame | None
+) -> dict[str, pd.DataFrame]:
+    """The tables with these names, and the tipping points in their terms."""
+    try:
+        appraiser = Appraiser(scheduler)
+        tables = appraiser.tables(names)
+        if tipping is not None and "prior_ess" in names:
+            tables["tipping_points"] = appraiser.with_terms(tipping)
+    except (TypeError, ValueError, LookupError, AttributeError, NotImplementedError) as error:
+        # A user's own family is asked more here than sampling asks. That must not cost the run.
+        reason = f"the priors could not be examined one by one: {first_line(error)}"
+        warnings.warn(f"No {' or '.join(names)}: {reason}", RuntimeWarning, stacklevel=1)
+        settings = range(len(scheduler.plan.settings))
+        rows = pd.DataFrame({"setting": settings, "status": WITHHELD, "reason": reason})
+        tables = {name: _joined(name, [rows]) for name in names}
+    return tables
 
 
 class Appraiser:
