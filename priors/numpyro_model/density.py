@@ -93,7 +93,7 @@ class Density:
         """Every reported value, flattened in the order of `reported_shapes`."""
         codes = self.draw_codes(position, hyper, given_data)
         # A value that rounds to a bound is shown so. Its logarithm is then not finite, not wrong.
-        return flatten(self.reported(*self._run(hyper, self.filler(position, codes, inner=False))))
+        return flatten(self.reported(*self.run_with(hyper, self.filler(position, codes, inner=False))))
 
     @property
     def tied(self) -> Collection[str]:
@@ -122,7 +122,7 @@ class Density:
         self, position: Array, hyper: Array, codes: Codes | None = None
     ) -> tuple[Trace, Replacer]:
         """Trace the model at a position. A discrete site with no codes takes some fixed value."""
-        trace, replacer = self._run(hyper, self.filler(position, codes))
+        trace, replacer = self.run_with(hyper, self.filler(position, codes))
         for name, free in self._split(position).items():
             trace[name][FREE] = free
         return trace, replacer
@@ -131,7 +131,7 @@ class Density:
         """What gives observed sites other values than the model's own, if anything does."""
         return None
 
-    def _run(self, hyper: Array, fill: Filler) -> tuple[Trace, Replacer]:
+    def run_with(self, hyper: Array, fill: Filler) -> tuple[Trace, Replacer]:
         binding = self.binding
         trace, replacer = run_model(binding, hyper, fill, self.observer(hyper))
         if binding.earlier is not None:
@@ -185,7 +185,7 @@ class Density:
         return {name: jnp.broadcast_to(code, site.shape) for (name, site), code in pairs}
 
     def _measure(self, hyper: Array) -> None:
-        trace, replacer = self._run(hyper, at_origin)
+        trace, replacer = self.run_with(hyper, at_origin)
         self.notes = Notes.among(replacer.returned)
         for name, site in trace.items():
             if is_discrete(site):

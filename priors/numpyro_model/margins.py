@@ -190,7 +190,7 @@ class NumPyroMargins:
                 return from_position(site)
             return point[own.places[0] : own.places[-1] + 1].reshape(site_shape(site))
 
-        return self._density._run(hyper, fill)
+        return self._density.run_with(hyper, fill)
 
     def _log_factors(self, trace: Trace) -> Any:
         is_used = any(own.has_factors for own in self.sites.values())
