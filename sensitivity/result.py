@@ -10,10 +10,11 @@ import pandas as pd
 
 from priors.errors import StudyError
 from runners.interrupts import Interruptible
+from sensitivity.plots.plotted import Plotted
 from sensitivity.results import conclusions, sharing, stamps, storage
 from sensitivity.results.edition import Edition
 from sensitivity.results.folder import Folder
-from sensitivity.results.record import Record, Which, number
+from sensitivity.results.record import Which, number
 from sensitivity.results.to_arviz import to_arviz
 
 if TYPE_CHECKING:
@@ -30,12 +31,8 @@ RESULT_FILES = (*(f"{name}.csv" for name in _TABLES), storage.FILE_NAME)
 REPORT_FILES = (_PAGE, "tables.md", "tables.tex")
 
 
-class Result(Record):
-    """Tables, draws and plots for every setting of a study. Printing it gives the short answer.
-
-    Each plot method draws on `ax`, or on a new figure, and returns the axes. Matplotlib is
-    imported only then.
-    """
+class Result(Plotted):
+    """Tables, draws and plots for every setting of a study. Printing it gives the short answer."""
 
     check_more: Callable[[int], None] | None = None
     """Set while the model is still at hand; a loaded result has none."""
@@ -127,139 +124,6 @@ class Result(Record):
         """One setting's draws, for ArviZ."""
         return to_arviz(self, self.find(setting))
 
-    def _numbers(self, settings: Sequence[Which] | None) -> list[int] | None:
-        return None if settings is None else list(map(self.find, settings))
-
-    def plot_density(
-        self,
-        quantity: str,
-        *,
-        ax: "Axes | None" = None,
-        settings: Sequence[Which] | None = None,
-        by: str | None = None,
-        priors: bool = False,
-    ) -> "Axes":
-        """Overlay the posterior densities. Many settings are coloured `by` a varied name."""
-        from sensitivity.plots.overlays import plot_density
-
-        return plot_density(self, quantity, ax, self._numbers(settings), by, priors)
-
-    def plot_cdf(
-        self,
-        quantity: str,
-        *,
-        ax: "Axes | None" = None,
-        settings: Sequence[Which] | None = None,
-        by: str | None = None,
-    ) -> "Axes":
-        """Overlay the posterior CDFs."""
-        from sensitivity.plots.overlays import plot_cdf
-
-        return plot_cdf(self, quantity, ax, self._numbers(settings), by)
-
-    def plot_estimate(
-        self, quantity: str, against: str | Sequence[str] | None = None, *, ax: "Axes | None" = None
-    ) -> "Axes":
-        """Plot the estimate and its interval against one varied name, or as a heat map for two."""
-        from sensitivity.plots.trends import plot_estimate
-
-        return plot_estimate(self, quantity, against, ax)
-
-    def plot_bayes_factors(
-        self,
-        against: str | Sequence[str] | None = None,
-        *,
-        numerator: str | None = None,
-        denominator: str | None = None,
-        ax: "Axes | None" = None,
-    ) -> "Axes":
-        """Plot one Bayes factor against one varied name, or as a heat map for two."""
-        from sensitivity.plots.trends import plot_bayes_factors
-
-        return plot_bayes_factors(self, against, numerator, ax, denominator)
-
-    def plot_model_probabilities(
-        self, *, numerator: str | None = None, ax: "Axes | None" = None
-    ) -> "Axes":
-        """Plot a hypothesis's posterior probability against its prior probability."""
-        from sensitivity.plots.decisions import plot_model_probabilities
-
-        return plot_model_probabilities(self, numerator, ax)
-
-    def plot_decision(
-        self,
-        decision: str | None = None,
-        against: str | Sequence[str] | None = None,
-        *,
-        ax: "Axes | None" = None,
-    ) -> "Axes":
-        """Plot a decision's value against one varied name, or the region of two in which it holds."""
-        from sensitivity.plots.verdicts import plot_decision
-
-        return plot_decision(self, decision, against, ax)
-
-    def plot_conflict(
-        self,
-        site: str | None = None,
-        against: str | Sequence[str] | None = None,
-        *,
-        ax: "Axes | None" = None,
-    ) -> "Axes":
-        """Plot a site's conflict p-value against one varied name, or as a heat map for two."""
-        from sensitivity.plots.margins import plot_conflict
-
-        return plot_conflict(self, site, against, ax)
-
-    def plot_prior_ess(
-        self,
-        site: str | None = None,
-        against: str | Sequence[str] | None = None,
-        *,
-        ax: "Axes | None" = None,
-    ) -> "Axes":
-        """Plot what a site's prior is worth against one varied name, or as a heat map for two."""
-        from sensitivity.plots.margins import plot_prior_ess
-
-        return plot_prior_ess(self, site, against, ax)
-
-    def plot_posterior_probabilities(
-        self, against: str | None = None, *, ax: "Axes | None" = None
-    ) -> "Axes":
-        """Plot the probability of each hypothesis among them all, against one varied name."""
-        from sensitivity.plots.models import plot_posterior_probabilities
-
-        return plot_posterior_probabilities(self, against, ax)
-
-    def plot_inclusion(self, against: str | None = None, *, ax: "Axes | None" = None) -> "Axes":
-        """Plot each effect's inclusion Bayes factor against one varied name."""
-        from sensitivity.plots.models import plot_inclusion
-
-        return plot_inclusion(self, against, ax)
-
-    def plot_averaged(
-        self, quantity: str, against: str | Sequence[str] | None = None, *, ax: "Axes | None" = None
-    ) -> "Axes":
-        """Plot a model-averaged estimate against one varied name, or as a heat map for two."""
-        from sensitivity.plots.trends import plot_averaged
-
-        return plot_averaged(self, quantity, against, ax)
-
-    def plot_importance(
-        self, quantity: str | None = None, *, scenario: str = "base", ax: "Axes | None" = None
-    ) -> "Axes":
-        """Rank the varied names by their Sobol indices for a quantity, or for "log BF(a, b)"."""
-        from sensitivity.plots.decisions import plot_importance
-
-        return plot_importance(self, quantity, scenario, ax)
-
-    def plot_operating(
-        self, decision: str | None = None, against: str | None = None, *, ax: "Axes | None" = None
-    ) -> "Axes":
-        """Plot a decision's rate against a varied name, or against a truth such as "true_p"."""
-        from sensitivity.plots.operating import plot_operating
-
-        return plot_operating(self, decision, against, ax)
-
     def plot_predictive(
         self,
         setting: Which = 0,
@@ -274,18 +138,6 @@ class Result(Record):
 
         self.checks(setting := self.find(setting))
         return plot_predictive(self, setting, kind, statistic, site, ax)
-
-    def plot_ranks(self, quantity: str, setting: Which = 0, *, ax: "Axes | None" = None) -> "Axes":
-        """Plot how the draws of each chain rank among all."""
-        from sensitivity.plots.checks import plot_ranks
-
-        return plot_ranks(self, quantity, self.find(setting), ax)
-
-    def plot_trace(self, quantity: str, setting: Which = 0, *, ax: "Axes | None" = None) -> "Axes":
-        """Plot each chain's draws in order."""
-        from sensitivity.plots.checks import plot_trace
-
-        return plot_trace(self, quantity, self.find(setting), ax)
 
     def report(self, path: str | os.PathLike[str] = _PAGE) -> Path:
         """Write the report as one HTML file, and return its path. A folder gets report.html."""

@@ -93,7 +93,9 @@ class Density:
         """Every reported value, flattened in the order of `reported_shapes`."""
         codes = self.draw_codes(position, hyper, given_data)
         # A value that rounds to a bound is shown so. Its logarithm is then not finite, not wrong.
-        return flatten(self.reported(*self.run_with(hyper, self.filler(position, codes, inner=False))))
+        return flatten(
+            self.reported(*self.run_with(hyper, self.filler(position, codes, inner=False)))
+        )
 
     @property
     def tied(self) -> Collection[str]:

@@ -9,7 +9,8 @@ import numpy as np
 from priors.design import Values
 from sensitivity.analyses.probing import Probe, Search
 from sensitivity.columns import OK, UNDETERMINED, UNRELIABLE
-from sensitivity.study.decisions import Assessment, Decision
+from sensitivity.study.assessment import Assessment
+from sensitivity.study.decisions import Decision
 
 ZOOM_POINTS = 6
 MOST_ZOOMS = 4

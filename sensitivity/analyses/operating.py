@@ -21,7 +21,7 @@ from sensitivity.simulation.rounds import Rounds
 from sensitivity.simulation.weighted import DECILES
 from sensitivity.stats import rates
 from sensitivity.stats.estimate import Estimate
-from sensitivity.study.decisions import CERTAINTY
+from sensitivity.study.assessment import CERTAINTY
 from sensitivity.study.plan import Setting
 from sensitivity.study.simulate import Simulation, World
 from sensitivity.study.spec import FULL

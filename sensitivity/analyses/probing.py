@@ -22,7 +22,8 @@ from sensitivity.stats.mixture import BATCHES
 from sensitivity.stats.quality import Rule
 from sensitivity.stats.summaries import Columns
 from sensitivity.stats.weighted import PooledDraws
-from sensitivity.study.decisions import Assessment, Decision
+from sensitivity.study.assessment import Assessment
+from sensitivity.study.decisions import Decision
 from sensitivity.study.plan import Setting
 from sensitivity.study.structures import FitKey, is_hidden
 

@@ -30,7 +30,7 @@ def evidence_bands() -> list[Guide]:
     """Lee and Wagenmakers's (2013) grades, for the base-10 logarithm of a Bayes factor."""
     edges = itertools.pairwise([*map(math.log10, _EVIDENCE.values()), math.inf])
     bands = [
-        Guide(sign * low, "", sign * high, word, 0.04 * i)
+        Guide(sign * low, "", sign * high, word, 0.06 * i)
         for i, (word, (low, high)) in enumerate(zip(_EVIDENCE, edges, strict=True))
         for sign in (1, -1)
     ]

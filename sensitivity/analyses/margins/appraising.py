@@ -15,7 +15,7 @@ from sensitivity.stats.curve import Curve, jackknife
 from sensitivity.stats.line import Line
 from sensitivity.stats.prior_ess import prior_ess
 from sensitivity.stats.tabulated import Tabulated
-from sensitivity.study.decisions import CERTAINTY
+from sensitivity.study.assessment import CERTAINTY
 
 INTERVAL = np.array([0.025, 0.975])
 # A prior whose table misses this much of its mass has a part that was not found, or is improper.
