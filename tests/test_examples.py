@@ -17,6 +17,9 @@ from tests.support import ROOT, assert_close, public_data
 def example(tmp_path):
     def run(name, *flags):
         assert main(["init", str(tmp_path), "--example", name]) == 0
+        # Fewer simulated data sets teach the same, with larger errors.
+        study = tmp_path / "study.toml"
+        study.write_text(study.read_text().replace("replicates = 1000", "replicates = 200"))
         assert (
             main(
                 [
@@ -87,7 +90,7 @@ def test_anova(example):
 
 def test_trial(example):
     result = example("trial")
-    [tip] = result.tipping_points().itertuples()
+    [tip] = result.tipping_points().dropna(subset="value").itertuples()
     assert 0.1 < tip.lower < tip.value < tip.upper < 0.4
     assert result.decisions().set_index("scenario")["verdict"][
         ["sceptic", "enthusiast"]

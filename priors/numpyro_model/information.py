@@ -17,6 +17,7 @@ from jax.nn import log_sigmoid
 
 from priors.numpyro_model.charts import chart_of
 from priors.numpyro_model.density import Density
+from priors.numpyro_model.distributions.describing import requirements
 from priors.numpyro_model.distributions.reshaping import layers, sample_if_possible
 from priors.numpyro_model.interception import Message, unvalidated
 from priors.numpyro_model.running import Trace
@@ -38,6 +39,7 @@ _COUNTS = (
     dist.BinomialLogits,
     dist.Poisson,
 )
+_MULTINOMIAL = (dist.MultinomialProbs, dist.MultinomialLogits)
 _BINOMIAL = (dist.BinomialProbs, dist.BinomialLogits, dist.BetaBinomial)
 
 
@@ -56,7 +58,7 @@ def _normal(fn: Any, value: Any) -> list[Any]:
 
 
 def _categorical(fn: Any, _: Any) -> list[Any]:
-    return list(jnp.moveaxis(2 * jnp.sqrt(fn.probs), -1, 0))
+    return [2 * jnp.sqrt(_trials(fn) * own) for own in jnp.moveaxis(fn.probs, -1, 0)]
 
 
 _EXACT: dict[Any, Callable[[Any, Any], list[Any]]] = {
@@ -64,14 +66,14 @@ _EXACT: dict[Any, Callable[[Any, Any], list[Any]]] = {
     dist.LogNormal: lambda fn, _: _normal(fn, 0.0),
     (dist.BernoulliProbs, dist.BinomialProbs): _by_probability,
     (dist.BernoulliLogits, dist.BinomialLogits): _by_logit,
-    (dist.CategoricalProbs, dist.CategoricalLogits): _categorical,
+    (dist.CategoricalProbs, dist.CategoricalLogits, *_MULTINOMIAL): _categorical,
     dist.Poisson: lambda fn, _: [2 * jnp.sqrt(fn.rate)],
     dist.Exponential: lambda fn, _: [jnp.log(fn.rate)],
 }
 
 
 def _trials(fn: Any) -> Any:
-    return jnp.asarray(fn.total_count, float) if isinstance(fn, _BINOMIAL) else 1.0
+    return jnp.asarray(fn.total_count, float) if isinstance(fn, _BINOMIAL + _MULTINOMIAL) else 1.0
 
 
 def _exact(fn: Any) -> Callable[[Any, Any], list[Any]] | None:
@@ -99,7 +101,7 @@ def outlook(density: Density, trace: Trace) -> tuple[str, str, int]:
     elif density.discrete:
         reason = "the Fisher information is unknown where discrete sites are summed out"
     elif not all(_exact(fn) or _has_sampler(fn) for fn in cores):
-        reason = "the Fisher information is unknown, since the likelihood cannot be drawn from"
+        reason = "the Fisher information is unknown, since the likelihood has no quick sampler"
     unit = "observations"
     if cores and all(isinstance(fn, _BINOMIAL) for fn in cores):
         # Counts that come from a column such as `patients` are named after it.
@@ -117,6 +119,9 @@ def outlook(density: Density, trace: Trace) -> tuple[str, str, int]:
 
 
 def _has_sampler(fn: Any) -> bool:
+    """One that draws each trial of a multinomial would take minutes."""
+    if isinstance(fn, dist.DirichletMultinomial):
+        return False
     with unvalidated():
         key = jax.random.key(0, impl="threefry2x32")
         return jax.eval_shape(lambda key: sample_if_possible(fn, key), key) is not None
@@ -131,8 +136,17 @@ def _is_same(data: Any, counts: Any) -> bool:
 def _simulated(site: Message, key: Any) -> Any:
     """Copies of a site's observations, if its information has no formula."""
     fn = layers(site["fn"])[-1]
+    if _exact(fn):
+        return None
+    # A rejection sampler may never return from a parameter that is not valid.
+    is_valid = [jnp.all(met) for _, met in requirements(fn)]
+    is_valid += [~jnp.isnan(leaf).any() for leaf in jax.tree.leaves(fn)]
     with unvalidated():
-        return None if _exact(fn) else fn.expand((_copies(site), *_shape(site))).sample(key)
+        draw = fn.expand((_copies(site), *_shape(site))).sample
+        blank = jax.eval_shape(draw, key)
+        return jax.lax.cond(
+            jnp.array(is_valid).all(), draw, lambda _: jnp.zeros(blank.shape, blank.dtype), key
+        )
 
 
 def _roots(site: Message, drawn: Any) -> Any:
@@ -154,7 +168,8 @@ def _facts(site: Message, trace: Trace) -> tuple[Any, Any, Any]:
     weights = jnp.broadcast_to(weights, shape + fn.event_shape).reshape(math.prod(shape), -1).max(1)
     sd = fn.variance**0.5 if isinstance(fn, _COUNTS) and site["scale"] is None else jnp.nan
     # One vector, as a Gaussian process observes, is as many observations as it is long.
-    units = _trials(fn) * (math.prod(fn.event_shape) if math.prod(shape) == 1 else 1)
+    is_vector = math.prod(shape) == 1 and not isinstance(fn, _MULTINOMIAL)
+    units = math.prod(fn.event_shape) * _trials(fn) if is_vector else _trials(fn)
     return weights, *(jnp.broadcast_to(x, shape).ravel() for x in (units, sd))
 
 

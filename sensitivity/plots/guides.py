@@ -67,7 +67,7 @@ def draw(ax: Axes, guides: Iterable[Guide], upright: bool = False) -> Entries:
             entries += [(band, guide.label)] * bool(guide.label)
             if guide.word and not upright and end - start > 0.05 * (high - low):
                 place = 1.01, (start + end) / 2
-                look = {"va": "center", "fontsize": "small", "color": "dimgrey"}
+                look: dict[str, Any] = {"va": "center", "fontsize": "small", "color": "dimgrey"}
                 ax.annotate(guide.word, place, xycoords=("axes fraction", "data"), **look)
     put(low, high)
     return entries

@@ -335,3 +335,14 @@ def test_a_family_that_cannot_be_examined_does_not_cost_the_run():
         result = appraised(model, {"y": Y})
     all_ok(result.summary())
     assert result.conflict()["status"].tolist() == ["withheld"]
+
+
+def test_a_multinomial_of_many_trials_has_its_exact_information():
+    def model(counts):
+        p = numpyro.sample("p", dist.Beta(20, 30))
+        genotypes = jnp.stack([p**2, 2 * p * (1 - p), (1 - p) ** 2])
+        numpyro.sample("counts", dist.Multinomial(100_000, genotypes), obs=counts)
+
+    worth = all_ok(appraised(model, {"counts": [16_000, 48_000, 36_000]}).prior_ess())
+    # Each genotype is two trials of an allele.
+    assert_close(worth["prior_ess"], worth["mcse"], 25)
