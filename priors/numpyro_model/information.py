@@ -90,14 +90,21 @@ def _copies(site: Message) -> int:
     return math.ceil(SIMULATED / max(1, math.prod(_shape(site))))
 
 
+def _observed(density: Density, trace: Trace) -> dict[str, Message]:
+    sites = observed_sites(density.binding, trace)
+    return {name: site for name, site in sites.items() if math.prod(_shape(site))}
+
+
 def outlook(density: Density, trace: Trace) -> tuple[str, str, int]:
     """Why the information cannot be had, if so; its unit; and about how many roots it has."""
-    binding, observed = density.binding, observed_sites(density.binding, trace).values()
+    binding, observed = density.binding, _observed(density, trace).values()
     cores = [layers(site["fn"])[-1] for site in observed]
     samples = (site for site in trace.values() if site["type"] == "sample")
     reason = ""
     if any(is_factor(site) and not is_prior(site, binding.factors) for site in samples):
         reason = "the likelihood has a factor, whose Fisher information is unknown"
+    elif not cores:
+        reason = "there are no observations"
     elif density.discrete:
         reason = "the Fisher information is unknown where discrete sites are summed out"
     elif not all(_exact(fn) or _has_sampler(fn) for fn in cores):
@@ -192,7 +199,7 @@ def at_point(
 ) -> tuple[Any, ...]:
     """`Margins.information`. `lower` has the sites that are integrated under their priors."""
     here = run(point, hyper)[0]
-    sites = observed_sites(density.binding, here)
+    sites = _observed(density, here)
     drawn = {
         name: _simulated(sites[name], jax.random.fold_in(key, i)) for i, name in enumerate(sites)
     }

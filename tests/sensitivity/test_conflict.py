@@ -346,3 +346,8 @@ def test_a_multinomial_of_many_trials_has_its_exact_information():
     worth = all_ok(appraised(model, {"counts": [16_000, 48_000, 36_000]}).prior_ess())
     # Each genotype is two trials of an allele.
     assert_close(worth["prior_ess"], worth["mcse"], 25)
+
+
+def test_a_prior_alone_has_nothing_to_conflict_with():
+    result = appraised(lambda: numpyro.sample("mu", dist.Normal()), {})
+    assert result.conflict()["reason"].tolist() == ["the data say nothing about it"]

@@ -31,7 +31,7 @@ def exact_result(means, thinned_from=1):
         )
         for i, mean in enumerate(means)
     }
-    about = {"axes": {"m": {"base": 0, "log": False}}}
+    about = {"rope": {}, "axes": {"m": {"base": 0, "log": False}}}
     return sensitivity.Result(settings, {"summary": summary}, about, writer, {"posterior": slots})
 
 

@@ -27,6 +27,14 @@ _NUMBERS = {
 }
 _WORDS = {"conflict": ["finding", "benchmark", "element"], "prior_ess": ["unit", "element"]}
 _METHODS = {"conflict": Appraisal.conflicts, "prior_ess": Appraisal.worth}
+_MODEL_FAULTS = (
+    TypeError,
+    ValueError,
+    LookupError,
+    AttributeError,
+    ArithmeticError,
+    NotImplementedError,
+)
 TERMS = ["prior_ess", "prior_unit", "prior_of", "prior_lower", "prior_upper"]
 
 
@@ -39,7 +47,7 @@ def margin_tables(
         tables = appraiser.tables(names)
         if tipping is not None and "prior_ess" in names:
             tables["tipping_points"] = appraiser.with_terms(tipping)
-    except (TypeError, ValueError, LookupError, AttributeError, NotImplementedError) as error:
+    except _MODEL_FAULTS as error:
         # A user's own family is asked more here than sampling asks. That must not cost the run.
         reason = f"the priors could not be examined one by one: {first_line(error)}"
         warnings.warn(f"No {' or '.join(names)}: {reason}", RuntimeWarning, stacklevel=1)
