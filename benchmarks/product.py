@@ -63,7 +63,7 @@ def scaling():
 def next_questions():
     """What conflict, prior sample sizes and their plots add to the default run."""
     rows = []
-    for name in ("schools", "logistic", "multilevel", "horseshoe", "survival", "radon"):
+    for name in ("schools", "multilevel", "horseshoe"):
         with tempfile.TemporaryDirectory() as folder:
             study = write_study(Path(folder), name, workload(name), 1024)
             whole = run_study(study)
