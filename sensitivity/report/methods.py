@@ -4,7 +4,7 @@ import pandas as pd
 
 from sensitivity.columns import GIVEN, OK, REWEIGHTED, VARIATIONAL
 from sensitivity.report import operating
-from sensitivity.results import conclusions
+from sensitivity.results import conclusions, models
 from sensitivity.results.about import GivenFit
 from sensitivity.results.record import Record, count_bad
 
@@ -91,7 +91,7 @@ def paragraph(record: Record) -> str:
             f"The largest change was in {row.quantity}, by {abs(row.shift):.2f} posterior "
             "standard deviations."
         )
-    sentences += [each.text for each in conclusions.models(record) if each.text.endswith(".")]
+    sentences += [each.text for each in models.sentences(record) if each.text.endswith(".")]
     sentences += [finding.text for finding in conclusions.bayes_factors(record)]
     sentences += [f"The decision {finding.text}" for finding in conclusions.decisions(record)]
     return " ".join([*sentences, *operating.method(record)])

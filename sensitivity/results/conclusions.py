@@ -16,9 +16,9 @@ from sensitivity.columns import (
     VARIATIONAL,
     WITHHELD,
 )
-from sensitivity.results import margins, operating
+from sensitivity.results import margins, models, operating
 from sensitivity.results.findings import SHOWN, Finding, ok_rows
-from sensitivity.results.models import main_comparisons, ratio_span, sentences
+from sensitivity.results.models import main_comparisons, ratio_span
 from sensitivity.results.record import Record, count_bad, number
 from sensitivity.stats.modes import SPAN
 from sensitivity.stats.noise import noise_multiple
@@ -160,10 +160,6 @@ def bayes_factors(record: Record) -> list[Finding]:
     return findings
 
 
-def models(record: Record) -> list[Finding]:
-    return [Finding(*each) for each in sentences(record)]
-
-
 def culprits(record: Record) -> list[Finding]:
     if (table := ok_rows(record, "importance")) is None or table["name"].nunique() < 2:
         return []
@@ -224,10 +220,6 @@ def modes(record: Record) -> list[Finding]:
     )
     text = f"The posterior has separate modes under {len(weighed):,} of {len(fits):,} priors."
     return [Finding(text, tuple(details))]
-
-
-def simulated(record: Record) -> list[Finding]:
-    return [Finding(*each) for each in operating.sentences(record)]
 
 
 def given(record: Record) -> list[Finding]:
@@ -313,11 +305,11 @@ def heading(record: Record) -> str:
 def findings(record: Record) -> list[Finding]:
     parts = (
         decisions,
-        simulated,
+        operating.sentences,
         modes,
         movement,
         spread,
-        models,
+        models.sentences,
         bayes_factors,
         culprits,
         margins.conflicts,

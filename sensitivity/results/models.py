@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from sensitivity.columns import OK
+from sensitivity.results.findings import Finding
 from sensitivity.results.record import Record, number, ratio
 
 MOST_COMPARISONS = 4
@@ -14,9 +15,6 @@ MOST_NAMED, MOST_EFFECTS = 3, 7
 CLEAR_LEAD = 3.0
 # Averaging is mentioned if it moves a mean by this many of the full model's sds.
 NOTABLE_SHIFT = 0.25
-
-Sentence = tuple[str, tuple[str, ...]]
-"""A text, and details under it."""
 
 
 def has_several(record: Record) -> bool:
@@ -48,7 +46,7 @@ def _ok_rows(record: Record, name: str) -> pd.DataFrame:
     return table[table["status"] == OK]
 
 
-def sentences(record: Record) -> Iterator[Sentence]:
+def sentences(record: Record) -> Iterator[Finding]:
     if "model_probabilities" in record.tables:
         is_weighted = record.tables["model_probabilities"]["prior_probability"].nunique() > 1
         if has_several(record) or is_weighted:
@@ -57,7 +55,7 @@ def sentences(record: Record) -> Iterator[Sentence]:
         yield from _averaging(record)
 
 
-def _winner(record: Record) -> Iterator[Sentence]:
+def _winner(record: Record) -> Iterator[Finding]:
     rows = _ok_rows(record, "model_probabilities").query("prior_probability > 0")
     ranked = rows.sort_values("posterior_probability", ascending=False, kind="stable")
     base = ranked[ranked["setting"] == 0].head(MOST_NAMED)
@@ -83,7 +81,7 @@ def _winner(record: Record) -> Iterator[Sentence]:
         f"{record.label(where['lead'].idxmax(), short=True)}."
         for name, where in beaten.groupby("hypothesis", observed=True)
     ][:MOST_NAMED]
-    yield text, tuple(details)
+    yield Finding(text, tuple(details))
 
 
 def ratio_span(rows: pd.DataFrame) -> str:
@@ -95,13 +93,13 @@ def ratio_span(rows: pd.DataFrame) -> str:
     return ", ".join(parts)
 
 
-def _inclusion(record: Record) -> Iterator[Sentence]:
+def _inclusion(record: Record) -> Iterator[Finding]:
     groups = _ok_rows(record, "inclusion").groupby("effect", sort=False, observed=True)
     if lines := [f"{effect}: {ratio_span(rows)}." for effect, rows in groups]:
-        yield "Inclusion Bayes factors, over all the models:", tuple(lines[:MOST_EFFECTS])
+        yield Finding("Inclusion Bayes factors, over all the models:", tuple(lines[:MOST_EFFECTS]))
 
 
-def _averaging(record: Record) -> Iterator[Sentence]:
+def _averaging(record: Record) -> Iterator[Finding]:
     averaged, full = (
         rows[rows["setting"] == 0].astype({"quantity": str}).set_index("quantity")
         for rows in (_ok_rows(record, name) for name in ("averaged", "summary"))
@@ -116,7 +114,6 @@ def _averaging(record: Record) -> Iterator[Sentence]:
             f"{number(row['mean'])} ({number(row['lower'])} to {number(row['upper'])})"
             for row in (averaged.loc[name], full.loc[name])
         )
-        yield (
-            f"Averaged over the models, {name} is {after}; the full model alone gives {before}.",
-            (),
+        yield Finding(
+            f"Averaged over the models, {name} is {after}; the full model alone gives {before}."
         )

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import pandas as pd
 
 from sensitivity.columns import OK
+from sensitivity.results.findings import Finding
 from sensitivity.results.record import Record, number
 from sensitivity.stats.noise import noise_multiple
 
@@ -12,9 +13,6 @@ PREFIX = "true_"
 MOST_TRUTHS = 6
 # Ranks are called uneven below this p-value, shared between the quantities.
 UNEVEN = 0.001
-
-Sentences = Iterator[tuple[str, tuple[str, ...]]]
-"""Each with its details."""
 
 
 def truth_columns(record: Record) -> list[str]:
@@ -53,7 +51,7 @@ def drawing(record: Record) -> str:
     return f"{about['replicates']:,} simulated data sets (new {', '.join(about['drawn'])}{kept})"
 
 
-def sentences(record: Record) -> Sentences:
+def sentences(record: Record) -> Iterator[Finding]:
     if "recovery" not in record.tables:
         return
     table = with_truths(record, "operating")
@@ -61,10 +59,10 @@ def sentences(record: Record) -> Sentences:
         groups = list(rows.groupby(PREFIX, sort=False))
         lines = [f"With {truth}: {_rates(record, own)}." for truth, own in groups[:MOST_TRUTHS]]
         lines += [f"operating.csv has all {len(groups)} truths."] * (len(groups) > MOST_TRUTHS)
-        yield f"How often {name} holds in {drawing(record)}:", tuple(lines)
+        yield Finding(f"How often {name} holds in {drawing(record)}:", tuple(lines))
     table = with_truths(record, "recovery")
     if len(rows := table[table["status"] == OK]):
-        yield _coverage(record, rows), ()
+        yield Finding(_coverage(record, rows))
         if not truth_columns(record) and not record.about["simulation"]["kept"]:
             yield from _calibration(rows[rows["setting"] == 0].dropna(subset="rank_p_value"))
 
@@ -98,7 +96,7 @@ def _coverage(record: Record, rows: pd.DataFrame) -> str:
     )
 
 
-def _calibration(rows: pd.DataFrame) -> Sentences:
+def _calibration(rows: pd.DataFrame) -> Iterator[Finding]:
     if len(rows):
         row = rows.loc[rows["rank_p_value"].idxmin()]
         finding = (
@@ -107,4 +105,4 @@ def _calibration(rows: pd.DataFrame) -> Sentences:
             else "the truths rank evenly among the posterior's draws, as they should"
         )
         least = number(row["rank_p_value"], 2)
-        yield f"Calibration under the base prior: {finding} (least p-value {least}).", ()
+        yield Finding(f"Calibration under the base prior: {finding} (least p-value {least}).")
