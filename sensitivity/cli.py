@@ -150,7 +150,7 @@ def _run_study(options: argparse.Namespace, helper: SecondCore | None) -> int:
         from runners import cluster
         from sensitivity.analyses.analysis import Options
         from sensitivity.api import Output, execute
-        from sensitivity.results.conclusions import has_bad_rows
+        from sensitivity.conclusions.answer import has_bad_rows
 
     output = Output(
         options.out,

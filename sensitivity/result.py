@@ -1,8 +1,7 @@
 """The result of a sweep, as users see it."""
 
-import html
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,25 +9,27 @@ import pandas as pd
 
 from priors.errors import StudyError
 from runners.interrupts import Interruptible
+from sensitivity.conclusions import answer
 from sensitivity.plots.plotted import Plotted
-from sensitivity.results import conclusions, sharing, stamps, storage
+from sensitivity.results import seal, sharing, stamps, storage
 from sensitivity.results.edition import Edition
-from sensitivity.results.folder import Folder
-from sensitivity.results.record import Which, number
+from sensitivity.results.folder import PAGE, STATE, Folder, write_alone
+from sensitivity.results.record import Which
 from sensitivity.results.to_arviz import to_arviz
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from xarray import DataTree
 
+    from sensitivity.report.comparison import Comparison
+
 _TABLES = (
     *("summary", "evidence", "bayes_factors", "decisions", "tipping_points", "nearest_prior"),
     *("conflict", "prior_ess", "importance", "power_scaling", "checks", "loo", "diagnostics"),
     *("model_probabilities", "inclusion", "averaged", "operating", "recovery"),
 )
-_PAGE = "report.html"
 RESULT_FILES = (*(f"{name}.csv" for name in _TABLES), storage.FILE_NAME)
-REPORT_FILES = (_PAGE, "tables.md", "tables.tex")
+REPORT_FILES = (PAGE, "tables.md", "tables.tex")
 
 
 class Result(Plotted):
@@ -120,6 +121,38 @@ class Result(Plotted):
         """How each setting was computed: method, sampler, draws and divergences."""
         return self.table("diagnostics")
 
+    def paper_table(
+        self, quantities: Sequence[str] | None = None, settings: Iterable[Which] | None = None
+    ) -> pd.DataFrame:
+        """The table for a paper: prior, estimate, interval, each decision and the Bayes factor.
+
+        By default it has the focus, under every prior or, of many, under the most telling.
+        """
+        return self._comparison(quantities, settings).as_frame()
+
+    def to_markdown(
+        self, quantities: Sequence[str] | None = None, settings: Iterable[Which] | None = None
+    ) -> str:
+        """`paper_table` as Markdown, rounded, with one row for each prior and a caption."""
+        from sensitivity.report import markdown
+
+        return markdown.table(self._comparison(quantities, settings).as_table()) + "\n"
+
+    def to_latex(
+        self, quantities: Sequence[str] | None = None, settings: Iterable[Which] | None = None
+    ) -> str:
+        """The same as LaTeX. It needs the packages array, booktabs and longtable."""
+        from sensitivity.report import latex
+
+        return f"{latex.NEEDS}\n{latex.table(self._comparison(quantities, settings).as_table())}\n"
+
+    def _comparison(
+        self, quantities: Sequence[str] | None, settings: Iterable[Which] | None
+    ) -> "Comparison":
+        from sensitivity.report.comparison import Comparison
+
+        return Comparison(self, self._quantities(quantities), self._numbers(settings))
+
     def to_arviz(self, setting: Which = 0) -> "DataTree":
         """One setting's draws, for ArviZ."""
         return to_arviz(self, self.find(setting))
@@ -139,17 +172,21 @@ class Result(Plotted):
         self.checks(setting := self.find(setting))
         return plot_predictive(self, setting, kind, statistic, site, ax)
 
-    def report(self, path: str | os.PathLike[str] = _PAGE) -> Path:
+    def report(self, path: str | os.PathLike[str] = PAGE) -> Path:
         """Write the report as one HTML file, and return its path. A folder gets report.html."""
         from sensitivity.report.page import as_html
 
         file = Path(path)
-        file = file if file.suffix and not file.is_dir() else file / _PAGE
+        file = file if file.suffix and not file.is_dir() else file / PAGE
+        if not (file.parent / STATE).exists():
+            with Interruptible():
+                write_alone(file, lambda: seal.sealed(as_html(self), stamps.stamp_of(self)))
+            return file
         # A page that the user named is theirs to keep, and no later run should clear it away.
-        is_named = file.name != _PAGE
+        is_named = file.name != PAGE
         with Interruptible(), Folder(file.parent, "pages" if is_named else "written") as folder:
             edition = None if is_named else Edition(self, folder)
-            if not (edition and edition.has_fuller(_PAGE)):
+            if not (edition and edition.has_fuller(PAGE)):
                 page = as_html(self)
                 with folder.writing(file.name) as partial:
                     partial.write_text(page, "utf-8")
@@ -186,16 +223,12 @@ class Result(Plotted):
         return shared
 
     def __repr__(self) -> str:
-        return conclusions.as_text(self)
+        return answer.as_text(self)
 
     def _repr_html_(self) -> str:
-        base = self.labelled(self.tables["summary"].head(len(self.quantities_of(0))))
-        shown = base[base["quantity"].isin(self.focus)].head(10)[
-            ["quantity", "mean", "sd", "lower", "upper", "status"]
-        ]
-        table = shown.to_html(index=False, float_format=number)
-        text = html.escape(repr(self))
-        return f'<div class="tex2jax_ignore mathjax_ignore"><pre>{text}</pre>{table}</div>'
+        from sensitivity.report.page import for_notebook
+
+        return for_notebook(self)
 
 
 def load(folder: str | os.PathLike[str]) -> Result:

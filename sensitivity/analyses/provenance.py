@@ -91,6 +91,7 @@ def about(scheduler: Scheduler) -> About:
     found: About = {
         "title": study.title,
         "focus": plan.focus,
+        "display": plan.display,
         "layouts": [{name: list(shape) for name, shape in s.layout.items()} for s in layouts],
         "labels": [
             {

@@ -10,7 +10,7 @@ from priors.errors import StudyError
 from sensitivity.analyses.crossing import Flip, Path, brackets, locate, untrusted
 from sensitivity.analyses.probing import Prober, Search
 from sensitivity.columns import FAILED, OK, UNDETERMINED, UNRELIABLE, WITHHELD, worst
-from sensitivity.results.record import number
+from sensitivity.results.wording import number
 from sensitivity.study.plan import Plan
 
 POINTS = (9, 33)

@@ -8,8 +8,9 @@ from matplotlib.axes import Axes
 from priors.errors import StudyError, unknown
 from sensitivity.columns import REWEIGHTED, VARIATIONAL
 from sensitivity.plots import style
-from sensitivity.results.record import Record, number
+from sensitivity.results.record import Record
 from sensitivity.results.sharing import LEFT_OUT
+from sensitivity.results.wording import number
 
 RANK_BINS = 20
 LEAST_IN_BIN = 10
@@ -57,10 +58,14 @@ def plot_predictive(
         ]
         ends = np.nanmedian(np.array(replicates)[:, [0, -1]], axis=0)
         limits = _padded(min(ends[0], observed[0]), max(ends[1], observed[-1]))
-        ax.set(xlim=limits, xlabel=style.literal(row["site"]), ylabel="Share of values at or below")
+        ax.set(
+            xlim=limits,
+            xlabel=style.titled(record, row["site"]),
+            ylabel="Share of values at or below",
+        )
     else:
-        label = f"{statistic} of {row['site']}"
-        values = record.group(f"{kind} statistics", setting)[label]
+        values = record.group(f"{kind} statistics", setting)[f"{statistic} of {row['site']}"]
+        label = f"{statistic} of {record.display(row['site'])}"
         limits = _padded(min(row["lower"], row["observed"]), max(row["upper"], row["observed"]))
         bars: Any
         *_, bars = ax.hist(values[np.isfinite(values)], 50, range=limits, color=style.COLOURS[5])
@@ -97,7 +102,7 @@ def plot_ranks(record: Record, quantity: str, setting: int, ax: Axes | None) -> 
     ax.set(
         xlim=(0, 1),
         ylim=(0, max(2, ax.get_ylim()[1])),
-        xlabel=f"Rank of {style.literal(quantity)}",
+        xlabel=f"Rank of {style.literal(record.display(quantity))}",
         ylabel="Relative frequency",
     )
     style.legend(ax, entries)
@@ -113,7 +118,7 @@ def plot_trace(record: Record, quantity: str, setting: int, ax: Axes | None) -> 
     for chain, own in enumerate(draws):
         [line] = ax.plot(steps, own[steps], color=style.COLOURS[chain], linewidth=0.6, alpha=0.8)
         entries.append((line, f"chain {chain + 1}"))
-    ax.set(xlim=(0, draws.shape[1]), xlabel="Kept draw", ylabel=style.literal(quantity))
+    ax.set(xlim=(0, draws.shape[1]), xlabel="Kept draw", ylabel=style.titled(record, quantity))
     style.legend(ax, entries)
     return ax
 
@@ -130,7 +135,7 @@ def plot_autocorrelation(record: Record, quantities: list[str], ax: Axes | None)
         )
         if products[0] > 0:
             [line] = ax.plot(products / products[0], **style.line_style(index))
-            entries.append((line, quantity))
+            entries.append((line, record.display(quantity)))
     ax.axhline(0, color="grey", linewidth=0.8)
     ax.set(xlim=(0, LAGS - 1), xlabel="Lag", ylabel="Autocorrelation")
     style.legend(ax, entries)

@@ -8,7 +8,8 @@ from priors.errors import StudyError, unknown
 from sensitivity.columns import OK
 from sensitivity.plots import style
 from sensitivity.plots.trends import bayes_factor_rows
-from sensitivity.results.record import Record, ratio
+from sensitivity.results.record import Record
+from sensitivity.results.wording import ratio
 
 MOST_CURVES = 6
 MOST_BARS = 15
@@ -60,7 +61,7 @@ def plot_importance(record: Record, quantity: str | None, scenario: str, ax: Axe
         raise unknown("quantity", quantity, table["quantity"])
     ax.set(
         xlim=(0, 1.02),
-        xlabel=f"Share of the variation in {style.literal(quantity)} over the priors",
+        xlabel=f"Share of the variation in {style.literal(record.display(quantity))} over the priors",
     )
     if rows["total"].isna().all() or rows["status"].iloc[0] != OK:
         style.explain(ax, rows["reason"].iloc[0])
@@ -69,7 +70,7 @@ def plot_importance(record: Record, quantity: str | None, scenario: str, ax: Axe
     shown = rows.nlargest(MOST_BARS, "total")
     entries: style.Entries = []
     for offset, column, label in (
-        (-0.2, "total", "in all, with other constants"),
+        (-0.2, "total", "alone or together with others"),
         (0.2, "first_order", "alone"),
     ):
         colour = style.COLOURS[0 if column == "total" else 4]
@@ -82,7 +83,11 @@ def plot_importance(record: Record, quantity: str | None, scenario: str, ax: Axe
             error_kw={"linewidth": 0.8},
         )
         entries.append((bars[0], label))
-    ax.set_yticks(range(len(shown)), list(map(style.literal, shown["name"])), fontsize="small")
+    ax.set_yticks(
+        range(len(shown)),
+        [style.literal(record.display(name)) for name in shown["name"]],
+        fontsize="small",
+    )
     ax.set(
         ylim=(len(shown) - 0.4, -0.6),
         ylabel=f"Top {len(shown)} of {len(rows)}" if len(rows) > len(shown) else "",

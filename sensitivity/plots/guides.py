@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 from matplotlib.axes import Axes
 
 from sensitivity.plots.style import Entries
-from sensitivity.results.record import Record, number
+from sensitivity.results.record import Record
+from sensitivity.results.wording import number
 
 # A level this many spans beyond the plotted values would flatten them, and is left out.
 FARTHEST_LEVEL = 1.5

@@ -25,7 +25,9 @@ def lay_out(figure: Figure) -> None:
     legend, edge = ax.get_legend(), EDGE * dpi
     key = legend.get_window_extent() if legend else Bbox.from_bounds(0, 0, 0, 0)
     line = _height(ax.xaxis.get_major_ticks(1)[0].label1, dpi)
-    bottom = edge + _place_label(ax.xaxis, -1, line)
+    upright = (text for text in ax.get_xticklabels() if text.get_rotation())
+    below = max((text.get_window_extent().height for text in upright), default=line)
+    bottom = edge + _place_label(ax.xaxis, -1, below)
     top = height - edge - max(key.height + 0.01 * height, line)
     top = max(top, bottom + LEAST_SHARE * height)
     for each in figure.axes:

@@ -36,7 +36,7 @@ def _rows(record: Record, name: str, site: str | None) -> tuple[pd.DataFrame, st
     sizes = rows["p_value" if name == "conflict" else name]
     is_same = pd.Series(np.isclose(sizes, sizes.iloc[0]), rows.index).groupby(rows["scenario"])
     rows = rows[~is_same.transform("all") | (rows["scenario"] == rows["scenario"].iloc[0])]
-    return rows.assign(method=""), style.literal(site)
+    return rows.assign(method=""), style.literal(record.display(site))
 
 
 def _in_logs(rows: pd.DataFrame, column: str, least: float, most: float) -> pd.DataFrame:

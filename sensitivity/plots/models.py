@@ -9,7 +9,8 @@ from matplotlib.axis import Axis
 
 from priors.errors import StudyError
 from sensitivity.columns import OK
-from sensitivity.plots import choosing, style, trends
+from sensitivity.plots import style, trends
+from sensitivity.results import choosing
 from sensitivity.results.record import Record
 
 MOST_CURVES, MOST_BARS = len(style.COLOURS), 16
@@ -33,8 +34,9 @@ def _rows(
     record: Record, table: pd.DataFrame, label: str, value: pd.Series, error: pd.Series
 ) -> pd.DataFrame:
     """In columns that no varied name can have."""
-    rows = table[["setting", "status", "reason"]]
-    return record.labelled(rows.assign(hypothesis=table[label], value=value, mcse=error))
+    rows, names = table[["setting", "status", "reason"]], table[label]
+    shown = names.map({name: record.display(name) for name in names.unique()})
+    return record.labelled(rows.assign(hypothesis=shown, value=value, mcse=error))
 
 
 def _plot(

@@ -10,10 +10,18 @@ from matplotlib.axes import Axes
 
 from priors.errors import StudyError, unknown
 from sensitivity.columns import OK
-from sensitivity.plots import choosing, style
+from sensitivity.conclusions.operating import (
+    PREFIX,
+    moving_truths,
+    truth_columns,
+    truth_name,
+    with_truths,
+)
+from sensitivity.plots import style
 from sensitivity.plots.trends import held
-from sensitivity.results.operating import PREFIX, moving_truths, truth_columns, with_truths
-from sensitivity.results.record import Record, number
+from sensitivity.results import choosing
+from sensitivity.results.record import Record
+from sensitivity.results.wording import number
 
 MOST_CURVES = len(style.COLOURS)
 # More points than this get a band in place of bars.
@@ -64,7 +72,8 @@ def plot_operating(
         choosing.check_names(record, [against])
         scenario = (rows.groupby("scenario", sort=False)[against].nunique() > 1).idxmax()
         rows = choosing.others_at_base(record, rows[rows["scenario"] == scenario], [against])
-        label = against + f", in {scenario}" * (scenario != "base") + held(record, [against])
+        within = f", in {record.display(scenario)}" * (scenario != "base")
+        label = record.display.titled(against) + within + held(record, [against])
     ax, trusted = style.axes(ax), rows[rows["status"] == OK]
     if trusted.empty:
         style.explain(ax, rows["reason"].iloc[0])
@@ -84,7 +93,10 @@ def plot_operating(
     elif not is_truth and style.is_log(record, against):
         ax.set_xscale("log")
         style.plain_log_ticks(ax.xaxis)
-    ax.set(xlabel=style.literal(label), ylabel=f"How often {style.literal(decision)} holds")
+    ax.set(
+        xlabel=style.literal(label),
+        ylabel=f"How often {style.literal(record.display(decision))} holds",
+    )
     ax.set_ylim(0, min(1.01, ax.get_ylim()[1]))
     ax.yaxis.set_major_formatter(ticker.PercentFormatter(1))
     ax.grid(axis="y", color=style.BAND, linewidth=0.6)
@@ -97,8 +109,8 @@ def _along_truth(record: Record, rows: pd.DataFrame, column: str) -> tuple[pd.Da
     """The rows in which the other truths have their first values, and the axis's label."""
     others = [name for name in moving_truths(record) if name != column and column != PREFIX]
     first = rows[others].iloc[0]
-    fixed = ", ".join(f"{name.removeprefix(PREFIX)} = {number(first[name])}" for name in others)
-    label = f"True {column.removeprefix(PREFIX)}{f' (at {fixed})' if fixed else ''}"
+    fixed = ", ".join(f"{truth_name(record, name)} = {number(first[name])}" for name in others)
+    label = f"True {truth_name(record, column)}{f' (at {fixed})' if fixed else ''}"
     return rows[(rows[others] == first).all(axis=1)], label if column != PREFIX else ""
 
 

@@ -12,8 +12,9 @@ from matplotlib.lines import Line2D
 
 from priors.errors import StudyError
 from sensitivity.columns import OK, REWEIGHTED, SAMPLED
-from sensitivity.plots import choosing, guides, style
+from sensitivity.plots import guides, style
 from sensitivity.plots.samples import FEW_DRAWS, Samples
+from sensitivity.results import choosing
 from sensitivity.results.record import Record
 from sensitivity.stats import kde
 
@@ -21,6 +22,8 @@ MOST_IN_LEGEND = 8
 MOST_COLOURED = 32
 MOST_IN_BAND = 240
 POINTS = 600
+# A curve within this CJS distance of the base's would lie under it, so it is dashed over it.
+HIDDEN_BY_BASE = 0.03
 # From here on, every float32 is a whole number.
 ALWAYS_WHOLE = 2**23
 _ENDS = np.array([0, 0.005, 0.25, 0.75, 0.995, 1])
@@ -29,7 +32,7 @@ Curve = tuple[np.ndarray, np.ndarray]
 Shape = Callable[[np.ndarray], Curve]
 
 
-def _density(ascending: np.ndarray) -> Curve:
+def density_of(ascending: np.ndarray) -> Curve:
     is_constant = np.ptp(ascending) <= 1e-12 * abs(ascending[0])
     if is_constant or np.array_equal(ascending, ascending.round()):
         values, counts = np.unique(ascending, return_counts=True)
@@ -43,6 +46,26 @@ def _cdf(ascending: np.ndarray) -> Curve:
     return ascending[ranks], ranks / (len(ascending) - 1)
 
 
+def extent_of(ascending: np.ndarray) -> np.ndarray:
+    """The least draw, the ends of the part that is worth showing, and the greatest."""
+    ends = ascending[(_ENDS * (len(ascending) - 1)).round().astype(int)]
+    reach = 3 * (ends[3] - ends[2]) or np.inf  # a heavy tail would flatten everything else
+    low, high = max(ends[1], ends[2] - reach), min(ends[4], ends[3] + reach)
+    return np.array([ends[0], low, high, ends[-1]])
+
+
+def frame(ax: Axes, extents: list[np.ndarray]) -> None:
+    if not extents:
+        return
+    (least, low, _, _), (_, _, high, most) = np.min(extents, 0), np.max(extents, 0)
+    if (margin := 0.04 * (high - low)) > 0:
+        is_lumpy = (least, most) == (round(least), round(most))
+        limits = (low - margin, high + margin)
+        ax.set_xlim(
+            limits if is_lumpy else np.clip(limits, least - margin / 100, most + margin / 100)
+        )
+
+
 def plot_density(
     record: Record,
     quantity: str,
@@ -51,7 +74,7 @@ def plot_density(
     by: str | None,
     priors: bool,
 ) -> Axes:
-    overlay = _Overlay(record, quantity, style.axes(ax), _density, right=0.0)
+    overlay = _Overlay(record, quantity, style.axes(ax), density_of, right=0.0)
     overlay.draw(settings, by)
     overlay.ax.set_ylim(0, overlay.ax.get_ylim()[1])
     if priors:
@@ -95,7 +118,7 @@ class _Overlay:
         if self.least_draws < FEW_DRAWS:
             self.entries.append(style.remark(f"some curves rest on {self.least_draws} draws"))
         self.entries += style.left_out(len(rows) - shown)
-        self._frame()
+        frame(self.ax, self.extents)
         self.entries += guides.draw(self.ax, guides.of_quantity(self.record, self.quantity), True)
 
     def add_priors(self) -> None:
@@ -118,7 +141,7 @@ class _Overlay:
         self.entries.append((key, "priors" if found else "the priors are improper"))
 
     def finish(self, label: str) -> Axes:
-        self.ax.set(xlabel=style.literal(self.quantity), ylabel=label)
+        self.ax.set(xlabel=style.titled(self.record, self.quantity), ylabel=label)
         style.legend(self.ax, self.entries)
         return self.ax
 
@@ -127,10 +150,7 @@ class _Overlay:
             return self.curves[setting]
         ascending = self.samples.ascending(setting)
         self.least_draws = min(self.least_draws, len(ascending))
-        ends = ascending[(_ENDS * (len(ascending) - 1)).round().astype(int)]
-        reach = 3 * (ends[3] - ends[2]) or np.inf  # a heavy tail would flatten everything else
-        low, high = max(ends[1], ends[2] - reach), min(ends[4], ends[3] + reach)
-        self.extents.append(np.array([ends[0], low, high, ends[-1]]))
+        self.extents.append(extent_of(ascending))
         self.curves[setting] = self.shape(ascending)
         return self.curves[setting]
 
@@ -140,10 +160,12 @@ class _Overlay:
 
     def _named(self, rows: pd.DataFrame, warm: bool = False) -> None:
         short = len(self.record.varied) > 2 or len(self.record.settings) > MOST_IN_LEGEND
-        for index, (setting, status, method) in enumerate(
-            rows[["setting", "status", "method"]].to_numpy()
+        for index, (setting, status, method, distance) in enumerate(
+            rows[["setting", "status", "method", "cjs"]].to_numpy()
         ):
             look = style.BASE_LINE if setting == 0 else style.line_style(index - 1, warm)
+            if setting and distance < HIDDEN_BY_BASE:
+                look = look | {"zorder": 6, "linestyle": (3 * index, (3, 4))}
             line = self._line(setting, look if status == OK else look | {"alpha": 0.45})
             remark = f" [{status}]" if status != OK else f" [{method}]" if method != SAMPLED else ""
             self.entries.append((line, self.record.label(setting, short=short) + remark))
@@ -174,7 +196,9 @@ class _Overlay:
         )
         for setting, value in zip(rows["setting"], rows[name], strict=True):
             self._line(setting, {"color": scale.to_rgba(value), "linewidth": 1.0, "alpha": 0.9})
-        bar = self.ax.figure.colorbar(scale, ax=self.ax, label=style.literal(name), pad=0.02)
+        bar = self.ax.figure.colorbar(
+            scale, ax=self.ax, label=style.titled(self.record, name), pad=0.02
+        )
         bar.ax.axhline(self.record.about["axes"][name]["base"], color="black", linewidth=2.2)
         if is_log:
             style.plain_log_ticks(bar.ax.yaxis)
@@ -206,15 +230,3 @@ class _Overlay:
         reweighted = (rows["method"] == REWEIGHTED).sum()
         remark = f" ({reweighted:,} reweighted)" if reweighted else ""
         self.entries.append((band, f"range over {len(rows):,} priors{remark}"))
-
-    def _frame(self) -> None:
-        if not self.extents:
-            return
-        (least, low, _, _), (_, _, high, most) = np.min(self.extents, 0), np.max(self.extents, 0)
-        margin = 0.04 * (high - low)
-        if margin > 0:
-            is_lumpy = (least, most) == (round(least), round(most))
-            limits = (low - margin, high + margin)
-            self.ax.set_xlim(
-                limits if is_lumpy else np.clip(limits, least - margin / 100, most + margin / 100)
-            )

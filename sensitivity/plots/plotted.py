@@ -1,8 +1,9 @@
 """The plot methods of a result. Matplotlib is imported only when one is called."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
+from sensitivity.results.focus import by_site
 from sensitivity.results.record import Record, Which
 
 if TYPE_CHECKING:
@@ -11,6 +12,20 @@ if TYPE_CHECKING:
 
 class Plotted(Record):
     """Each method draws on `ax`, or on a new figure, and returns the axes."""
+
+    def plot_overview(
+        self, quantities: Sequence[str] | None = None, *, ax: "Axes | None" = None
+    ) -> "Axes":
+        """Overlay the posterior densities of several quantities, each in a panel of its own."""
+        from sensitivity.plots.overview import plot_overview
+
+        return plot_overview(self, self._quantities(quantities), ax)
+
+    def plot_vector(self, site: str, *, ax: "Axes | None" = None) -> "Axes":
+        """Plot every element of a vector, with the range of its estimate over the priors."""
+        from sensitivity.plots.overview import plot_vector
+
+        return plot_vector(self, site, ax)
 
     def plot_density(
         self,
@@ -154,5 +169,11 @@ class Plotted(Record):
 
         return plot_trace(self, quantity, self.find(setting), ax)
 
-    def _numbers(self, settings: Sequence[Which] | None) -> list[int] | None:
+    def _numbers(self, settings: Iterable[Which] | None) -> list[int] | None:
+        settings = [settings] if isinstance(settings, str | Mapping) else settings
         return None if settings is None else list(map(self.find, settings))
+
+    def _quantities(self, names: Sequence[str] | None) -> list[str]:
+        """A vector's name stands for its elements. None are the focus."""
+        sites, names = by_site(self.quantities), [names] if isinstance(names, str) else names
+        return [q for name in names or self.focus for q in sites.get(name) or [self.spelt(name)]]

@@ -3,6 +3,7 @@
 import textwrap
 from typing import Any
 
+import numpy as np
 from matplotlib import colormaps, ticker
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
@@ -10,7 +11,8 @@ from matplotlib.axis import Axis
 from matplotlib.colors import ListedColormap
 from matplotlib.lines import Line2D
 
-from sensitivity.results.record import Record, number
+from sensitivity.results.record import Record
+from sensitivity.results.wording import number
 
 SIZE = (7.0, 4.2)
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#777777")
@@ -24,7 +26,14 @@ BASE_MARK: dict[str, Any] = {
     "marker": "*", "markersize": 14, "color": "black", "markeredgecolor": "white",
     "linestyle": "", "zorder": 6, "clip_on": False,
 }  # fmt: skip
+# A single point is a ring, so that it shows even where the base's star or a curve lies.
+RING: dict[str, Any] = {
+    "marker": "o", "markerfacecolor": "none", "markeredgewidth": 1.6, "linestyle": "", "zorder": 7,
+    "clip_on": False,
+}  # fmt: skip
 BAND = "#DDDDDD"
+# As a share of the plot's height.
+THINNEST_BAND = 0.012
 LABEL_LENGTH = 60
 # The half-width of a 95% interval, in standard errors.
 INTERVAL_ERRORS = 1.96
@@ -49,6 +58,11 @@ def literal(text: object) -> str:
     return text.replace("$", r"\$")
 
 
+def titled(record: Record, name: str) -> str:
+    """A display name with its unit, for an axis."""
+    return literal(record.display.titled(name))
+
+
 def explain(ax: Axes, reason: str) -> None:
     """Say, in place of a plot, why there is nothing to show."""
     lines = textwrap.wrap(reason[:1].upper() + reason[1:], LABEL_LENGTH)
@@ -59,6 +73,12 @@ def explain(ax: Axes, reason: str) -> None:
 def remark(text: str) -> tuple[Artist, str]:
     """A line of a legend that stands for no curve."""
     return Line2D([], [], linestyle=""), text
+
+
+def is_visible(ax: Axes, widths: Any, upright: bool = False) -> bool:
+    """Whether a band or bar of these widths shows beside the line or marker that lies on it."""
+    low, high = ax.get_xlim() if upright else ax.get_ylim()
+    return bool(np.nanmax(widths, initial=0) > THINNEST_BAND * abs(high - low))
 
 
 def left_out(count: int) -> Entries:

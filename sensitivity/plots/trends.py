@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib import ticker
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.colors import CenteredNorm, ListedColormap
@@ -14,10 +15,13 @@ from matplotlib.patches import Patch
 
 from priors.errors import StudyError, unknown
 from sensitivity.columns import ERROR_OF, OK, REWEIGHTED
-from sensitivity.plots import choosing, guides, style
+from sensitivity.conclusions.estimates import estimate_column
+from sensitivity.plots import guides, style
 from sensitivity.plots.guides import Guide
 from sensitivity.plots.style import Entries
-from sensitivity.results.record import Record, number
+from sensitivity.results import choosing
+from sensitivity.results.record import Record
+from sensitivity.results.wording import number
 
 MOST_IN_FOREST = 30
 MOST_MARKERS = 40
@@ -47,8 +51,9 @@ class Measure:
 
 def plot_estimate(record: Record, quantity: str, against: Against, ax: Axes | None) -> Axes:
     rows = record.rows(quantity)
-    label = f"Posterior {record.centre} of {style.literal(quantity)}"
-    rows = rows.assign(value=rows[record.centre], error=rows[ERROR_OF[record.centre]])
+    centre = estimate_column(record, rows)
+    label = f"Posterior {centre} of {style.titled(record, quantity)}"
+    rows = rows.assign(value=rows[centre], error=rows[ERROR_OF[centre]])
     return _plot_quantity(record, quantity, Measure(rows, label, record.interval_name), against, ax)
 
 
@@ -59,7 +64,7 @@ def plot_averaged(record: Record, quantity: str, against: Against, ax: Axes | No
     rows = record.labelled(rows.drop(columns=["scenario", *record.varied]))
     rows = rows.set_index("setting", drop=False).rename_axis(None)
     centre = "median" if rows["mean"][rows["status"] == OK].isna().any() else "mean"
-    label = f"Model-averaged {centre} of {style.literal(quantity)}"
+    label = f"Model-averaged {centre} of {style.titled(record, quantity)}"
     rows = rows.assign(value=rows[centre], error=rows[ERROR_OF[centre]])
     return _plot_quantity(record, quantity, Measure(rows, label, record.interval_name), against, ax)
 
@@ -88,7 +93,8 @@ def bayes_factor_rows(
     rows = rows.set_index("setting", drop=False).rename_axis(None)
     if not record.about["hypotheses"]:
         return rows, ("each prior", "the base prior")
-    return rows, (style.literal(numerator), style.literal(rows["denominator"].iloc[0]))
+    top, bottom = (style.literal(record.display(side)) for side in (numerator, denominator))
+    return rows, (top, bottom)
 
 
 def plot_bayes_factors(
@@ -162,10 +168,11 @@ def _forest(record: Record, measure: Measure, rows: pd.DataFrame, ax: Axes) -> E
         fontsize="small",
     )
     ax.set(xlabel=measure.label, ylim=(len(rows) - 0.5, -0.5))
-    entries = [(bars, measure.interval), *guides.draw(ax, measure.guides, upright=True)]
+    entries = guides.draw(ax, measure.guides, upright=True)
     if measure.is_log_ratio:
         ratio_ticks(ax.xaxis)
-    return entries
+    is_seen = style.is_visible(ax, rows["upper"] - rows["lower"], upright=True)
+    return [(bars, measure.interval)] * is_seen + entries
 
 
 def _curves(record: Record, measure: Measure, rows: pd.DataFrame, name: str, ax: Axes) -> Entries:
@@ -174,28 +181,14 @@ def _curves(record: Record, measure: Measure, rows: pd.DataFrame, name: str, ax:
     on_a_line, in_all = (each.groupby("scenario")[name].nunique().max() for each in (sliced, rows))
     is_scattered = not on_a_line > 1 and in_all > 1
     groups = list((rows if is_scattered else sliced).groupby("scenario", sort=False))
+    band = None
     for index, (scenario, own) in enumerate(groups[: len(style.COLOURS)]):
-        own, look = own.sort_values(name), style.line_style(index)
-        if own[name].isna().all():
-            line = ax.axhline(own["value"].iloc[0], **look)
-        elif is_scattered:
-            some = choosing.evenly(own, name, 10 * MOST_MARKERS)
-            if index == 0:
-                bars = ax.vlines(some[name], some["lower"], some["upper"], color=style.BAND)
-                entries.append((bars, measure.interval))
-            line = ax.plot(some[name], some["value"], ".", color=look["color"], markersize=4)[0]
-        else:
-            marker = "o" if len(own) <= MOST_MARKERS else ""
-            line = ax.plot(own[name], own["value"], marker=marker, markersize=3.5, **look)[0]
-            if index == 0 or measure.is_log_ratio:
-                shade: dict[str, Any] = {"color": look["color"], "alpha": 0.18, "linewidth": 0}
-                band = ax.fill_between(own[name], own["lower"], own["upper"], **shade)
-                entries += [(band, measure.interval)] if index == 0 else []
-            else:
-                look["linewidth"] = 0.6
-                ax.plot(own[name], own[["lower", "upper"]], **look)
+        own = own.sort_values(name)
+        line, interval = _curve(ax, measure, own, name, index, is_scattered)
+        if index == 0 and interval is not None:
+            band = interval, own["upper"] - own["lower"]
         if len(groups) > 1:
-            entries.append((line, "as written" if scenario == "base" else str(scenario)))
+            entries.append((line, "as written" if scenario == "base" else record.display(scenario)))
     if 0 in rows.index and pd.notna(rows.at[0, name]):
         entries += _base_mark(ax, record.about["axes"][name]["base"], rows.at[0, "value"])
     name_axis(record, name, ax, is_scattered)
@@ -205,11 +198,38 @@ def _curves(record: Record, measure: Measure, rows: pd.DataFrame, name: str, ax:
         entries.append((ax.axvline(value, color="black", linewidth=0.9, linestyle=":"), label))
     if measure.is_log_ratio:
         ratio_ticks(ax.yaxis)
+    if band and style.is_visible(ax, band[1]):
+        entries.insert(0, (band[0], measure.interval))
     return entries
 
 
+def _curve(
+    ax: Axes, measure: Measure, rows: pd.DataFrame, name: str, index: int, is_scattered: bool
+) -> tuple[Artist, Artist | None]:
+    """Draw one scenario. Return what stands for it, and for its interval, in a legend."""
+    look, interval = style.line_style(index), None
+    if rows[name].isna().all():
+        return ax.axhline(rows["value"].iloc[0], **look | {"linestyle": (0, (2, 2 + index))}), None
+    if index and len(rows) == 1:
+        ring = style.RING | {"color": look["color"], "markersize": 13 + 2 * index}
+        return ax.plot(rows[name], rows["value"], **ring)[0], None
+    if is_scattered:
+        some = choosing.evenly(rows, name, 10 * MOST_MARKERS)
+        if index == 0:
+            interval = ax.vlines(some[name], some["lower"], some["upper"], color=style.BAND)
+        [line] = ax.plot(some[name], some["value"], ".", color=look["color"], markersize=4)
+        return line, interval
+    marker = "o" if len(rows) <= MOST_MARKERS else ""
+    [line] = ax.plot(rows[name], rows["value"], marker=marker, markersize=3.5, **look)
+    if index == 0 or measure.is_log_ratio:
+        shade: dict[str, Any] = {"color": look["color"], "alpha": 0.18, "linewidth": 0}
+        return line, ax.fill_between(rows[name], rows["lower"], rows["upper"], **shade)
+    ax.plot(rows[name], rows[["lower", "upper"]], **look | {"linewidth": 0.6})
+    return line, None
+
+
 def name_axis(record: Record, name: str, ax: Axes, is_scattered: bool) -> None:
-    ax.set_xlabel(style.literal(name) + ("" if is_scattered else held(record, [name])))
+    ax.set_xlabel(style.titled(record, name) + ("" if is_scattered else held(record, [name])))
     if style.is_log(record, name):
         ax.set_xscale("log")
         style.plain_log_ticks(ax.xaxis)
@@ -247,7 +267,7 @@ def _surface(
         bar = ax.figure.colorbar(image, ax=ax, label=measure.label, pad=0.02)
         if measure.is_log_ratio:
             ratio_ticks(bar.ax.yaxis)
-    ax.set(xlabel=style.literal(names[0]) + others, ylabel=style.literal(names[1]))
+    ax.set(xlabel=style.titled(record, names[0]) + others, ylabel=style.titled(record, names[1]))
     for axis, is_log in zip((ax.xaxis, ax.yaxis), logs, strict=True):
         if is_log:
             style.plain_log_ticks(axis)
@@ -287,7 +307,7 @@ def held(record: Record, names: list[str]) -> str:
     }
     if len(others) > 2:
         return " (the others at base)"
-    values = ", ".join(f"{name} = {number(base)}" for name, base in others.items())
+    values = ", ".join(f"{record.display(name)} = {number(base)}" for name, base in others.items())
     return f" (at {style.literal(values)})" if others else ""
 
 

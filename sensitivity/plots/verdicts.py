@@ -11,7 +11,8 @@ from sensitivity.columns import FAILS, HOLDS, OK, UNDETERMINED
 from sensitivity.plots import style
 from sensitivity.plots.guides import Guide
 from sensitivity.plots.trends import Against, Measure, names_for, plot_measure
-from sensitivity.results.record import Record, number
+from sensitivity.results.record import Record
+from sensitivity.results.wording import number
 
 MOST_TIPS = 3
 _COLOURS = {FAILS: style.COLOURS[4], UNDETERMINED: style.BAND, HOLDS: style.COLOURS[0]}
@@ -33,7 +34,8 @@ def plot_decision(record: Record, decision: str | None, against: Against, ax: Ax
     names = names_for(record, measure, against)
     if len(names) == 2:
         codes = rows["verdict"].map(list(_COLOURS).index)
-        classes = {f"{rows['decision'].iloc[0]}: {k}": colour for k, colour in _COLOURS.items()}
+        name = record.display(rows["decision"].iloc[0])
+        classes = {f"{name}: {k}": colour for k, colour in _COLOURS.items()}
         measure = Measure(rows.assign(value=codes), "", "", classes=classes)
     elif names and (tips := record.tables.get("tipping_points")) is not None:
         is_own = (tips["decision"] == rows["decision"].iloc[0]) & (tips["name"] == names[0])
@@ -57,5 +59,7 @@ def _measure(record: Record, rows: pd.DataFrame) -> Measure:
         guides = [Guide(level, f"threshold: {number(known['threshold'])}", reach=math.inf)]
     margin = style.INTERVAL_ERRORS * error
     rows = rows.assign(value=value, error=error, lower=value - margin, upper=value + margin)
-    label = style.literal(known["statistic"] if known else f"The value of {name}")
+    label = style.literal(
+        record.display.within(known["statistic"] if known else f"Value of {name}")
+    )
     return Measure(rows, label, "95% Monte Carlo interval", is_ratio, guides)

@@ -1,17 +1,21 @@
-"""Round numbers for a reader, and cut a table to a length that one can read."""
+"""A table as text, cut to a length that one can read."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
 
-from sensitivity.columns import GIVEN, OK, SAMPLED
-from sensitivity.plots.choosing import evenly
-from sensitivity.results.record import number
+from sensitivity.columns import OK, STATUSES, VARIATIONAL
+from sensitivity.conclusions.priors import in_full
+from sensitivity.results.choosing import evenly
+from sensitivity.results.record import Record
+from sensitivity.results.wording import number
 
 MOST_ROWS = 60
+MOST_PRIORS = 24
+# Where many constants change at once, each prior takes several lines to write.
+FEW_PRIORS = 5
 REMARK = "Remark"
 
 Cells = dict[str, Callable[..., Any]]
@@ -20,7 +24,7 @@ Cells = dict[str, Callable[..., Any]]
 
 @dataclass(frozen=True)
 class Table:
-    """Cells are plain text. The first `labels` columns hold words, and the others numbers."""
+    """Cells are plain text, in one line or two. The first `labels` columns hold words, and the others numbers."""
 
     caption: str
     header: list[str]
@@ -38,17 +42,9 @@ class Table:
         return [i < self.labels or heading == REMARK for i, heading in enumerate(self.header)]
 
 
-def fixed(value: float, scale: float) -> str:
-    """Round to the second digit of `scale`, so that a column's digits line up and mean something."""
-    if not (math.isfinite(value) and 1e-6 < scale < 1e7):
-        return number(value)
-    digits = max(0, 1 - math.floor(math.log10(scale)))
-    return f"{round(value, digits) + 0.0:,.{digits}f}"
-
-
 def _remark(row: pd.Series) -> str:
-    method = row.get("method", SAMPLED)
-    remarks = [method] * (method not in (GIVEN, SAMPLED)) + [row["status"]] * (row["status"] != OK)
+    remarks = [VARIATIONAL] * (row.get("method") == VARIATIONAL)
+    remarks += [row["status"]] * (row["status"] != OK)
     return ", ".join(remarks) + (f"{': ' * bool(remarks)}{row['reason']}" if row["reason"] else "")
 
 
@@ -68,19 +64,41 @@ def make_table(
     return Table(caption, list(cells), body, labels, note if total > len(rows) else "")
 
 
-def selection(rows: pd.DataFrame, by: str) -> pd.DataFrame:
+def is_crowded(record: Record) -> bool:
+    """Whether the priors differ from the base in so many ways that few can be written out."""
+    return len(record.settings) > MOST_PRIORS and len(record.changed(MOST_PRIORS)) > 2
+
+
+def selection(record: Record, rows: pd.DataFrame, by: str) -> pd.DataFrame:
     """The base, each scenario's first, some rows that are not ok, and an even spread of `by`."""
-    if len(rows) <= MOST_ROWS:
-        return rows
-    spread = evenly(rows.dropna(subset=by), by, MOST_ROWS // 3)
-    chosen = pd.concat(
-        [rows.drop_duplicates("scenario").head(10), rows[rows["status"] != OK].head(3), spread]
-    )
-    return rows[rows.index.isin(chosen.index)]
+    count = FEW_PRIORS if is_crowded(record) else MOST_PRIORS
+    if len(rows) > count:
+        spread = evenly(rows.dropna(subset=by), by, max(count // 2, FEW_PRIORS))
+        firsts, bad = rows.drop_duplicates("scenario"), rows[rows["status"] != OK]
+        rows = rows[rows.index.isin(pd.concat([firsts.head(10), bad.head(3), spread]).index)]
+    return rows
+
+
+def worst_by_setting(rows: pd.DataFrame) -> pd.DataFrame:
+    """For each setting, its row with the worst status."""
+    ranks = rows["status"].astype(str).map(STATUSES.index)
+    return rows.loc[ranks.groupby(rows["setting"]).idxmax()]
+
+
+def prior_cell(record: Record) -> Cells:
+    return {"Prior": lambda row: in_full(record, row["setting"])}
 
 
 def words(*columns: str) -> Cells:
     return {column.capitalize(): lambda row, column=column: row[column] for column in columns}
+
+
+def names(record: Record, **columns: str) -> Cells:
+    """By heading, columns that hold names from the code."""
+    return {
+        heading: lambda row, column=column: record.display.titled(row[column])
+        for heading, column in columns.items()
+    }
 
 
 def span_of(row: pd.Series) -> str:

@@ -1,5 +1,6 @@
-"""The points of the BARG and of WAMBS-v2. One is ticked only on the result's own evidence."""
+"""The points of the BARG and of WAMBS-v2. One is met only if the page shows it."""
 
+from collections.abc import Collection
 from typing import NamedTuple
 
 from sensitivity.columns import OK, VARIATIONAL
@@ -16,7 +17,9 @@ class Point(NamedTuple):
 
 
 class _Grounds:
-    def __init__(self, record: Record) -> None:
+    def __init__(self, record: Record, plotted: Collection[str]) -> None:
+        self.plotted = plotted
+        """The kinds of plot on the page."""
         self.record, self.about, self.summary = record, record.about, record.tables["summary"]
         self.is_mcmc = not (self.summary["method"] == VARIATIONAL).any()
         self.bad = count_bad(self.summary)
@@ -33,15 +36,40 @@ class _Grounds:
                 "The results are variational approximations, with no chains to diagnose.",
             )
         if self.bad:
-            return NOT_MET, f"{self.bad:,} of {len(self.summary):,} rows are unreliable or failed."
+            return NOT_MET, "Some estimates are unreliable or failed, and are marked."
         return MET, text
+
+    def drawn(self, kind: str, text: str) -> tuple[str, str]:
+        mark, evidence = self.converged(text)
+        is_missing = mark == MET and kind not in self.plotted
+        return (NOT_MET, f"There is no {kind} plot.") if is_missing else (mark, evidence)
+
+    def r_hat(self) -> tuple[str, str]:
+        largest = self.summary["r_hat"].max()
+        if not largest > 0:
+            return NOT_MET, "R-hat could not be computed."
+        return self.converged(f"Split R-hat is tabulated; the largest is {largest:.3f}.")
+
+    def specified(self) -> tuple[str, str]:
+        if self.record.is_shared:
+            return AUTHOR, "A shared result has no source. Post the model with it."
+        if self.record.is_alone:
+            return AUTHOR, "The draws came without their model. State it."
+        if not self.about["sources"]:
+            return NOT_MET, "The model's source could not be read."
+        if not self.about.get("is_source_whole"):
+            return AUTHOR, "The source that is shown may not be the whole model. Add the rest."
+        return MET, "The model's source and every prior are listed."
 
     def resolution(self) -> tuple[str, str]:
         least = self.summary["ess"].min()
         if least >= HDI_ESS and not self.bad:
             return MET, f"The least ESS is {least:,.0f}."
-        asked = f"the BARG asks {HDI_ESS:,} for HDI limits"
-        return NOT_MET, f"ESS is reported, but the least is {least:,.0f}; {asked}."
+        longer = "a longer fit and " * ("given" in self.about)
+        return NOT_MET, (
+            f"ESS is tabulated, and the least is {least:,.0f}. For the limits of a highest-density "
+            f"interval the BARG asks {HDI_ESS:,}, which takes {longer}ess = {HDI_ESS}."
+        )
 
     def check(self, kind: str) -> tuple[str, str]:
         table = self.record.tables.get("checks")
@@ -60,7 +88,7 @@ class _Grounds:
             return AUTHOR, absent
         rows = self.record.tables.get(name)
         if rows is None or (rows["status"] != OK).any():
-            return NOT_MET, f"{name}.csv is missing, or has rows that are not ok."
+            return NOT_MET, "They were not computed, or cannot be given under every prior."
         return MET, text
 
     def compared(self, text: str) -> tuple[str, str]:
@@ -69,8 +97,8 @@ class _Grounds:
         return AUTHOR, f"{len(self.record.settings):,} priors are compared. {text}"
 
 
-def barg(record: Record) -> list[Point]:
-    found, about = _Grounds(record), record.about
+def barg(record: Record, plotted: Collection[str]) -> list[Point]:
+    found, about = _Grounds(record, plotted), record.about
     has_rivals, has_rules = bool(about["hypotheses"]), bool(about["decisions"])
     no_rivals = "No hypotheses were compared; say so if none are needed."
     no_rules = "No decisions were stated."
@@ -81,20 +109,12 @@ def barg(record: Record) -> list[Point]:
         "1A. Data variables": found.written("data"),
         "1B. Likelihood and parameters": found.written("likelihood"),
         "1C. Prior, with its justification": found.written("priors"),
-        "1D. Formal specification": (MET, "The model's source and every prior are listed.")
-        if about["sources"]
-        else (AUTHOR, "A shared result has no source. Post the model with it.")
-        if record.is_shared
-        else (AUTHOR, "The draws came without their model. State it.")
-        if record.is_alone
-        else (NOT_MET, "The model's source could not be read."),
+        "1D. Formal specification": found.specified(),
         "1E. Prior predictive check": found.check("prior"),
         "2A. Software": (AUTHOR, "Name the software that made the given fit.")
         if "given" in about
         else (MET, "Named, with versions."),
-        "2B. Chain convergence": found.converged(
-            "R-hat is at most 1.01 for every quantity and prior."
-        ),
+        "2B. Chain convergence": found.r_hat(),
         "2C. Chain resolution": found.resolution(),
         "3A. Posterior predictive check": found.check("posterior"),
         "3B. Summary of the posterior": (NOT_MET, "Some estimates are not ok.")
@@ -130,7 +150,7 @@ def barg(record: Record) -> list[Point]:
             "bayes_factors",
             has_rivals and len(record.settings) > 1,
             no_rivals if not has_rivals else "Only one prior was fitted.",
-            "Given under every prior.",
+            "Their range is stated, plotted and tabulated.",
         ),
         "5E. Sensitivity of decisions": found.table(
             "decisions",
@@ -157,29 +177,25 @@ def barg(record: Record) -> list[Point]:
     return [Point(label, *verdict) for label, verdict in points.items()]
 
 
-def wambs(record: Record) -> list[Point]:
-    found, scenarios = _Grounds(record), record.about["scenarios"]
+def wambs(record: Record, plotted: Collection[str]) -> list[Point]:
+    found, scenarios = _Grounds(record, plotted), record.about["scenarios"]
     joint = ", ".join(scenarios["base"]["multivariate"])
     others = [name for name, scenario in scenarios.items() if scenario["has_own_model"]]
-    is_given, least = "given" in record.about, found.summary[["ess", "tail_ess"]].min()
+    least = found.summary[["ess", "tail_ess"]].min()
     understood = (
         found.check("prior") if record.about["text"]["priors"].strip() else found.written("priors")
     )
     points = {
         "1. The priors are understood": understood,
-        "2. The chains converge": found.converged(
-            "The given chains agree, as do any that were run here."
-            if is_given
-            else "Four chains, started from the prior and from the data, agree."
+        "2. The chains converge": found.drawn(
+            "trace", "The base's traces are plotted, and the chains agree."
         ),
-        "3. Split R-hat stays near 1": found.converged(
-            "Rank-normalised split R-hat is at most 1.01 throughout."
-        ),
+        "3. Split R-hat stays near 1": found.r_hat(),
         "4. There are enough draws": found.converged(
             f"The least bulk ESS is {least['ess']:,.0f}, and the least tail ESS {least['tail_ess']:,.0f}."
         ),
-        "5. Autocorrelation is examined": found.converged(
-            "It is plotted, and counted in every ESS and error."
+        "5. Autocorrelation is examined": found.drawn(
+            "autocorrelation", "It is plotted, and counted in every ESS and error."
         ),
         "6. The marginal posteriors make sense": (
             AUTHOR,

@@ -40,7 +40,7 @@ _ESCAPES = str.maketrans({
 
 def text(plain: str) -> str:
     escaped = " ".join(plain.split()).translate(_ESCAPES)
-    return re.sub(r"(^|[ (])-(?=\d)", r"\1$-$", escaped)
+    return re.sub(r"(^|[ (}])-(?=\d)", r"\1$-$", escaped)
 
 
 def table(content: Table) -> str:
@@ -53,8 +53,9 @@ def table(content: Table) -> str:
             headings.append(text(heading))
         else:
             kinds.append("r")
-            lines = map(text, textwrap.wrap(heading, int(width), break_on_hyphens=False))
-            headings.append(r"\begin{tabular}[b]{@{}r@{}}" + r"\\".join(lines) + r"\end{tabular}")
+            headings.append(
+                _stacked(textwrap.wrap(heading, int(width), break_on_hyphens=False), "b")
+            )
     head = [r"\toprule", _row(headings), r"\midrule"]
     across = rf"\multicolumn{{{len(widths)}}}{{@{{}}p{{{widths.sum() / 2:.1f}em}}@{{}}}}"
     return "\n".join(
@@ -65,12 +66,21 @@ def table(content: Table) -> str:
             rf"\begin{{longtable}}{{@{{}}{''.join(kinds)}@{{}}}}",
             _row([rf"\caption{{{text(content.title)}}}"]),
             *(*head, r"\endfirsthead", *head, r"\endhead"),
-            *(_row(map(text, row)) for row in content.rows),
+            *(_row(map(_cell, row)) for row in content.rows),
             r"\bottomrule",
             *(_row([rf"{across}{{{text(note)}}}"]) for note in notes),
             r"\end{longtable}}",
         ]
     )
+
+
+def _stacked(lines: Iterable[str], anchor: str) -> str:
+    body = r"\\".join(map(text, lines))
+    return rf"\begin{{tabular}}[{anchor}]{{@{{}}r@{{}}}}{body}\end{{tabular}}"
+
+
+def _cell(content: str) -> str:
+    return _stacked(content.split("\n"), "t") if "\n" in content else text(content)
 
 
 def _row(cells: Iterable[str]) -> str:
@@ -93,7 +103,7 @@ def _widths(content: Table) -> np.ndarray:
     least, most = np.zeros((2, len(content.header)))
     for i, (heading, *cells) in enumerate(zip(content.header, *content.rows, strict=True)):
         longest_word = max(map(len, " ".join([heading, *cells]).split()))
-        most[i] = max([longest_word, *map(len, cells)])
+        most[i] = max([longest_word, *map(len, "\n".join(cells).split("\n"))])
         least[i] = longest_word if content.is_text[i] else most[i]
     # Letters are a little wider than digits.
     least, most = (np.where(content.is_text, 1.1 * each + 1, each) for each in (least, most))

@@ -5,12 +5,15 @@ from collections.abc import Iterator
 import pandas as pd
 
 from sensitivity.columns import CONFLICT_LEVEL, OK
-from sensitivity.plots.choosing import evenly
+from sensitivity.conclusions.margins import p_value
+from sensitivity.conclusions.priors import of_site
 from sensitivity.report.cells import MOST_ROWS, Cells, Table, make_table, span_of, words
-from sensitivity.results.margins import p_value
-from sensitivity.results.record import Record, number
+from sensitivity.results.choosing import evenly
+from sensitivity.results.record import Record
+from sensitivity.results.wording import number
 
 ROWS_PER_SITE = 12
+ROWS_IN_ALL = 24
 
 
 def _telling(table: pd.DataFrame, column: str) -> pd.DataFrame:
@@ -18,15 +21,18 @@ def _telling(table: pd.DataFrame, column: str) -> pd.DataFrame:
     rounded = table.assign(**{column: table[column].map("{:.5g}".format)})
     distinct = table[~rounded.duplicated(["site", column, "reason"])]
     chosen = [distinct.drop_duplicates(["site", "scenario"])]
+    sites = list(table["site"].unique())
+    count = min(max(ROWS_IN_ALL // len(sites) - 1, 2), ROWS_PER_SITE)
     for _, rows in distinct[distinct["status"] == OK].groupby("site", sort=False):
-        chosen.append(evenly(rows, column, ROWS_PER_SITE))
-    return distinct[distinct.index.isin(pd.concat(chosen).index)].head(MOST_ROWS)
+        chosen.append(evenly(rows, column, count))
+    shown = distinct[distinct.index.isin(pd.concat(chosen).index)].head(MOST_ROWS)
+    return shown.sort_values("site", key=lambda own: own.map(sites.index), kind="stable")
 
 
 def _labels(record: Record) -> Cells:
     return {
-        "Prior": lambda row: record.label(row["setting"], short=True),
-        "Parameter": lambda row: row["element"] or row["site"],
+        "Parameter": lambda row: record.display(row["element"] or row["site"]),
+        "Prior": lambda row: of_site(record, row["setting"], row["site"]),
     }
 
 
@@ -39,11 +45,12 @@ def conflict(record: Record) -> Iterator[Table]:
             "DAC": lambda row: number(row["dac"], 2),
         }
         stated = table[table["benchmark"] != ""].drop_duplicates("site")
-        benchmarks = ", ".join(f"{row.benchmark} for {row.site}" for row in stated.itertuples())
+        benchmarks = ", ".join(
+            f"{row.benchmark} for {record.display(row.site)}" for row in stated.itertuples()
+        )
         caption = (
             "Prior-data conflict. The p-value is the prior's probability of an estimate as far out "
-            f"as the observed one, two-sided; below {CONFLICT_LEVEL} counts as conflict. A "
-            "parameter is left out where its prior is as in an earlier row."
+            f"as the observed one, two-sided; below {CONFLICT_LEVEL} counts as conflict."
         )
         if benchmarks:
             caption += (

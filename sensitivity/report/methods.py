@@ -3,8 +3,9 @@
 import pandas as pd
 
 from sensitivity.columns import GIVEN, OK, REWEIGHTED, VARIATIONAL
+from sensitivity.conclusions import decisions, models, priors
+from sensitivity.conclusions.verdict import verdict
 from sensitivity.report import operating
-from sensitivity.results import conclusions, models
 from sensitivity.results.about import GivenFit
 from sensitivity.results.record import Record, count_bad
 
@@ -58,40 +59,37 @@ def computation(record: Record) -> str:
         sentences.append(f"Reweighting could not reach {beyond:,} of the priors.")
     if good["r_hat"].notna().any():
         sentences.append(
-            "Among the results that passed, the largest rank-normalised split R-hat was "
+            f"{'Among the results that passed, the' if count_bad(summary) else 'The'} largest "
+            "rank-normalised split R-hat was "
             f"{good['r_hat'].max():.3f} and the least effective sample size {good['ess'].min():,.0f}."
         )
-    if bad := count_bad(summary):
-        sentences.append(f"{bad:,} of {len(summary):,} estimates did not pass, and are marked.")
+    if count_bad(summary):
+        sentences.append("Estimates that did not pass are marked, and no conclusion rests on them.")
     return " ".join(sentences)
 
 
 def paragraph(record: Record) -> str:
     about, versions = record.about, record.about["versions"]
-    names, scenarios = list(about["axes"]), list(about["scenarios"])[1:]
-    varied = f"{len(names)} prior constants" if len(names) > 5 else ", ".join(names)
-    design = f"{len(record.settings):,} prior specifications"
-    if names:
-        design += f", varying {varied} in a {about['design']} design"
-    if scenarios:
-        design += f", with the scenario{'s' * (len(scenarios) > 1)} {', '.join(scenarios)}"
+    design = f"{len(record.settings):,} prior specification{'s' * (len(record.settings) > 1)}"
+    covered = [line for finding in priors.tried(record) for line in finding.details]
+    how = priors.DESIGNS[about["design"]] * (len(record.varied) > 1)
     written_in = {"bambi": "Bambi", "pymc": "PyMC"}
     others = "".join(f"{name} {versions[k]}, " for k, name in written_in.items() if k in versions)
     sentences = [
         f"We {'examined the fit' if record.is_alone else 'fitted the model'} under {design}, using "
         f"prior-sensitivity {versions['prior-sensitivity']}, {others}NumPyro {versions['numpyro']} and "
         f"BlackJAX {versions['blackjax']}.",
+        *([f"We varied{how}: {'; '.join(covered)}."] * bool(covered)),
         computation(record),
         f"We report the {record.interval_name}.",
     ]
     if about["hypotheses"] and "evidence" in record.tables and not record.is_alone:
         sentences.append("Marginal likelihoods were estimated by bridge sampling.")
-    for row in conclusions.movers(record).head(1).itertuples():
-        sentences.append(
-            f"The largest change was in {row.quantity}, by {abs(row.shift):.2f} posterior "
-            "standard deviations."
-        )
+    sentences.append(verdict(record))
+    for name in about["decisions"]:
+        subject = decisions.with_rule(record, name)
+        tips = decisions.tipping(record, name)
+        sentences += [tip.replace("It", f"The decision {subject}", 1) for tip in tips]
     sentences += [each.text for each in models.sentences(record) if each.text.endswith(".")]
-    sentences += [finding.text for finding in conclusions.bayes_factors(record)]
-    sentences += [f"The decision {finding.text}" for finding in conclusions.decisions(record)]
+    sentences += [finding.text for finding in models.bayes_factors(record)[:1]]
     return " ".join([*sentences, *operating.method(record)])

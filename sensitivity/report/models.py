@@ -2,14 +2,23 @@
 
 from collections.abc import Callable, Iterator
 
-import numpy as np
 import pandas as pd
 
-from sensitivity.columns import OK, STATUSES
-from sensitivity.report.cells import MOST_ROWS, Cells, Table, make_table, selection, words
-from sensitivity.report.tables import estimate_cells
-from sensitivity.results.models import has_several, probability
-from sensitivity.results.record import Record, number, ratio
+from sensitivity.columns import OK
+from sensitivity.conclusions.models import has_several
+from sensitivity.report.cells import (
+    MOST_ROWS,
+    Cells,
+    Table,
+    make_table,
+    names,
+    prior_cell,
+    selection,
+    worst_by_setting,
+)
+from sensitivity.report.estimates import estimate_cells
+from sensitivity.results.record import Record
+from sensitivity.results.wording import number, probability, ratio
 
 MOST_MODELS, MOST_COLUMNS = 16, 5
 
@@ -47,7 +56,7 @@ def _probabilities(record: Record) -> Table:
     base = table[table["setting"] == 0]
     base = base.sort_values("posterior_probability", ascending=False, kind="stable")
     cells: Cells = {
-        "Model": lambda row: row["hypothesis"],
+        **names(record, Model="hypothesis"),
         "Prior probability": lambda row: probability(row["prior_probability"]),
         "Posterior probability": lambda row: probability(row["posterior_probability"]),
         "MC error": lambda row: probability(row["mcse"]),
@@ -60,7 +69,7 @@ def _probabilities(record: Record) -> Table:
 def _inclusion(record: Record) -> Iterator[Table]:
     table = record.table("inclusion")
     if len(base := table[table["setting"] == 0]) and has_several(record):
-        cells = words("effect") | {
+        cells = names(record, Effect="effect") | {
             "Prior probability": lambda row: probability(row["prior_probability"]),
             "Posterior probability": lambda row: probability(row["posterior_probability"]),
             "Bayes factor": lambda row: ratio(row["log_bf"]),
@@ -77,8 +86,8 @@ def _inclusion(record: Record) -> Iterator[Table]:
 def _averaged(record: Record) -> Iterator[Table]:
     table = record.tables["averaged"]
     if len(base := table[table["setting"] == 0]):
-        is_shown = base["quantity"].isin(record.focus) | (np.arange(len(base)) < MOST_ROWS)
-        cells = words("quantity") | estimate_cells("median")
+        is_shown = base["quantity"].isin(record.selection.reported)
+        cells = names(record, Quantity="quantity") | estimate_cells("median")
         cells["MC error"] = lambda row: number(row["mcse"], 2)
         caption = (
             f"Estimates averaged over the models under the base prior, with the "
@@ -96,12 +105,11 @@ def _side_by_side(
     if (table := table[table[label].isin(largest)]).empty:
         return
     values = table.pivot(index="setting", columns=label, values=column)
-    worst = table.sort_values("status", key=lambda s: s.map(STATUSES.index), kind="stable")
-    rows = worst.drop_duplicates("setting", keep="last").sort_values("setting")
+    rows = worst_by_setting(table)
     scenarios = record.settings["scenario"].to_numpy()[rows["setting"]]
     rows = rows.assign(scenario=scenarios, leader=values[largest[0]].to_numpy())
-    cells: Cells = {"Prior": lambda row: record.label(row["setting"])}
+    cells = prior_cell(record)
     for each in table[label].unique():
-        heading = f"P({each})" if write is probability else f"BF({each})"
+        heading = f"{'P' if write is probability else 'BF'}({record.display(each)})"
         cells[heading] = lambda row, each=each: write(values.at[row["setting"], each])
-    yield make_table(caption, selection(rows, "leader"), cells, name, len(rows))
+    yield make_table(caption, selection(record, rows, "leader"), cells, name, len(rows))

@@ -4,11 +4,21 @@ from collections.abc import Callable, Iterator
 
 import pandas as pd
 
-from sensitivity.plots.choosing import evenly
-from sensitivity.plots.gallery import MOST_QUANTITIES
-from sensitivity.report.cells import MOST_ROWS, Cells, Table, fixed, make_table
-from sensitivity.results.operating import PREFIX, drawing, percent, truth_columns, with_truths
-from sensitivity.results.record import Record, number
+from sensitivity.conclusions.decisions import with_rule
+from sensitivity.conclusions.operating import (
+    PREFIX,
+    drawing,
+    percent,
+    truth_columns,
+    truth_name,
+    with_truths,
+)
+from sensitivity.report.cells import Table, make_table, prior_cell, selection, worst_by_setting
+from sensitivity.results.focus import MOST_STATED
+from sensitivity.results.record import Record
+from sensitivity.results.wording import fixed, number
+
+MOST_COLUMNS, MOST_TABLES = 4, 3
 
 
 def method(record: Record) -> list[str]:
@@ -17,7 +27,7 @@ def method(record: Record) -> list[str]:
         return []
     about, table = record.about["simulation"], record.tables["recovery"]
     held = [name for name in truth_columns(record) if table[name].nunique() == 1]
-    stated = "".join(f"{n.removeprefix(PREFIX)} = {number(table[n].iloc[0], 6)}, " for n in held)
+    stated = "".join(f"{truth_name(record, n)} = {number(table[n].iloc[0], 6)}, " for n in held)
     ways = {"importance sampling": about["weighted"], "Hamiltonian Monte Carlo": about["sampled"]}
     fits = " and ".join(f"{count:,} fits by {way}" for way, count in ways.items() if count)
     return [
@@ -26,22 +36,25 @@ def method(record: Record) -> list[str]:
     ]
 
 
-def _labels(record: Record) -> Cells:
-    return {"Prior": lambda row: record.label(row["setting"]), "Truth": lambda row: row[PREFIX]}
-
-
 def _rate(column: str, error: str) -> Callable[[pd.Series], str]:
     return lambda row: percent(row[column]) and f"{percent(row[column])} ± {100 * row[error]:.1f}"
 
 
-def _some(rows: pd.DataFrame, by: str) -> pd.DataFrame:
-    """All the truths of some priors."""
-    priors = rows.groupby("setting", as_index=False).agg({"scenario": "first", by: "mean"})
-    if len(rows) > MOST_ROWS:
-        firsts = priors.drop_duplicates("scenario")
-        count = max(2, MOST_ROWS * len(priors) // len(rows) - len(firsts))
-        priors = pd.concat([firsts, evenly(priors, by, count)])
-    return rows[rows["setting"].isin(priors["setting"])].head(2 * MOST_ROWS)
+def _by_truth(
+    record: Record, caption: str, rows: pd.DataFrame, name: str, by: str, cell: Callable[..., str]
+) -> Iterator[Table]:
+    """A row for each of some priors and a column for each truth, a few truths at a time."""
+    truths = list(rows[PREFIX].unique())[: MOST_TABLES * MOST_COLUMNS]
+    for start in range(0, len(truths), MOST_COLUMNS):
+        own = rows[rows[PREFIX].isin(some := truths[start : start + MOST_COLUMNS])]
+        texts = {(row["setting"], row[PREFIX]): cell(row) for _, row in own.iterrows()}
+        cells = prior_cell(record) | {
+            truth: lambda row, truth=truth, texts=texts: texts[row["setting"], truth]
+            for truth in some
+        }
+        priors = worst_by_setting(own)
+        priors[by] = own.groupby("setting")[by].mean().to_numpy()
+        yield make_table(caption, selection(record, priors, by), cells, name, len(priors))
 
 
 def operating(record: Record) -> Iterator[Table]:
@@ -49,29 +62,26 @@ def operating(record: Record) -> Iterator[Table]:
         return
     for name, rows in with_truths(record, "operating").groupby("decision", sort=False):
         caption = (
-            f"How often {name} ({record.about['decisions'][name]}) holds in simulated data sets, "
+            f"How often {with_rule(record, name)} holds in data sets simulated from each truth, "
             "± Monte Carlo error."
         )
-        cells = _labels(record) | {"Rate": _rate("rate", "mcse")}
-        yield make_table(caption, _some(rows, "rate"), cells, "operating", len(rows), labels=2)
+        yield from _by_truth(record, caption, rows, "operating", "rate", _rate("rate", "mcse"))
+
+
+def _recovered(row: pd.Series) -> str:
+    if pd.isna(row["bias"]):
+        return percent(row["coverage"])
+    return (
+        f"{percent(row['coverage'])}\n{fixed(row['bias'], row['rmse'])}; {number(row['rmse'], 2)}"
+    )
 
 
 def recovery(record: Record) -> Iterator[Table]:
     groups = list(with_truths(record, "recovery").groupby("quantity", sort=False))
-    for name, rows in groups[:MOST_QUANTITIES]:
-        cells = _labels(record) | {
-            "Bias": lambda row: (
-                " ± ".join(fixed(row[x], row["bias_mcse"]) for x in ("bias", "bias_mcse"))
-                if pd.notna(row["bias"])
-                else ""
-            ),
-            "RMSE": lambda row: number(row["rmse"]),
-            "Coverage": _rate("coverage", "coverage_mcse"),
-        }
-        if rows["rank_p_value"].notna().any():
-            cells["Even ranks, p"] = lambda row: number(row["rank_p_value"], 2)
+    for name, rows in groups[:MOST_STATED]:
         caption = (
-            f"The error of the posterior mean of {name}, and how often its {record.interval_name} "
-            "covers the truth, ± Monte Carlo error."
+            f"How often the {record.interval_name} of {record.display(name)} covers each truth "
+            f"(Monte Carlo error at most {100 * rows['coverage_mcse'].max():.1f} points), and below "
+            "it the bias and root mean squared error of the posterior mean."
         )
-        yield make_table(caption, _some(rows, "coverage"), cells, "recovery", len(rows), labels=2)
+        yield from _by_truth(record, caption, rows, "recovery", "coverage", _recovered)

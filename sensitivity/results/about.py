@@ -63,6 +63,13 @@ class Criterion(TypedDict):
     is_ratio: bool
 
 
+class Shown(TypedDict):
+    """How something is shown to a reader. Either may be blank."""
+
+    name: str
+    unit: str
+
+
 class Run(TypedDict):
     """The run options, with the precision that was used."""
 
@@ -86,6 +93,7 @@ class Run(TypedDict):
 class About(TypedDict):
     title: str
     focus: list[str]
+    display: NotRequired[dict[str, Shown]]
     design: str
     axes: dict[str, Axis]
     automatic: Automatic

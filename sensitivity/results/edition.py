@@ -8,9 +8,9 @@ from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 
 from priors.errors import StudyError
-from sensitivity.results import stamps, storage
+from sensitivity.results import seal, stamps, storage
 from sensitivity.results.csv_files import write_csv
-from sensitivity.results.folder import Folder, read_json
+from sensitivity.results.folder import PAGE, Folder, read_json
 from sensitivity.results.record import Record
 from sensitivity.results.stamps import Stamp
 
@@ -75,4 +75,6 @@ class Edition:
                 beside[storage.FILE_NAME] = stamps.stamp_of(Record(*storage.read(path)))
         default = beside.get(storage.FILE_NAME, {})
         own = {name: self._by_fingerprint.get(mark, default) for name, mark in self._own.items()}
+        if PAGE in own and (stamp := seal.stamp_in(self._folder.path / PAGE)) is not None:
+            own[PAGE] = stamp
         return beside | own

@@ -9,7 +9,8 @@ import json
 import logging
 import os
 import shutil
-from collections.abc import Iterable, Iterator, Sequence
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Self
@@ -18,10 +19,12 @@ from filelock import FileLock, Timeout
 
 from priors.errors import StudyError
 from runners.interrupts import uninterrupted
+from sensitivity.results import seal
 from sensitivity.results.disk import writing_to
 
 STATE = ".sensitivity"
 SUPERSEDED = "superseded"
+PAGE = "report.html"
 _FINGERPRINTED_BYTES = 2**22
 
 
@@ -36,7 +39,7 @@ class Folder:
         self.state = self.path / STATE
         self._scratch, self._ledger = self.state / "partial", self.state / f"{ledger}.json"
         self._lock = FileLock(self.state / "lock", timeout=0, thread_local=False)
-        self._stage = self._scratch / "staged"
+        self._stage, self._is_runs = self._scratch / "staged", ledger == "written"
         self.staged: dict[str, str] = {}
         """The fingerprint of each file that waits for `publish`."""
 
@@ -54,6 +57,8 @@ class Folder:
         with writing_to(self.path):
             self._stage.mkdir(parents=True)
         self._written: dict[str, list[str]] = read_json(self._ledger)
+        if self._is_runs and seal.stamp_in(self.path / PAGE) is not None:
+            self._written[PAGE] = [_fingerprint(self.path / PAGE)]
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -63,11 +68,8 @@ class Folder:
     def claim(self, names: Iterable[str]) -> None:
         """Refuse to go on if one of these names is taken by somebody else's file."""
         for name in names:
-            if os.path.lexists(self.path / name) and not self._is_ours(name):
-                raise StudyError(
-                    f"{self.path / name} was not written by this program, or has been changed "
-                    "since. Move it away, or choose another folder."
-                )
+            if not self._is_ours(name):
+                _claim_alone(self.path / name)
 
     def written_in(self, subfolder: str) -> list[str]:
         """The names that earlier runs wrote there."""
@@ -140,6 +142,25 @@ class Folder:
         path = self.path / name
         is_inside = path.resolve().is_relative_to(self.path.resolve()) and not path.is_symlink()
         return is_inside and path.is_file() and _fingerprint(path) in self._written.get(name, ())
+
+
+def _claim_alone(path: Path) -> None:
+    if os.path.lexists(path) and seal.stamp_in(path) is None:
+        raise StudyError(
+            f"{path} was not written by this program, or has been changed since. Move it away, "
+            "or choose another folder."
+        )
+
+
+def write_alone(path: Path, make: Callable[[], bytes]) -> None:
+    """Write a sealed page, whole or not at all, and leave nothing beside it."""
+    _claim_alone(path)
+    content = make()
+    with writing_to(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
+            (partial := Path(scratch, PAGE)).write_bytes(content)
+            partial.replace(path)
 
 
 def read_json(path: Path) -> dict:

@@ -1,6 +1,5 @@
 """What a finished study holds, and the ways to look things up in it."""
 
-import math
 import re
 from collections.abc import Mapping
 from functools import cached_property
@@ -10,13 +9,15 @@ import numpy as np
 import pandas as pd
 
 from priors.errors import StudyError, unknown
-from sensitivity.columns import FAILED, OK, UNRELIABLE
+from sensitivity.columns import FAILED, UNRELIABLE
 from sensitivity.results.about import About
+from sensitivity.results.display import Display
 from sensitivity.results.draws import Draws, DrawWriter, by_site
+from sensitivity.results.focus import Selection, select
 from sensitivity.results.storage import Contents, Slots
+from sensitivity.results.wording import number
 
-DEFAULT_FOCUS = 4
-MOST_NAMED = 5
+MOST_NAMED = 3
 MOST_LISTED = 12
 
 Which = int | str | Mapping[str, Any]
@@ -76,17 +77,17 @@ class Record:
         return list(self.tables["summary"]["quantity"].cat.categories)
 
     @cached_property
+    def selection(self) -> Selection:
+        return select(self.about, self.tables["summary"])
+
+    @property
     def focus(self) -> list[str]:
-        """The quantities to plot: the study's choice, or else those that moved most."""
-        if self.about["focus"] or len(self.quantities) <= DEFAULT_FOCUS:
-            return list(self.about["focus"] or self.quantities)
-        summary = self.tables["summary"]
-        moved = (
-            summary["shift"].abs().where(summary["status"] == OK).groupby(summary["quantity"]).max()
-        )
-        return list(
-            moved.fillna(0).sort_values(ascending=False, kind="stable").index[:DEFAULT_FOCUS]
-        )
+        """The quantities to plot: the study's choice, or else the main population-level ones."""
+        return self.selection.focus
+
+    @cached_property
+    def display(self) -> Display:
+        return Display(self.about)
 
     def table(self, name: str, *, plain: bool = True) -> pd.DataFrame:
         """A table with its setting columns. Text is categorical unless `plain`."""
@@ -220,31 +221,20 @@ class Record:
                 k: list(a.shape[1:]) for k, a in arrays.items()
             }
 
-    def label(self, setting: int, *, short: bool = False) -> str:
-        """Name a setting for a reader. `short` leaves out the values that are the base's."""
+    def changed(self, setting: int) -> list[str]:
+        """The varied names whose values are not the base's."""
         row, axes = self.settings.iloc[setting], self.about["axes"]
-        shown = [n for n in axes if pd.notna(row[n]) and not (short and row[n] == axes[n]["base"])]
-        values = ", ".join(f"{name} = {number(row[name])}" for name in shown)
-        if len(shown) > MOST_NAMED:
-            values = f"setting {setting}" if setting else ""
-        scenario = row["scenario"] if setting == 0 or row["scenario"] != "base" else ""
-        return f"{scenario} ({values})" if scenario and values else str(scenario or values)
+        return [n for n, axis in axes.items() if pd.notna(row[n]) and row[n] != axis["base"]]
 
-
-def number(value: Any, digits: int = 3) -> str:
-    """Write a value for a reader: a few significant digits, and no exponent where none is needed."""
-    if isinstance(value, str | bool | np.bool_):
-        return str(value)
-    if pd.isna(value):
-        return ""
-    return (
-        f"{value:,.0f}" if 10 ** (digits - 1) <= abs(value) < 1e6 else f"{value + 0.0:.{digits}g}"
-    )
-
-
-def ratio(log: float) -> str:
-    """Write a Bayes factor from its logarithm, since the factor may be beyond any float."""
-    return f"exp({log:.0f})" if abs(log) >= 700 else number(math.exp(log))
+    def label(self, setting: int, *, short: bool = False) -> str:
+        """Name a setting by its values, as in a legend. `short` leaves out those of the base."""
+        row = self.settings.iloc[setting]
+        used = [name for name in self.varied if pd.notna(row[name])]
+        names = self.changed(setting) if short or len(used) > MOST_NAMED else used
+        values = ", ".join(f"{self.display(name)} = {number(row[name])}" for name in names)
+        is_named = setting == 0 or row["scenario"] != "base"
+        scenario = self.display(row["scenario"]) * is_named
+        return f"{scenario} ({values})" if scenario and values else scenario or values
 
 
 def count_bad(table: pd.DataFrame) -> int:

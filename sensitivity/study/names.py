@@ -1,6 +1,7 @@
 """Refuse names in a study that point to nothing, or that change nothing."""
 
 import re
+from typing import Any
 
 import jax
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from priors.errors import StudyError, unknown
 from priors.expressions import Expression
 from priors.prior import named_parameters, parse_targets
-from sensitivity.study.spec import FULL, TOP_KEYS, Study, misplaced
+from sensitivity.study.spec import BASE, FULL, TOP_KEYS, Study, misplaced
 from sensitivity.study.structures import Structure
 from sensitivity.study.variants import Variants
 
@@ -72,6 +73,24 @@ def expand_focus(focus: list[str], structures: list[Structure]) -> list[str]:
             )
         expanded += matches
     return list(dict.fromkeys(expanded))
+
+
+def displayed(study: Study, varied: list[str], variants: Variants) -> dict[str, Any]:
+    """The display names and units, under the names that the tables use."""
+    everything = [variant for each in variants.values() for variant in each.values()]
+    structures = [s for variant in everything for s in variant.structures.values()]
+    known = {*varied, *variants, *study.decisions, *study.hypotheses, FULL}.union(
+        *(variant.sites.shapes for variant in everything),
+        *(variant.recipe.data.levels for variant in everything),
+        *(s.shown for s in structures if s.reported),
+    )
+    known |= {name.partition("[")[0] for name in known} | set(variants[BASE][FULL].data)
+    found = {}
+    for key, shown in study.display.items():
+        if (name := key if key in known else re.sub(r"\s*,\s*", ", ", key)) not in known:
+            raise unknown("name", key, known, "in [display]")
+        found[name] = shown.model_dump()
+    return found
 
 
 def statistic(text: str) -> Expression:

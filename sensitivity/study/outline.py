@@ -2,8 +2,8 @@
 
 from collections import Counter
 
-from sensitivity.results.conclusions import automatic_lines
-from sensitivity.results.record import number
+from sensitivity.conclusions.answer import automatic_lines
+from sensitivity.results.wording import number
 from sensitivity.study import alone
 from sensitivity.study.limits import values_per_setting
 from sensitivity.study.plan import Plan

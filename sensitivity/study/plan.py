@@ -110,6 +110,7 @@ class Plan:
             )
         refuse_oversized([s.fits[FULL].structure for s in self.settings], study.run.ess)
         self.focus = names.expand_focus(study.focus, self.structures)
+        self.display = names.displayed(study, list(self.axes), self.variants)
 
     @property
     def structures(self) -> list[Structure]:

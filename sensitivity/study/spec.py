@@ -141,6 +141,17 @@ class AuthorsText(Section):
     decisions: str = ""
 
 
+class Shown(Section):
+    """The `name` and `unit` under which readers meet something."""
+
+    name: str = ""
+    unit: str = ""
+
+    @classmethod
+    def _expand(cls, given: Any) -> Any:
+        return given if isinstance(given, Mapping | Shown) else {"name": given}
+
+
 class Scenario(Section):
     """A named change of priors, values, model or data."""
 
@@ -229,6 +240,7 @@ class Study(Section):
     predictions: dict[str, Prediction] = {}
     simulate: Simulate | None = None
     checks: Checks = Field(default_factory=Checks)
+    display: dict[str, Shown] = {}
     report: AuthorsText = Field(default_factory=AuthorsText)
     run: RunOptions = Field(default_factory=RunOptions)
     _folder: Path | None = None

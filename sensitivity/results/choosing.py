@@ -1,4 +1,4 @@
-"""Choose what a plot shows when there are more varied names than it has room for."""
+"""Choose among varied names and settings, where there are more than a reader can take in."""
 
 import numpy as np
 import pandas as pd

@@ -1,13 +1,15 @@
 """What a result says of all its hypotheses at once: which win, and what averaging changes."""
 
+import itertools
 from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
 
-from sensitivity.columns import OK
-from sensitivity.results.findings import Finding
-from sensitivity.results.record import Record, number, ratio
+from sensitivity.conclusions import extent, priors
+from sensitivity.conclusions.findings import Finding, ok_rows
+from sensitivity.results.record import Record
+from sensitivity.results.wording import number, probability, ratio
 
 MOST_COMPARISONS = 4
 MOST_NAMED, MOST_EFFECTS = 3, 7
@@ -34,16 +36,33 @@ def main_comparisons(record: Record) -> list[tuple[str, str]]:
     return [pair for i, pair in enumerate(pairs) if i not in others[MOST_COMPARISONS - 1 :]]
 
 
-def probability(value: float) -> str:
-    """Write a probability so that none looks certain."""
-    if pd.isna(value) or 0.0005 <= value <= 0.9995:
-        return "" if pd.isna(value) else f"{value:.3f}"
-    return "< 0.001" if value < 0.5 else "> 0.999"
+def _compared(record: Record) -> Iterator[tuple[str, str, pd.DataFrame]]:
+    """The two sides of each main comparison of hypotheses, and its rows that are ok."""
+    if (table := ok_rows(record, "bayes_factors")) is not None and record.about["hypotheses"]:
+        for top, bottom in main_comparisons(record):
+            if len(rows := table[(table["numerator"] == top) & (table["denominator"] == bottom)]):
+                yield record.display(top), record.display(bottom), rows
 
 
-def _ok_rows(record: Record, name: str) -> pd.DataFrame:
-    table = record.tables[name]
-    return table[table["status"] == OK]
+def bayes_factors(record: Record) -> list[Finding]:
+    return [
+        Finding(f"The Bayes factor of {top} over {bottom} is {ratio_span(rows)}.")
+        for top, bottom, rows in _compared(record)
+    ]
+
+
+def first_comparison(record: Record) -> Iterator[tuple[bool | None, str]]:
+    """Whether the first Bayes factor favours one side throughout, and a clause that says so."""
+    for top, bottom, rows in itertools.islice(_compared(record), 1):
+        logs, margin = rows["log_bf"], CLEAR_LEAD * rows["mcse"]
+        ends = f"{ratio(logs.min())} to {ratio(logs.max())}"
+        subject = f"the Bayes factor of {top} over {bottom} ({ends})"
+        if (logs > margin).any() and (logs < -margin).any():
+            yield False, f"{subject} changes sides"
+        elif (logs.abs() > margin).all() and len(rows) == len(record.settings):
+            yield True, f"{subject} favours {top if logs.iloc[0] > 0 else bottom} throughout"
+        else:
+            yield None, f"{subject} does not clearly favour one side throughout"
 
 
 def sentences(record: Record) -> Iterator[Finding]:
@@ -56,13 +75,16 @@ def sentences(record: Record) -> Iterator[Finding]:
 
 
 def _winner(record: Record) -> Iterator[Finding]:
-    rows = _ok_rows(record, "model_probabilities").query("prior_probability > 0")
+    if (rows := ok_rows(record, "model_probabilities")) is None:
+        return
+    rows = rows[rows["prior_probability"] > 0]
     ranked = rows.sort_values("posterior_probability", ascending=False, kind="stable")
     base = ranked[ranked["setting"] == 0].head(MOST_NAMED)
     if not base["posterior_probability"].sum() > 0:
         return
     best, *rest = (
-        f"{row.hypothesis} ({probability(row.posterior_probability)})" for row in base.itertuples()
+        f"{record.display(row.hypothesis)} ({probability(row.posterior_probability)})"
+        for row in base.itertuples()
     )
     count = (
         record.tables["model_probabilities"].query("setting == 0")["prior_probability"] > 0
@@ -76,11 +98,10 @@ def _winner(record: Record) -> Iterator[Finding]:
     beaten = leaders.assign(lead=lead)[lead > CLEAR_LEAD * (leaders["mcse"] + own["mcse"])]
     span = " to ".join(map(probability, own["posterior_probability"].agg(["min", "max"])))
     details = [f"Over the priors its probability goes from {span}."] * (len(own) > 1)
-    details += [
-        f"{name} leads under {len(where):,} of {len(record.settings):,} priors, such as "
-        f"{record.label(where['lead'].idxmax(), short=True)}."
-        for name, where in beaten.groupby("hypothesis", observed=True)
-    ][:MOST_NAMED]
+    for name, rows in list(beaten.groupby("hypothesis", observed=True))[:MOST_NAMED]:
+        where = extent.only(record, rows.index)
+        example = f"under priors such as {priors.in_brief(record, rows['lead'].idxmax())}"
+        details.append(f"{record.display(name)} leads {f'only {where}' if where else example}.")
     yield Finding(text, tuple(details))
 
 
@@ -89,31 +110,39 @@ def ratio_span(rows: pd.DataFrame) -> str:
     logs = rows["log_bf"]
     parts = [f"{ratio(log)} at the base" for log in logs[rows["setting"] == 0]]
     if len(rows) > len(parts):
-        parts.append(f"from {ratio(logs.min())} to {ratio(logs.max())} over the priors")
-    return ", ".join(parts)
+        parts.append(f"{ratio(logs.min())} to {ratio(logs.max())} over the priors")
+    return ", and ".join(parts)
 
 
 def _inclusion(record: Record) -> Iterator[Finding]:
-    groups = _ok_rows(record, "inclusion").groupby("effect", sort=False, observed=True)
-    if lines := [f"{effect}: {ratio_span(rows)}." for effect, rows in groups]:
+    if (table := ok_rows(record, "inclusion")) is not None:
+        groups = table.groupby("effect", sort=False, observed=True)
+        lines = [f"{record.display(effect)}: {ratio_span(rows)}." for effect, rows in groups]
         yield Finding("Inclusion Bayes factors, over all the models:", tuple(lines[:MOST_EFFECTS]))
 
 
 def _averaging(record: Record) -> Iterator[Finding]:
+    tables = [
+        rows for name in ("averaged", "summary") if (rows := ok_rows(record, name)) is not None
+    ]
+    if len(tables) < 2:
+        return
     averaged, full = (
         rows[rows["setting"] == 0].astype({"quantity": str}).set_index("quantity")
-        for rows in (_ok_rows(record, name) for name in ("averaged", "summary"))
+        for rows in tables
     )
     full = full.reindex(averaged.index)
     gap = (averaged["mean"] - full["mean"]).abs()
     is_clear = gap > CLEAR_LEAD * (averaged["mcse"] + full["mcse"])
     shifts = (gap / full["sd"])[is_clear & (gap > NOTABLE_SHIFT * full["sd"]) & (full["sd"] > 0)]
-    focused = shifts[shifts.index.isin(record.about["focus"])]
+    shifts = shifts[shifts.index.isin(record.selection.reported)]
+    focused = shifts[shifts.index.isin(record.focus)]
     for name in (shifts if focused.empty else focused).nlargest(1).index:
         after, before = (
             f"{number(row['mean'])} ({number(row['lower'])} to {number(row['upper'])})"
             for row in (averaged.loc[name], full.loc[name])
         )
         yield Finding(
-            f"Averaged over the models, {name} is {after}; the full model alone gives {before}."
+            f"Averaged over the models, {record.display(name)} is {after}; the full model alone "
+            f"gives {before}."
         )

@@ -5,8 +5,10 @@ from collections.abc import Iterator
 import pandas as pd
 
 from sensitivity.columns import OK
-from sensitivity.results.findings import Finding
-from sensitivity.results.record import Record, number
+from sensitivity.conclusions import priors
+from sensitivity.conclusions.findings import Finding
+from sensitivity.results.record import Record
+from sensitivity.results.wording import number
 from sensitivity.stats.noise import noise_multiple
 
 PREFIX = "true_"
@@ -29,15 +31,21 @@ def with_truths(record: Record, name: str) -> pd.DataFrame:
     """A table with a label for each row's truth, under `PREFIX` itself."""
     table, columns = record.table(name), moving_truths(record)
     labels = [
-        ", ".join(_stated(column, value) for column, value in zip(columns, row, strict=True))
+        ", ".join(
+            _stated(record, column, value) for column, value in zip(columns, row, strict=True)
+        )
         for row in table[columns].to_numpy(object)
     ]
     return table.assign(**{PREFIX: [label or "truths from the base prior" for label in labels]})
 
 
-def _stated(column: str, value: object) -> str:
+def truth_name(record: Record, column: str) -> str:
+    return record.display(column.removeprefix(PREFIX))
+
+
+def _stated(record: Record, column: str, value: object) -> str:
     is_drawn = isinstance(value, str) and value[:1].isupper() and "(" in value
-    return f"{column.removeprefix(PREFIX)} {'~' if is_drawn else '='} {number(value, 6)}"
+    return f"{truth_name(record, column)} {'~' if is_drawn else '='} {number(value, 6)}"
 
 
 def percent(rate: float) -> str:
@@ -47,8 +55,9 @@ def percent(rate: float) -> str:
 def drawing(record: Record) -> str:
     """What was simulated."""
     about = record.about["simulation"]
-    kept = f", keeping {', '.join(about['kept'])}" if about["kept"] else ""
-    return f"{about['replicates']:,} simulated data sets (new {', '.join(about['drawn'])}{kept})"
+    drawn, kept = (", ".join(map(record.display, each)) for each in (about["drawn"], about["kept"]))
+    kept = f", keeping {kept}" * bool(kept)
+    return f"{about['replicates']:,} simulated data sets (new {drawn}{kept})"
 
 
 def sentences(record: Record) -> Iterator[Finding]:
@@ -59,12 +68,14 @@ def sentences(record: Record) -> Iterator[Finding]:
         groups = list(rows.groupby(PREFIX, sort=False))
         lines = [f"With {truth}: {_rates(record, own)}." for truth, own in groups[:MOST_TRUTHS]]
         lines += [f"operating.csv has all {len(groups)} truths."] * (len(groups) > MOST_TRUTHS)
-        yield Finding(f"How often {name} holds in {drawing(record)}:", tuple(lines))
+        yield Finding(f"How often {record.display(name)} holds in {drawing(record)}:", tuple(lines))
     table = with_truths(record, "recovery")
     if len(rows := table[table["status"] == OK]):
         yield Finding(_coverage(record, rows))
         if not truth_columns(record) and not record.about["simulation"]["kept"]:
-            yield from _calibration(rows[rows["setting"] == 0].dropna(subset="rank_p_value"))
+            yield from _calibration(
+                record, rows[rows["setting"] == 0].dropna(subset="rank_p_value")
+            )
 
 
 def _rates(record: Record, rows: pd.DataFrame) -> str:
@@ -74,7 +85,7 @@ def _rates(record: Record, rows: pd.DataFrame) -> str:
     ]
     if len(rows) > len(parts):
         least, most = rows["rate"].min(), rows.loc[rows["rate"].idxmax()]
-        label = f" ({record.label(most['setting'], short=True)})" * bool(most["setting"])
+        label = f" ({priors.in_brief(record, most['setting'])})" * bool(most["setting"])
         span = f"{percent(least)} to {percent(most['rate'])}{label}"
         parts.append(f"{span if least < most['rate'] else percent(least)} over the priors")
     return ", and ".join(parts)
@@ -90,17 +101,17 @@ def _coverage(record: Record, rows: pd.DataFrame) -> str:
     row = short.loc[short["coverage"].idxmin()]
     bias = f", where the mean's bias is {number(row['bias'], 2)}" * bool(pd.notna(row["bias"]))
     return (
-        f"The {record.interval_name} of {row['quantity']} covers the truth in only "
+        f"The {record.interval_name} of {record.display(row['quantity'])} covers the truth in only "
         f"{percent(row['coverage'])} of simulated data sets under "
-        f"{record.label(row['setting'], short=True)} with {row[PREFIX]}{bias}."
+        f"{priors.in_brief(record, row['setting'])} with {row[PREFIX]}{bias}."
     )
 
 
-def _calibration(rows: pd.DataFrame) -> Iterator[Finding]:
+def _calibration(record: Record, rows: pd.DataFrame) -> Iterator[Finding]:
     if len(rows):
         row = rows.loc[rows["rank_p_value"].idxmin()]
         finding = (
-            f"the ranks of {row['quantity']} are uneven, so the computation may be wrong"
+            f"the ranks of {record.display(row['quantity'])} are uneven, so the computation may be wrong"
             if row["rank_p_value"] < UNEVEN / len(rows)
             else "the truths rank evenly among the posterior's draws, as they should"
         )

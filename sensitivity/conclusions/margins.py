@@ -5,8 +5,10 @@ from typing import Any
 import pandas as pd
 
 from sensitivity.columns import CONFLICT, OK
-from sensitivity.results.findings import SHOWN, Finding, ok_rows
-from sensitivity.results.record import Record, number
+from sensitivity.conclusions import extent, priors
+from sensitivity.conclusions.findings import SHOWN, Finding, ok_rows
+from sensitivity.results.record import Record
+from sensitivity.results.wording import number
 
 # A prior that moves the estimate by fewer standard errors is merely wide, or has given way.
 NOTABLE_PULL = 0.5
@@ -32,15 +34,16 @@ def conflicts(record: Record) -> list[Finding]:
     findings = []
     for site, own in list(pulling)[:SHOWN]:
         row = own.loc[own.index[0] if own["setting"].iloc[0] == 0 else own["p_value"].idxmin()]
-        where = record.label(row["setting"], short=True) if row["setting"] else "the base"
-        text = f"The prior for {site} is in conflict with the data under {where} (p {p_value(row)})"
-        if (others := own["p_value"].nunique() - 1) > 0:
-            text += f", as {'are' if others > 1 else 'is'} {others:,} more of its priors"
-        findings.append(Finding(f"{text}."))
+        prior = priors.of_site(record, row["setting"], site) if row["setting"] else "the base"
+        where = extent.only(record, own["setting"]) if row["setting"] else ""
+        text = f"The prior for {record.display(site)} is in conflict with the data"
+        if own["p_value"].nunique() > 1 and row["setting"]:
+            text += f"{f' only {where}' * bool(where)}, most of all"
+        findings.append(Finding(f"{text} under {prior} (p {p_value(row)})."))
     for _, row in rows[is_idle & (rows["setting"] == 0)].head(SHOWN).iterrows():
         text = (
-            f"The data lie in the tail of the base prior for {row['site']} (p {p_value(row)}), but "
-            "that prior hardly moves the estimate."
+            f"The data lie in the tail of the base prior for {record.display(row['site'])} "
+            f"(p {p_value(row)}), but that prior hardly moves the estimate."
         )
         findings.append(Finding(text))
     return findings
@@ -51,17 +54,18 @@ def worth(record: Record) -> list[Finding]:
         return []
     rows = table[(table["setting"] == 0) & (table["prior_ess"] >= NOTABLE_SIZE)]
     parts = [
-        f"{number(row.prior_ess, 2)} {row.unit} for {row.element or row.site}"
+        f"{number(row.prior_ess, 2)} {row.unit} for {record.display(row.element or row.site)}"
         for row in rows.nlargest(SHOWN, "prior_ess").itertuples()
     ]
     return [Finding(f"The base prior is worth {', and '.join(parts)}.")] if parts else []
 
 
-def at_tipping_point(row: Any) -> str:
+def at_tipping_point(record: Record, row: Any) -> str:
     """A sentence on the prior at which a decision tips, if its worth is known."""
     if row.status != OK or pd.isna(getattr(row, "prior_ess", None)):
         return ""
     return (
         f" That prior is worth {number(row.prior_ess, 2)} {row.prior_unit}, and puts 95% of "
-        f"{row.prior_of} between {number(row.prior_lower, 2)} and {number(row.prior_upper, 2)}."
+        f"{record.display(row.prior_of)} between {number(row.prior_lower, 2)} and "
+        f"{number(row.prior_upper, 2)}."
     )

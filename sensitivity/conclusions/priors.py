@@ -1,0 +1,184 @@
+"""Name priors by what they are."""
+
+import re
+from collections.abc import Collection, Mapping
+
+import numpy as np
+import pandas as pd
+
+from sensitivity.conclusions.findings import Finding
+from sensitivity.results.choosing import by_influence
+from sensitivity.results.display import mentions
+from sensitivity.results.record import Record
+from sensitivity.results.wording import listed, number
+
+# A longer prior is easier to recognise by the names of its constants.
+LONGEST_PRIOR = 60
+MOST_IN_SENTENCE = 2
+MOST_LINES = 8
+DESIGNS = {
+    "grid": ", in every combination",
+    "sobol": ", all at once in a Sobol design",
+    "latin": ", all at once in a Latin hypercube",
+    "one-at-a-time": ", one at a time",
+    "table": ", in listed combinations",
+}
+"""How several names are varied, to follow that verb."""
+
+
+def _templates(record: Record) -> dict[str, str]:
+    """The base scenario's priors that hold varied names."""
+    base, names = record.about["scenarios"]["base"], mentions(record.varied)
+    # Results of earlier releases have only the priors that the study states.
+    known = base["written"] | base.get("templates", {})
+    return {site: text for site, text in known.items() if names.search(text)}
+
+
+def _filled(template: str, values: Mapping[str, str]) -> str:
+    def value(found: re.Match[str]) -> str:
+        before, after = template[: found.start()].rstrip(), template[found.end() :].lstrip()
+        is_argument = before[-1:] in "([,=" and after[:1] in ")],"
+        text = values[found[0]]
+        return text if is_argument or text[0] != "-" else f"({text})"
+
+    return mentions(values).sub(value, template)
+
+
+def _argument(value: object) -> str:
+    return number(value).replace(",", "")
+
+
+def _parts(record: Record, values: Mapping[str, object], names: Collection[str]) -> list[str]:
+    """What these names do: the prior of the one site that each reaches, or else its value."""
+    templates, parts = _templates(record), []
+    texts = {name: _argument(value) for name, value in values.items() if pd.notna(value)}
+    for name in names:
+        sites = [site for site, text in templates.items() if mentions([name]).search(text)]
+        reached = {*sites, *record.about["axes"][name].get("sites", ())}
+        text = _filled(templates[sites[0]], texts) if len(reached) == len(sites) == 1 else ""
+        parts.append(
+            f"{record.display(sites[0])} ~ {text}"
+            if 0 < len(text) <= LONGEST_PRIOR
+            else f"{record.display(name)} = {number(values[name])}"
+        )
+    return list(dict.fromkeys(parts))
+
+
+def _of(record: Record, setting: int, names: Collection[str]) -> list[str]:
+    return _parts(record, record.settings.loc[setting, record.varied].to_dict(), names)
+
+
+def _is_plain(record: Record, setting: int) -> bool:
+    return bool(record.settings.at[setting, "scenario"] == "base" and record.changed(setting))
+
+
+def in_full(record: Record, setting: int) -> str:
+    """All that sets a prior apart from the base. A scenario goes by its author's name for it."""
+    if not _is_plain(record, setting):
+        return record.label(setting, short=True)
+    return "; ".join(_of(record, setting, record.changed(setting)))
+
+
+def in_brief(record: Record, setting: int, quantity: str | None = None) -> str:
+    """For a sentence. Of many changes it names the one that matters most to a `quantity`."""
+    if not _is_plain(record, setting):
+        return record.label(setting, short=True) if setting else "the base prior"
+    parts = _of(record, setting, changed := record.changed(setting))
+    if len(parts) > MOST_IN_SENTENCE and quantity is not None:
+        ranked = by_influence(record, record.rows(quantity), ["lower", "median", "upper"])
+        for name in (name for name in ranked if name in changed):
+            return f"{_of(record, setting, [name])[0]}, with other priors changed too"
+    return listed(parts, len(parts))
+
+
+def of_site(record: Record, setting: int, site: str) -> str:
+    """A setting, as far as it concerns one site's prior."""
+    own = mentions(record.changed(setting)).findall(_templates(record).get(site, ""))
+    if own and _is_plain(record, setting):
+        return "; ".join(_of(record, setting, own))
+    return in_full(record, setting)
+
+
+def at(record: Record, values: Mapping[str, object]) -> str:
+    """The prior with these values, and the others at the base."""
+    base = {name: axis["base"] for name, axis in record.about["axes"].items()}
+    return listed(_parts(record, base | dict(values), values), 2 * MOST_IN_SENTENCE)
+
+
+def values_of(record: Record, name: str) -> pd.Series:
+    return record.settings[name].dropna().drop_duplicates()
+
+
+def _ends(record: Record, name: str) -> tuple[str, str]:
+    """A random design stops just short of its ranges, and a third digit would only show that."""
+    values, digits = (
+        values_of(record, name),
+        2 if record.about["design"] in ("sobol", "latin") else 3,
+    )
+    low, high = number(values.min(), digits), number(values.max(), digits)
+    return (low, high) if low != high else (number(values.min(), 6), number(values.max(), 6))
+
+
+def range_of(record: Record, name: str) -> str:
+    if (values := values_of(record, name)).dtype.kind not in "iuf":
+        return f"{record.display(name)} of {listed(map(str, values), last='or')}"
+    low, high = _ends(record, name)
+    return record.display.amount(name, f"{record.display(name)} from {low} to {high}")
+
+
+def _moving(record: Record) -> list[str]:
+    return [name for name in record.varied if len(values_of(record, name)) > 1]
+
+
+def _scenarios(record: Record) -> list[str]:
+    return [record.display(name) for name in list(record.about["scenarios"])[1:]]
+
+
+def span(record: Record) -> str:
+    """The range of priors that was tried, as the object of "over"."""
+    names, scenarios = _moving(record), _scenarios(record)
+    parts = [range_of(record, name) for name in names]
+    if len(names) > MOST_IN_SENTENCE + (not record.about["automatic"]):
+        parts = [_in_general(record, names)]
+    if len(scenarios) > MOST_IN_SENTENCE:
+        parts.append(f"{len(scenarios)} other scenarios")
+    elif scenarios:
+        parts.append(f"the scenario{'s' * (len(scenarios) > 1)} {listed(scenarios)}")
+    return listed(parts)
+
+
+def _in_general(record: Record, names: list[str]) -> str:
+    axes = record.about["axes"]
+    logs = [name for name in names if axes[name]["log"]]
+    ratios = [values_of(record, name).agg(["min", "max"]) / axes[name]["base"] for name in logs]
+    if not (record.about["automatic"] and logs):
+        return f"the stated ranges of {listed(map(record.display, names), 4)}"
+    factor = number(np.exp(np.abs(np.log(ratios)).max()), 2)
+    shifted = ", and shifted" * (len(logs) < len(names))
+    return f"priors made up to {factor} times narrower or wider{shifted}"
+
+
+def tried(record: Record) -> list[Finding]:
+    """Each varied prior with its range, and the scenarios."""
+    names, templates, lines = _moving(record), _templates(record), []
+    numeric = [name for name in names if values_of(record, name).dtype.kind in "iuf"]
+    ranges = {name: " to ".join(map(_argument, _ends(record, name))) for name in numeric}
+    unexplained = dict.fromkeys(names)
+    for site, template in templates.items():
+        if not (own := list(dict.fromkeys(mentions(names).findall(template)))):
+            continue
+        if record.about["automatic"]:
+            text = _filled(template, ranges)
+        else:
+            stated = [range_of(record, name) for name in own if name in unexplained]
+            text = record.display.within(template) + f", with {listed(stated)}" * bool(stated)
+        lines.append(f"{record.display(site)} ~ {text}")
+        unexplained = {name: None for name in unexplained if name not in own}
+    for name in unexplained:
+        sites = listed(map(record.display, record.about["axes"][name].get("sites", ())), 4)
+        lines.append(range_of(record, name) + f", in the prior for {sites}" * bool(sites))
+    if len(lines) > MOST_LINES:
+        lines[MOST_LINES - 1 :] = [f"{len(lines) - MOST_LINES + 1} more"]
+    if scenarios := _scenarios(record):
+        lines.append(f"the scenario{'s' * (len(scenarios) > 1)} {listed(scenarios, 12)}")
+    return [Finding(f"The {len(record.settings):,} priors cover:", tuple(lines))] if lines else []

@@ -1,0 +1,82 @@
+"""The report's tables of the priors, and of what was varied."""
+
+from collections.abc import Iterator
+
+from sensitivity.conclusions.priors import DESIGNS, values_of
+from sensitivity.report.cells import Table
+from sensitivity.results.record import Record
+from sensitivity.results.wording import number
+
+MOST_LISTED = 6
+
+
+def _table(caption: str, header: list[str], rows: list[list[str]]) -> Table:
+    """A table of words, without the columns that are blank."""
+    kept = [i for i in range(len(header)) if any(row[i] for row in rows)]
+    return Table(
+        caption, [header[i] for i in kept], [[r[i] for i in kept] for r in rows], len(kept)
+    )
+
+
+def _meaning(record: Record, name: str) -> str:
+    return record.display.titled(name) if record.display.titled(name) != name else ""
+
+
+def priors(record: Record) -> Table:
+    scenarios = record.about["scenarios"]
+    stated = {
+        name: {
+            site: (
+                each["priors"].get(site, ""),
+                (each.get("templates", {}) | each["written"]).get(site, ""),
+            )
+            for site in (*each["priors"], *each["written"])
+        }
+        for name, each in scenarios.items()
+    }
+    rows = [
+        [
+            record.display(name) * (len(scenarios) > 1),
+            site,
+            _meaning(record, site),
+            prior or varied,
+            varied if prior and varied != prior else "",
+        ]
+        for name, own in stated.items()
+        for site, (prior, varied) in own.items()
+        if name == "base" or (prior, varied) != stated["base"].get(site)
+    ]
+    caption = "Every prior at its base values" + ", and what each scenario changes" * (
+        len(scenarios) > 1
+    )
+    caption += "." + " f(…) is a function of those parameters." * any(
+        "f(" in row[3] for row in rows
+    )
+    return _table(caption, ["Scenario", "Parameter", "Meaning", "Prior", "As written"], rows)
+
+
+def varied(record: Record) -> Iterator[Table]:
+    rows = []
+    for name, axis in record.about["axes"].items():
+        values = values_of(record, name)
+        shown = ", ".join(map(number, values))
+        if len(values) > MOST_LISTED and values.dtype.kind in "iuf":
+            shown = (
+                f"{number(values.min())} to {number(values.max())}"
+                + ", on a log scale" * axis["log"]
+            )
+        rows.append([name, _meaning(record, name), number(axis["base"]), shown])
+    if rows:
+        caption = (
+            f"The constants that were varied{DESIGNS[record.about['design']] * (len(rows) > 1)}."
+        )
+        yield _table(caption, ["Constant", "Meaning", "Base", "Values"], rows)
+
+
+def glossary(record: Record) -> Iterator[Table]:
+    """The display names that the tables of priors and constants do not explain."""
+    explained = {*record.about["scenarios"]["base"]["priors"], *record.varied}
+    stated = record.about.get("display", {})
+    if rows := [[name, _meaning(record, name)] for name in stated if name not in explained]:
+        caption = "What other names in the code stand for."
+        yield _table(caption, ["In the code", "In this report"], rows)
