@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from sensitivity.columns import FAILS, HOLDS, OK, UNDETERMINED
@@ -47,7 +48,7 @@ def rows_of(record: Record) -> dict[str, pd.DataFrame]:
 
 def _tips(record: Record, name: str) -> pd.DataFrame:
     if (rows := ok_rows(record, "tipping_points")) is None:
-        return pd.DataFrame(columns=["scenario", "name", "value"])
+        return pd.DataFrame(columns=["scenario", "name", "value"], dtype=float)
     return rows[rows["decision"] == name].dropna(subset="value").astype({"scenario": str})
 
 
@@ -173,7 +174,10 @@ def _nearest(record: Record, decision: str) -> Iterator[str]:
             for name, axis in record.about["axes"].items()
             if pd.notna(row.get(name)) and number(row[name], 2) != number(axis["base"], 2)
         }
-        if len(moved) > 1:
+        # It adds nothing if one constant alone tips the decision at much the same value.
+        tips = _tips(record, decision)
+        is_known = np.isclose(tips["value"], tips["name"].astype(str).map(moved).astype(float), 0.1)
+        if len(moved) > 1 and not is_known.any():
             values = (f"{record.display(name)} = {number(x)}" for name, x in moved.items())
             prior = priors.at(record, moved) if row["scenario"] == "base" else listed(values)
             within = _within(record, row["scenario"])

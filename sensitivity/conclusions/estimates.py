@@ -103,7 +103,7 @@ def _robustness(record: Record, subject: str, rows: pd.DataFrame) -> Robustness:
 
     hows = []
     for _, row in rows[rows["is_shifted"]].nlargest(1, "size").iterrows():
-        hows.append(f"{its(row, 'it', '{}')} moves by up to {number(row['size'], 2)} posterior SDs")
+        hows.append(f"{its(row, 'it', '{}')} moves by up to {row['size']:.1f} posterior SDs")
     resized = rows[rows["is_resized"] & (not hows)]
     for _, row in resized.sort_values("widening", key=abs).tail(1).iterrows():
         change = f"{number(np.exp(abs(row['widening'])), 2)} times "
@@ -133,7 +133,7 @@ def clauses(record: Record, judged: list[Robustness]) -> Iterator[str]:
     for each in moved[:SHOWN]:
         where = extent.only(record, each.sensitive)
         where = f", though only {where}" * bool(where)
-        yield f"{record.display(each.subject)} is sensitive{where} ({each.how})"
+        yield f"{record.display(each.subject)} is sensitive ({each.how}){where}"
     for rest, finding in (
         (moved[SHOWN:], "sensitive too"),
         ([each for each in steady if each.is_unclear], "too uncertain to judge"),
@@ -216,7 +216,7 @@ def _unmoved(record: Record, rows: pd.DataFrame) -> Finding:
     changed = rows[rows["cjs"] > noise_multiple(len(rows)) * rows["cjs_noise"]]
     details = (
         f"The spread or shape of {record.display(row.quantity)} did change: CJS distance "
-        f"{number(row.cjs, 2)} under {priors.in_brief(record, row.setting, row.quantity)}."
+        f"{number(row.cjs, 2)} under {priors.in_brief(record, row.setting, row.quantity, 'cjs')}."
         for row in changed.nlargest(0 if spread(record) else 1, "cjs").itertuples()
     )
     return Finding("No posterior mean moved by more than Monte Carlo noise.", tuple(details))
@@ -238,7 +238,7 @@ def spread(record: Record) -> list[Finding]:
     row, before = rows.loc[largest], base["sd"].iloc[rows.index.get_loc(largest)]
     text = (
         f"The posterior SD of {record.display(row['quantity'])} goes from {number(before)} to "
-        f"{number(row['sd'])} under {priors.in_brief(record, row['setting'], row['quantity'])}."
+        f"{number(row['sd'])} under {priors.in_brief(record, row['setting'], row['quantity'], 'sd')}."
     )
     return [Finding(text)]
 

@@ -19,79 +19,82 @@ SECOND_CONDITION = 0.5
 
 
 class _Condition(NamedTuple):
-    text: str
-    meets: np.ndarray
+    subject: str
+    predicate: str
+    meets: pd.Series
+    """Over all the settings."""
+
+    def __str__(self) -> str:
+        return f"{self.subject} is {self.predicate}"
+
+    def joined(self, word: str, other: "_Condition") -> "_Condition":
+        meets = self.meets & other.meets if word == "and" else self.meets | other.meets
+        rest = other.predicate if other.subject == self.subject else other
+        return _Condition(self.subject, f"{self.predicate} {word} {rest}", meets)
 
 
 def only(record: Record, settings: Iterable[int]) -> str:
-    """A condition that all these settings meet, as "where s is 0.2 or less, or under sceptic".
+    """A condition that all these settings meet, as "where s is at most 0.2, or under sceptic".
 
     It reads after "only": other settings may meet it too. It is blank if no short one helps.
     """
-    table = record.settings
-    is_hit, parts, whole = table["setting"].isin(list(settings)), [], []
-    for scenario, rows in table.groupby("scenario", sort=False):
-        if not (hits := is_hit[rows.index].to_numpy()).any():
+    left, parts, scenarios = record.settings["setting"].isin(list(settings)), [], []
+    for scenario, rows in record.settings.groupby("scenario", sort=False):
+        if not (hits := left[rows.index]).any():
             continue
-        condition = "" if hits.all() else _condition(record, rows, hits)
+        condition = None if hits.all() else _condition(record, rows, hits)
         if scenario != "base":
-            name = record.display(scenario)
-            whole += [f"{name} (where {condition})" if condition else name]
+            scenarios.append(record.display(scenario) + f" (if {condition})" * bool(condition))
         elif condition:
             parts.append(f"where {condition}")
+            left &= ~condition.meets
         else:
             return ""
-    if len(whole) > MOST_SCENARIOS:
+    if len(scenarios) > MOST_SCENARIOS:
         return ""
-    return ", or ".join(parts + [f"under {listed(whole, last='or')}"] * bool(whole))
+    return ", or ".join(parts + [f"under {listed(scenarios, last='or')}"] * bool(scenarios))
 
 
-def _condition(record: Record, rows: pd.DataFrame, hits: np.ndarray) -> str:
+def _condition(record: Record, rows: pd.DataFrame, hits: pd.Series) -> _Condition | None:
     """The tightest of: one bound, two that hold together, or two of which one holds."""
-    names = [name for name in record.varied if rows[name].nunique() > 1]
-    singles = [each for name in names for each in _covering(record, rows[name], hits)]
-    singles = sorted(singles, key=lambda each: each.meets.sum())[:MOST_PAIRED]
-    pairs = [
-        _Condition(f"{a.text} and {b.text}", a.meets & b.meets)
-        for a, b in itertools.combinations(singles, 2)
-    ]
-    for first in (each for name in names for each in _pure_tails(record, rows[name], hits)):
-        if (rest := hits & ~first.meets).any():
-            pairs += [
-                _Condition(f"{first.text} or {second.text}", first.meets | second.meets)
-                for name in names
-                for second in _covering(record, rows[name], rest)
-            ]
+    columns = [rows[name] for name in record.varied if rows[name].nunique() > 1]
+    others = hits.index[~hits]
 
-    def cost(condition: _Condition, weight: float) -> float:
-        return (float((condition.meets & ~hits).sum()) + 0.1) * weight
+    def caught(condition: _Condition) -> float:
+        return float(condition.meets[others].sum()) + 0.1
 
-    costs = [cost(each, 1) for each in singles] + [cost(p, 1 / SECOND_CONDITION) for p in pairs]
-    if not costs:
-        return ""
-    best = [*singles, *pairs][int(np.argmin(costs))]
-    return best.text if (~best.meets[~hits]).mean() >= LEAST_SPARED else ""
+    singles = [each for values in columns for each in _covering(record, values, hits)]
+    singles = sorted(singles, key=caught)[:MOST_PAIRED]
+    pairs = [first.joined("and", second) for first, second in itertools.combinations(singles, 2)]
+    for first in (each for values in columns for each in _pure_tails(record, values, hits)):
+        if (rest := hits & ~first.meets[hits.index]).any():
+            seconds = (each for values in columns for each in _covering(record, values, rest))
+            pairs += [first.joined("or", second) for second in seconds]
+    costs = [*map(caught, singles), *(caught(pair) / SECOND_CONDITION for pair in pairs)]
+    best = [*singles, *pairs][int(np.argmin(costs))] if costs else None
+    return best if best and caught(best) <= (1 - LEAST_SPARED) * len(others) + 0.1 else None
 
 
 def _bound(record: Record, values: pd.Series, end: float, sign: int) -> _Condition:
-    name, meets = str(values.name), (sign * values >= sign * end).to_numpy()
-    amount = record.display.amount(name, number(end))
-    side = "" if values[meets].nunique() == 1 else " or more" if sign > 0 else " or less"
-    return _Condition(f"{called(record, name)} is {amount}{side}", meets)
+    name = str(values.name)
+    meets = sign * record.settings[name] >= sign * end
+    is_single = record.settings.loc[meets, name].nunique() == 1
+    side = "" if is_single else "at least " if sign > 0 else "at most "
+    return _Condition(called(record, name), side + record.display.amount(name, number(end)), meets)
 
 
-def _covering(record: Record, values: pd.Series, hits: np.ndarray) -> Iterator[_Condition]:
+def _covering(record: Record, values: pd.Series, hits: pd.Series) -> Iterator[_Condition]:
     """The conditions on one name that every hit meets."""
     if values.dtype.kind in "iuf":
         yield _bound(record, values, values[hits].max(), -1)
         yield _bound(record, values, values[hits].min(), 1)
     else:
         words = values[hits].unique()
-        text = f"{called(record, str(values.name))} is {listed(map(str, words), last='or')}"
-        yield _Condition(text, values.isin(words).to_numpy())
+        name, text = str(values.name), listed(map(str, words), last="or")
+        yield _Condition(called(record, name), text, record.settings[name].isin(words))
 
 
-def _pure_tails(record: Record, values: pd.Series, hits: np.ndarray) -> Iterator[_Condition]:
+def _pure_tails(record: Record, values: pd.Series, hits: pd.Series) -> Iterator[_Condition]:
     """The ends of a name's range that hold nothing but hits."""
     for sign in (-1, 1) if values.dtype.kind in "iuf" else ():
         if len(beyond := values[sign * values > (sign * values[~hits]).max()]):

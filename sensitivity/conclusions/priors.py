@@ -6,8 +6,8 @@ from collections.abc import Collection, Mapping
 import numpy as np
 import pandas as pd
 
+from sensitivity.columns import OK
 from sensitivity.conclusions.findings import Finding
-from sensitivity.results.choosing import by_influence
 from sensitivity.results.display import mentions
 from sensitivity.results.record import Record
 from sensitivity.results.wording import listed, number
@@ -16,6 +16,7 @@ from sensitivity.results.wording import listed, number
 LONGEST_PRIOR = 60
 MOST_IN_SENTENCE = 2
 MOST_LINES = 8
+LEAST_ALIKE = 4
 DESIGNS = {
     "grid": ", in every combination",
     "sobol": ", all at once in a Sobol design",
@@ -79,16 +80,29 @@ def in_full(record: Record, setting: int) -> str:
     return "; ".join(_of(record, setting, record.changed(setting)))
 
 
-def in_brief(record: Record, setting: int, quantity: str | None = None) -> str:
-    """For a sentence. Of many changes it names the one that matters most to a `quantity`."""
+def in_brief(record: Record, setting: int, quantity: str = "", column: str = "shift") -> str:
+    """For a sentence. Of many changes it names those behind a `quantity`'s value in a `column`."""
     if not _is_plain(record, setting):
         return record.label(setting, short=True) if setting else "the base prior"
-    parts = _of(record, setting, changed := record.changed(setting))
-    if len(parts) > MOST_IN_SENTENCE and quantity is not None:
-        ranked = by_influence(record, record.rows(quantity), ["lower", "median", "upper"])
-        for name in (name for name in ranked if name in changed):
-            return f"{_of(record, setting, [name])[0]}, with other priors changed too"
+    parts = _of(record, setting, record.changed(setting))
+    if len(parts) > MOST_IN_SENTENCE and quantity:
+        leading = _of(record, setting, _behind(record, setting, record.rows(quantity), column))
+        if 0 < len(leading) <= MOST_IN_SENTENCE:
+            return f"{listed(leading)}, with other priors changed too"
     return listed(parts, len(parts))
+
+
+def _behind(record: Record, setting: int, rows: pd.DataFrame, column: str) -> list[str]:
+    """The names in which a setting is extreme, as are the others whose results lean its way."""
+    rows = rows[(rows["scenario"] == "base") & (rows["status"] == OK)]
+    if 0 not in rows.index or len(rows) < 4 * LEAST_ALIKE:
+        return []
+    values = rows[column] * np.sign(rows.at[setting, column] - rows.at[0, column])
+    ranks = rows[record.varied].select_dtypes("number").rank(pct=True)
+    moves = ranks - ranks.loc[0]
+    alike = values.nlargest(max(LEAST_ALIKE, len(rows) // 32)).index
+    scores = (moves.loc[alike].mean() * moves.loc[setting]).sort_values(ascending=False)
+    return list(scores.index[(scores > 0) & (scores >= scores.max() / 2)])
 
 
 def of_site(record: Record, setting: int, site: str) -> str:
@@ -109,21 +123,21 @@ def values_of(record: Record, name: str) -> pd.Series:
     return record.settings[name].dropna().drop_duplicates()
 
 
-def _ends(record: Record, name: str) -> tuple[str, str]:
-    """A random design stops just short of its ranges, and a third digit would only show that."""
-    values, digits = (
-        values_of(record, name),
-        2 if record.about["design"] in ("sobol", "latin") else 3,
-    )
-    low, high = number(values.min(), digits), number(values.max(), digits)
-    return (low, high) if low != high else (number(values.min(), 6), number(values.max(), 6))
+def ends_of(record: Record, name: str) -> tuple[str, str]:
+    """The stated range counts, since a random design stops just short of it."""
+    values = [*values_of(record, name), *record.about["axes"][name].get("range", ())]
+    low, high = min(values), max(values)
+    digits = 3 if number(low) != number(high) else 9
+    return number(low, digits), number(high, digits)
 
 
 def range_of(record: Record, name: str) -> str:
     if (values := values_of(record, name)).dtype.kind not in "iuf":
         return f"{record.display(name)} of {listed(map(str, values), last='or')}"
-    low, high = _ends(record, name)
-    return record.display.amount(name, f"{record.display(name)} from {low} to {high}")
+    low, high = ends_of(record, name)
+    users = record.settings.dropna(subset=name)["scenario"].unique()
+    within = f" in {record.display(users[0])}" if len(users) == 1 and users[0] != "base" else ""
+    return record.display.amount(name, f"{record.display(name)} from {low} to {high}") + within
 
 
 def _moving(record: Record) -> list[str]:
@@ -141,7 +155,7 @@ def span(record: Record) -> str:
     if len(names) > MOST_IN_SENTENCE + (not record.about["automatic"]):
         parts = [_in_general(record, names)]
     if len(scenarios) > MOST_IN_SENTENCE:
-        parts.append(f"{len(scenarios)} other scenarios")
+        parts.append(f"{len(scenarios)} scenarios")
     elif scenarios:
         parts.append(f"the scenario{'s' * (len(scenarios) > 1)} {listed(scenarios)}")
     return listed(parts)
@@ -162,7 +176,7 @@ def tried(record: Record) -> list[Finding]:
     """Each varied prior with its range, and the scenarios."""
     names, templates, lines = _moving(record), _templates(record), []
     numeric = [name for name in names if values_of(record, name).dtype.kind in "iuf"]
-    ranges = {name: " to ".join(map(_argument, _ends(record, name))) for name in numeric}
+    ranges = {name: " to ".join(map(_argument, ends_of(record, name))) for name in numeric}
     unexplained = dict.fromkeys(names)
     for site, template in templates.items():
         if not (own := list(dict.fromkeys(mentions(names).findall(template)))):

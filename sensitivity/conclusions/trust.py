@@ -1,6 +1,8 @@
 """How far the numbers can be trusted, and what else a reader should be warned of."""
 
-from sensitivity.columns import OK, STATUSES, VARIATIONAL, WITHHELD
+from collections.abc import Iterator
+
+from sensitivity.columns import FAILED, OK, UNRELIABLE, VARIATIONAL, WITHHELD
 from sensitivity.conclusions import extent, priors
 from sensitivity.conclusions.findings import SHOWN, Finding, ok_rows
 from sensitivity.results.record import Record
@@ -25,27 +27,26 @@ _SUBJECTS = {
 }
 
 
-def computation(record: Record) -> list[Finding]:
-    lines = []
+def _shortfalls(record: Record, status: str) -> Iterator[str]:
     for name, table in record.tables.items():
         # These are undefined for many an ordinary site, which casts no doubt on the rest.
-        is_optional = name in ("conflict", "prior_ess")
-        for status in reversed(STATUSES[1 + is_optional :]) if name != "diagnostics" else ():
-            if len(rows := table[table["status"] == status]):
-                subject = _SUBJECTS.get(name, name.replace("_", " "))
-                share = "The" if len(rows) == len(table) else "Some"
-                state = "not given" if status == WITHHELD else status
-                example = "; for example" if rows["reason"].nunique() > 1 else ""
-                if "setting" in rows and len(rows) < len(table):
-                    example = (
-                        f"; for example, under {priors.in_brief(record, rows['setting'].iloc[0])}"
-                    )
-                reason = rows["reason"].iloc[0].rstrip(".")
-                lines.append(
-                    f"{share} {subject} {'have' if state == 'failed' else 'are'} {state}{example}: {reason}."
-                )
-    text = "Not every result can be used:" if lines else "Every result passed its numerical checks."
-    findings = [Finding(text, tuple(lines))]
+        is_usual = status == WITHHELD and name in ("conflict", "prior_ess")
+        if name == "diagnostics" or is_usual or (rows := table[table["status"] == status]).empty:
+            continue
+        subject, is_all = _SUBJECTS.get(name, name.replace("_", " ")), len(rows) == len(table)
+        state = {FAILED: "have failed", UNRELIABLE: "are unreliable"}.get(status, "are not given")
+        example = "; for example" if rows["reason"].nunique() > 1 else ""
+        if "setting" in rows and rows["setting"].nunique() < table["setting"].nunique():
+            prior = priors.in_brief(record, rows["setting"].iloc[0])
+            example = f"{', as' * (rows['setting'].nunique() > 1)} under {prior}"
+        reason = rows["reason"].iloc[0].rstrip(".")
+        yield f"{'The' if is_all else 'Some'} {subject} {state}{example}: {reason}."
+
+
+def computation(record: Record) -> list[Finding]:
+    bad = [*_shortfalls(record, FAILED), *_shortfalls(record, UNRELIABLE)]
+    text = "Not every result can be used:" if bad else "Every result passed its numerical checks."
+    findings = [Finding(text, (*bad, *_shortfalls(record, WITHHELD)))]
     if (record.tables["diagnostics"]["method"] == VARIATIONAL).any():
         findings.append(
             Finding("These are variational approximations, corrected by importance sampling.")

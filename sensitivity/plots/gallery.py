@@ -56,7 +56,9 @@ def headline(record: Record, plots: list[Plot]) -> Plot | None:
 
 def standard_plots(record: Record, priors: bool = False) -> Iterator[Plot]:
     if len(record.focus) > 1:
-        caption = "The main posteriors, under the base prior and a spread of others that includes the extremes."
+        caption = (
+            "The main posteriors under the base prior and a spread of others, extremes included."
+        )
         yield Plot("overview", "", caption, partial(overview.plot_overview, record, record.focus))
     # A study's own focus gets every plot. Otherwise a flat trend is not worth one.
     moving = record.about["focus"] or (record.focus if len(record.varied) < 3 else movers(record))
@@ -154,7 +156,7 @@ def _of_models(record: Record, table: pd.DataFrame) -> Iterator[Plot]:
     for quantity in [name for name in record.focus if name in known][
         : 4 * (len(record.settings) > 1)
     ]:
-        caption = f"The estimate of {record.display(quantity)}, averaged over the models, as the prior changes."
+        caption = f"The estimate of {record.display(quantity)}, averaged over the models, by prior."
         yield Plot(
             "averaged", quantity, caption, partial(trends.plot_averaged, record, quantity, None)
         )
@@ -205,7 +207,7 @@ def _of_checks(record: Record, table: pd.DataFrame) -> Iterator[Plot]:
     for kind in () if record.is_shared else ("prior", "posterior"):
         rows, draw = table[table["check"] == kind], partial(checks.plot_predictive, record)
         for site in rows.loc[rows["setting"] == 0, "site"].unique()[:2]:
-            caption = f"The observed {record.display(site)} beside data sets simulated from the base {kind}."
+            caption = f"{record.display(site)}, observed and simulated from the base {kind}."
             yield Plot(f"{kind}_check", site, caption, partial(draw, 0, kind, None, site))
         for row in rows[rows["finding"] == "surprising"].head(MOST_SURPRISES).itertuples():
             caption = (

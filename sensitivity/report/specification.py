@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from sensitivity.conclusions.priors import DESIGNS, values_of
+from sensitivity.conclusions.priors import DESIGNS, ends_of, values_of
 from sensitivity.report.cells import Table
 from sensitivity.results.record import Record
 from sensitivity.results.wording import number
@@ -61,10 +61,7 @@ def varied(record: Record) -> Iterator[Table]:
         values = values_of(record, name)
         shown = ", ".join(map(number, values))
         if len(values) > MOST_LISTED and values.dtype.kind in "iuf":
-            shown = (
-                f"{number(values.min())} to {number(values.max())}"
-                + ", on a log scale" * axis["log"]
-            )
+            shown = " to ".join(ends_of(record, name)) + ", on a log scale" * axis["log"]
         rows.append([name, _meaning(record, name), number(axis["base"]), shown])
     if rows:
         caption = (

@@ -10,6 +10,7 @@ class Axis(TypedDict):
     base: Any
     """A number, a word or a truth value."""
     log: bool
+    range: NotRequired[list[float]]
 
 
 class Automatic(TypedDict, total=False):
