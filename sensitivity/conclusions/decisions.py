@@ -67,7 +67,7 @@ def _stretches(record: Record, tips: pd.DataFrame, verdict: str) -> Iterator[str
             for low, high, own in zip(ends, ends[1:], verdicts, strict=False)
             if own == verdict
         ]
-        text = f"{extent.called(record, name)} {listed(parts, last='or')}"
+        text = f"{extent.called(record, name)} is {listed(parts, last='or')}"
         yield from [record.display.amount(name, text)] * bool(parts)
 
 
@@ -77,7 +77,7 @@ def _exceptions(record: Record, name: str, rows: pd.DataFrame) -> str:
     flipped, tips = rows.loc[rows["verdict"] == verdict, "setting"], _tips(record, name)
     own, parts, whole = tips[tips["scenario"] == "base"], [], []
     if stretches := list(_stretches(record, own, verdict)):
-        parts.append(f"for {listed(stretches, SHOWN + 1, 'or')}")
+        parts.append(f"where {listed(stretches, SHOWN + 1, 'or')}")
     elif (record.settings["scenario"][flipped] == "base").any():
         where = extent.only(record, flipped)
         example = priors.in_brief(record, flipped.iloc[0])
@@ -88,7 +88,7 @@ def _exceptions(record: Record, name: str, rows: pd.DataFrame) -> str:
         if scenario == "base":
             continue
         if stretches := list(_stretches(record, new, verdict)):
-            whole.append(f"{shown} with {listed(stretches, SHOWN, 'or')}")
+            whole.append(f"{shown} (if {listed(stretches, SHOWN, 'or')})")
         elif is_flipped.iloc[0]:
             whole.append(shown)
         elif is_flipped.any() and not parts:

@@ -45,10 +45,10 @@ def _compared(record: Record) -> Iterator[tuple[str, str, pd.DataFrame]]:
 
 
 def bayes_factors(record: Record) -> list[Finding]:
-    return [
-        Finding(f"The Bayes factor of {top} over {bottom} is {ratio_span(rows)}.")
-        for top, bottom, rows in _compared(record)
-    ]
+    spans = {f"{top} over {bottom}": ratio_span(rows) for top, bottom, rows in _compared(record)}
+    if len(spans) > 1:
+        return [Finding("Bayes factors:", tuple(f"{k}: {span}." for k, span in spans.items()))]
+    return [Finding(f"The Bayes factor of {sides} is {span}.") for sides, span in spans.items()]
 
 
 def first_comparison(record: Record) -> Iterator[tuple[bool | None, str]]:

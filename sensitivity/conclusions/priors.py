@@ -17,14 +17,13 @@ LONGEST_PRIOR = 60
 MOST_IN_SENTENCE = 2
 MOST_LINES = 8
 LEAST_ALIKE = 4
-DESIGNS = {
+_DESIGNS = {
     "grid": ", in every combination",
     "sobol": ", all at once in a Sobol design",
     "latin": ", all at once in a Latin hypercube",
     "one-at-a-time": ", one at a time",
     "table": ", in listed combinations",
 }
-"""How several names are varied, to follow that verb."""
 
 
 def _templates(record: Record) -> dict[str, str]:
@@ -140,8 +139,15 @@ def range_of(record: Record, name: str) -> str:
     return record.display.amount(name, f"{record.display(name)} from {low} to {high}") + within
 
 
-def _moving(record: Record) -> list[str]:
-    return [name for name in record.varied if len(values_of(record, name)) > 1]
+def _moving(record: Record, scenario: str | None = None) -> list[str]:
+    rows = record.settings
+    rows = rows if scenario is None else rows[rows["scenario"] == scenario]
+    return [name for name in record.varied if rows[name].nunique() > 1]
+
+
+def how_varied(record: Record) -> str:
+    """Words to follow that verb, if there are several names."""
+    return _DESIGNS[record.about["design"]] * (len(_moving(record, "base")) > 1)
 
 
 def _scenarios(record: Record) -> list[str]:
@@ -150,7 +156,7 @@ def _scenarios(record: Record) -> list[str]:
 
 def span(record: Record) -> str:
     """The range of priors that was tried, as the object of "over"."""
-    names, scenarios = _moving(record), _scenarios(record)
+    names, scenarios = _moving(record, "base"), _scenarios(record)
     parts = [range_of(record, name) for name in names]
     if len(names) > MOST_IN_SENTENCE + (not record.about["automatic"]):
         parts = [_in_general(record, names)]

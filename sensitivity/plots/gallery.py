@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
+import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
@@ -21,6 +22,7 @@ from sensitivity.plots import (
     operating,
     overlays,
     overview,
+    style,
     trends,
     verdicts,
 )
@@ -38,6 +40,10 @@ class Plot:
     subject: str
     caption: str
     draw: Callable[..., Axes]
+
+    @property
+    def size(self) -> tuple[float, float]:
+        return style.SIZE if self.kind in ("overview", "vector") else style.HALF_SIZE
 
     @property
     def stem(self) -> str:
@@ -206,9 +212,17 @@ def _of_importance(record: Record, table: pd.DataFrame) -> Iterator[Plot]:
 def _of_checks(record: Record, table: pd.DataFrame) -> Iterator[Plot]:
     for kind in () if record.is_shared else ("prior", "posterior"):
         rows, draw = table[table["check"] == kind], partial(checks.plot_predictive, record)
-        for site in rows.loc[rows["setting"] == 0, "site"].unique()[:2]:
-            caption = f"{record.display(site)}, observed and simulated from the base {kind}."
-            yield Plot(f"{kind}_check", site, caption, partial(draw, 0, kind, None, site))
+        for row in rows[rows["setting"] == 0].drop_duplicates("site").head(MOST_SITES).itertuples():
+            # A curve through two or three values shows nothing.
+            observed = record.group(f"{kind} curves", 0)[row.site][0]
+            statistic = row.statistic if (np.diff(observed) == 0).mean() > 0.9 else None
+            caption = (
+                f"The observed {f'{statistic} of ' * bool(statistic)}{record.display(row.site)} "
+                f"beside data sets simulated from the base {kind}."
+            )
+            yield Plot(
+                f"{kind}_check", row.site, caption, partial(draw, 0, kind, statistic, row.site)
+            )
         for row in rows[rows["finding"] == "surprising"].head(MOST_SURPRISES).itertuples():
             caption = (
                 f"Under {prior_names.in_brief(record, row.setting)}, the {kind} finds the "

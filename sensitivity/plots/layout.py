@@ -44,8 +44,18 @@ def lay_out(figure: Figure) -> None:
         right = end - (BAR_WIDTH + BAR_GAP) * dpi
     left = max(edge + _place_label(ax.yaxis, -1, _widest_tick(ax.yaxis)), OVERHANG * dpi)
     _move(ax, left := min(left, right - LEAST_SHARE * width), bottom, right, top)
+    for each in figure.axes:
+        _shrink(
+            each.yaxis.label, 2 * min((top + bottom) / 2, height - (top + bottom) / 2) - 2 * edge
+        )
+    _shrink(ax.xaxis.label, 2 * min((left + right) / 2, width - (left + right) / 2) - 2 * edge)
     if legend and (excess := min(left + key.width + edge - width, left - edge)) > 0:
         legend.set_bbox_to_anchor((-excess / (right - left), 1.01))
+
+
+def _shrink(label: Text, room: float) -> None:
+    if label.get_text() and (length := max(label.get_window_extent().size)) > room:
+        label.set_fontsize(0.97 * float(label.get_fontsize()) * room / length)
 
 
 def _move(ax: Axes, *extents: float) -> None:

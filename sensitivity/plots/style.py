@@ -15,6 +15,8 @@ from sensitivity.results.record import Record
 from sensitivity.results.wording import number
 
 SIZE = (7.0, 4.2)
+# A report sets most plots two abreast, where a larger one's text would be too small to read.
+HALF_SIZE = (5.6, 3.7)
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#777777")
 # Beside a colour bar, named curves take the colours that it lacks.
 WARM_COLOURS = ("#D55E00", "#CC79A7", "#E69F00", "#777777")
@@ -99,7 +101,9 @@ def legend(ax: Axes, entries: Entries) -> None:
     """Put a legend above the plot, where it can hide no curve."""
     if entries:
         handles, labels = zip(*entries, strict=True)
-        columns = max(1, min(3, 84 // (max(map(len, labels)) + 6)))
+        columns = max(
+            1, min(3, int(12 * ax.figure.bbox.width / ax.figure.dpi) // (max(map(len, labels)) + 6))
+        )
         ax.legend(
             handles, [literal(label) for label in labels], loc="lower left", bbox_to_anchor=(0, 1.01),
             borderaxespad=0, ncols=columns, frameon=False, fontsize="small", handlelength=2.6,

@@ -211,7 +211,7 @@ def _curve(
     if rows[name].isna().all():
         return ax.axhline(rows["value"].iloc[0], **look | {"linestyle": (0, (2, 2 + index))}), None
     if index and len(rows) == 1:
-        ring = style.RING | {"color": look["color"], "markersize": 13 + 2 * index}
+        ring = style.RING | {"color": look["color"], "markersize": 12 + index / 2}
         return ax.plot(rows[name], rows["value"], **ring)[0], None
     if is_scattered:
         some = choosing.evenly(rows, name, 10 * MOST_MARKERS)

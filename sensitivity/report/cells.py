@@ -1,12 +1,13 @@
 """A table as text, cut to a length that one can read."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
 
-from sensitivity.columns import OK, STATUSES, VARIATIONAL
+from sensitivity.columns import OK, STATUSES, VARIATIONAL, WITHHELD
 from sensitivity.conclusions.priors import in_full
 from sensitivity.results.choosing import evenly
 from sensitivity.results.record import Record
@@ -24,7 +25,10 @@ Cells = dict[str, Callable[..., Any]]
 
 @dataclass(frozen=True)
 class Table:
-    """Cells are plain text, in one line or two. The first `labels` columns hold words, and the others numbers."""
+    """Cells are plain text, in one line or two. The first `labels` columns hold words.
+
+    A table with no rows says why in its note.
+    """
 
     caption: str
     header: list[str]
@@ -57,6 +61,9 @@ def make_table(
     labels: int = 1,
 ) -> Table:
     """Show `rows`, of the `total` in `file`. Remarks get a column if there are any."""
+    if len(rows) and (rows["status"] == WITHHELD).all():
+        subject = re.split(r"[.:,] ", caption)[0].rstrip(".")
+        return Table(f"{subject}: not given,", [], [], note=f"since {rows['reason'].iloc[0]}.")
     records = [row for _, row in rows.iterrows()]
     cells = cells | ({REMARK: _remark} if any(map(_remark, records)) else {})
     body = [[str(cell(row)) for cell in cells.values()] for row in records]

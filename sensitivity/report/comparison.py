@@ -152,7 +152,9 @@ class Comparison:
             cells |= add(record.display(name), rows, _decision(record, name, gap))
         if self.factor:
             cells |= add("Bayes factor", self.factor.rows, lambda row: ratio(row["value"]))
-        return make_table(self._caption(), self._trust(), cells, "summary")
+        # A number that is withheld leaves a blank, and takes nothing from those beside it.
+        rows = self._trust().replace({"status": {WITHHELD: OK}})
+        return make_table(self._caption(), rows, cells, "summary")
 
     def _caption(self) -> str:
         record = self.record

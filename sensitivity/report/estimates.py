@@ -125,7 +125,8 @@ def by_prior(record: Record) -> Iterator[Table]:
             "Change": partial(_change, first),
         }
         caption = (
-            f"{record.display.titled(quantity)} under each prior, with the {record.interval_name}. The shift is in base "
-            "SDs, ± Monte Carlo noise; the change is that of the mean."
+            f"Estimates of {record.display.titled(quantity)} under each prior, with the "
+            f"{record.interval_name}. The shift is in base SDs, ± Monte Carlo noise; the change is "
+            "that of the mean."
         )
         yield make_table(caption, selection(record, rows, "shift"), cells, "summary", len(rows))

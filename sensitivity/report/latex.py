@@ -44,6 +44,8 @@ def text(plain: str) -> str:
 
 
 def table(content: Table) -> str:
+    if not content.rows:
+        return text(content.title)
     content, notes = _with_footnotes(content)
     widths = _widths(content)
     kinds, headings = [], []

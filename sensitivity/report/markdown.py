@@ -10,6 +10,8 @@ def text(plain: str) -> str:
 
 
 def table(content: Table) -> str:
+    if not content.rows:
+        return text(content.title)
     header, *rows = (list(map(text, row)) for row in (content.header, *content.rows))
     rule = [":--" if is_text else "--:" for is_text in content.is_text]
     lines = (f"| {' | '.join(row)} |" for row in (header, rule, *rows))

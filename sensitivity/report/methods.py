@@ -72,14 +72,13 @@ def paragraph(record: Record) -> str:
     about, versions = record.about, record.about["versions"]
     design = f"{len(record.settings):,} prior specification{'s' * (len(record.settings) > 1)}"
     covered = [line for finding in priors.tried(record) for line in finding.details]
-    how = priors.DESIGNS[about["design"]] * (len(record.varied) > 1)
     written_in = {"bambi": "Bambi", "pymc": "PyMC"}
     others = "".join(f"{name} {versions[k]}, " for k, name in written_in.items() if k in versions)
     sentences = [
         f"We {'examined the fit' if record.is_alone else 'fitted the model'} under {design}, using "
         f"prior-sensitivity {versions['prior-sensitivity']}, {others}NumPyro {versions['numpyro']} and "
         f"BlackJAX {versions['blackjax']}.",
-        *([f"We varied{how}: {'; '.join(covered)}."] * bool(covered)),
+        *([f"We varied{priors.how_varied(record)}: {'; '.join(covered)}."] * bool(covered)),
         computation(record),
         f"We report the {record.interval_name}.",
     ]
@@ -90,6 +89,6 @@ def paragraph(record: Record) -> str:
         subject = decisions.with_rule(record, name)
         tips = decisions.tipping(record, name)
         sentences += [tip.replace("It", f"The decision {subject}", 1) for tip in tips]
-    sentences += [each.text for each in models.sentences(record) if each.text.endswith(".")]
-    sentences += [finding.text for finding in models.bayes_factors(record)[:1]]
+    findings = *models.sentences(record), *models.bayes_factors(record)
+    sentences += [each.text for each in findings if each.text.endswith(".")]
     return " ".join([*sentences, *operating.method(record)])

@@ -33,10 +33,10 @@ def by_prior(record: Record) -> Iterator[Table]:
     """With two models, the Bayes factor's own table says the same."""
     if "model_probabilities" in record.tables and has_several(record) and len(record.settings) > 1:
         caption = "Posterior probability of the likeliest models, among them all, under each prior."
-        shown = "hypothesis", "posterior_probability", probability
-        yield from _side_by_side(record, "model_probabilities", caption, *shown)
-        caption = "Inclusion Bayes factors under each prior."
-        yield from _side_by_side(record, "inclusion", caption, "effect", "log_bf", ratio)
+        yield from _of_labels(record, "model_probabilities", caption, "hypothesis")
+        yield from _of_labels(
+            record, "inclusion", "Inclusion Bayes factors under each prior.", "effect"
+        )
 
 
 def _range(
@@ -88,7 +88,7 @@ def _averaged(record: Record) -> Iterator[Table]:
     if len(base := table[table["setting"] == 0]):
         is_shown = base["quantity"].isin(record.selection.reported)
         cells = names(record, Quantity="quantity") | estimate_cells("median")
-        cells["MC error"] = lambda row: number(row["mcse"], 2)
+        cells["MC error"] = lambda row: number(row["mcse"], 1)
         caption = (
             f"Estimates averaged over the models under the base prior, with the "
             f"{record.interval_name}. A model that fixes a quantity counts at that value."
@@ -96,20 +96,33 @@ def _averaged(record: Record) -> Iterator[Table]:
         yield make_table(caption, base[is_shown].head(2 * MOST_ROWS), cells, "averaged", len(base))
 
 
-def _side_by_side(
-    record: Record, name: str, caption: str, label: str, column: str, write: Callable[[float], str]
-) -> Iterator[Table]:
-    """A row for each prior, and a column for each of the labels with the largest values."""
-    table = record.tables[name].astype({label: str, "status": str, "reason": str, "method": str})
+def _of_labels(record: Record, name: str, caption: str, label: str) -> Iterator[Table]:
+    table = record.tables[name].astype({label: str})
+    column, write = (
+        ("log_bf", ratio) if name == "inclusion" else ("posterior_probability", probability)
+    )
     largest = table.groupby(label, sort=False)[column].max().nlargest(MOST_COLUMNS).index
-    if (table := table[table[label].isin(largest)]).empty:
+    table = table[table[label].isin(largest)]
+    table = table.assign(hypothesis=table[label].map({x: record.display(x) for x in largest}))
+    yield from side_by_side(record, name, table, caption, column, write)
+
+
+def side_by_side(
+    record: Record,
+    name: str,
+    table: pd.DataFrame,
+    caption: str,
+    column: str,
+    write: Callable[[float], str],
+) -> Iterator[Table]:
+    """A row for each prior, and a column for each `hypothesis`."""
+    if table.empty:
         return
-    values = table.pivot(index="setting", columns=label, values=column)
+    values = table.pivot_table(column, "setting", "hypothesis", dropna=False, sort=False)
     rows = worst_by_setting(table)
     scenarios = record.settings["scenario"].to_numpy()[rows["setting"]]
-    rows = rows.assign(scenario=scenarios, leader=values[largest[0]].to_numpy())
-    cells = prior_cell(record)
-    for each in table[label].unique():
-        heading = f"{'P' if write is probability else 'BF'}({record.display(each)})"
-        cells[heading] = lambda row, each=each: write(values.at[row["setting"], each])
-    yield make_table(caption, selection(record, rows, "leader"), cells, name, len(rows))
+    rows = rows.assign(scenario=scenarios, **{column: rows["setting"].map(values.iloc[:, 0])})
+    cells = prior_cell(record) | {
+        each: lambda row, each=each: write(values.at[row["setting"], each]) for each in values
+    }
+    yield make_table(caption, selection(record, rows, column), cells, name, len(rows))

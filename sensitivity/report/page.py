@@ -86,7 +86,7 @@ def as_html(
             "prior_checks": of("checks", tables.checks, "prior"),
             "convergence": [estimates.convergence(record)],
             "posterior_checks": of("checks", tables.checks, "posterior"),
-            "base_factors": of("bayes_factors", tables.bayes_factors, True),
+            "base_factors": of("bayes_factors", tables.base_factors),
             "decisions": of("decisions", tables.base_decisions),
             "changes": of("tipping_points", tables.tipping_points)
             + of("decisions", tables.changed_decisions),

@@ -10,7 +10,6 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from PIL import Image
 
-from sensitivity.plots import style
 from sensitivity.plots.gallery import Plot
 from sensitivity.plots.layout import lay_out
 
@@ -43,7 +42,7 @@ class Renderer:
         self._canvas = FigureCanvasAgg()
 
     def figure(self, plot: Plot) -> Figure:
-        self._canvas.figure = figure = Figure(style.SIZE, DOTS_PER_INCH)
+        self._canvas.figure = figure = Figure(plot.size, DOTS_PER_INCH)
         figure.set_layout_engine("none")
         figure.set_canvas(self._canvas)
         plot.draw(ax=figure.add_subplot())

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from sensitivity.conclusions.priors import DESIGNS, ends_of, values_of
+from sensitivity.conclusions.priors import ends_of, how_varied, values_of
 from sensitivity.report.cells import Table
 from sensitivity.results.record import Record
 from sensitivity.results.wording import number
@@ -64,16 +64,18 @@ def varied(record: Record) -> Iterator[Table]:
             shown = " to ".join(ends_of(record, name)) + ", on a log scale" * axis["log"]
         rows.append([name, _meaning(record, name), number(axis["base"]), shown])
     if rows:
-        caption = (
-            f"The constants that were varied{DESIGNS[record.about['design']] * (len(rows) > 1)}."
-        )
+        caption = f"The constants that were varied{how_varied(record)}."
         yield _table(caption, ["Constant", "Meaning", "Base", "Values"], rows)
 
 
 def glossary(record: Record) -> Iterator[Table]:
     """The display names that the tables of priors and constants do not explain."""
-    explained = {*record.about["scenarios"]["base"]["priors"], *record.varied}
-    stated = record.about.get("display", {})
-    if rows := [[name, _meaning(record, name)] for name in stated if name not in explained]:
+    about, rows = record.about, []
+    explained = {*about["scenarios"]["base"]["priors"], *record.varied}
+    explained |= {*about["decisions"], *about["hypotheses"], *about["scenarios"]}
+    for name in about.get("display", {}):
+        if name not in explained and record.display(name) != name.replace("_", " "):
+            rows.append([name, _meaning(record, name)])
+    if rows:
         caption = "What other names in the code stand for."
         yield _table(caption, ["In the code", "In this report"], rows)

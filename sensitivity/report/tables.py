@@ -1,6 +1,6 @@
 """The report's tables of Bayes factors, decisions and checks."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import pandas as pd
 
@@ -20,40 +20,67 @@ from sensitivity.report.cells import (
     span_of,
     words,
 )
+from sensitivity.report.models import side_by_side
 from sensitivity.results.record import Record
 from sensitivity.results.wording import fixed, number, probability, ratio
 
 
-def bayes_factors(record: Record, base_only: bool = False) -> Iterator[Table]:
-    table, threshold = record.table("bayes_factors"), record.about["run"]["threshold"]
+def _error(row: pd.Series) -> str:
+    return f"{100 * row['mcse']:.1f}%" if pd.notna(row["mcse"]) else ""
+
+
+def _beliefs(beliefs: Iterable[float]) -> Cells:
+    cells: Cells = {"Bayes factor": lambda row: ratio(row["log_bf"]), "MC error": _error}
+    return cells | {
+        f"From {p}": lambda row, p=p: probability(row[posterior_column(p)]) for p in beliefs
+    }
+
+
+_NEEDED: Cells = {
+    "Needed for the first": lambda row: probability(row["min_prior_probability"]),
+    "Needed for the second": lambda row: probability(row["min_prior_probability_denominator"]),
+}
+
+
+def _explained(record: Record) -> str:
+    return (
+        "“From” gives the first model's posterior probability from that prior probability, and "
+        f"“needed” the prior probability with which each reaches {record.about['run']['threshold']:g}"
+        f"{', were these the only two models' * has_several(record)}."
+    )
+
+
+def _compared(record: Record) -> pd.DataFrame:
+    """The rows of the main comparisons, with their names."""
+    table = record.table("bayes_factors")
     groups = table.groupby(["numerator", "denominator"])
-    for sides in main_comparisons(record):
-        rows, (top, bottom) = groups.get_group(sides), map(record.display, sides)
-        cells: Cells = {
-            **prior_cell(record),
-            "Bayes factor": lambda row: ratio(row["log_bf"]),
-            "MC error": lambda row: f"{100 * row['mcse']:.1f}%" if pd.notna(row["mcse"]) else "",
-        }
-        caption = "Bayes factor of each prior over the base prior."
-        if has_several(record) and not base_only:
-            caption = f"Bayes factor of {top} over {bottom}."
-        elif record.about["hypotheses"]:
-            beliefs = PRIOR_PROBABILITIES if base_only else (0.5,)
-            cells |= {
-                f"P({top}) from {p}": lambda row, p=p: probability(row[posterior_column(p)])
-                for p in beliefs
-            }
-            for side, suffix in ((top, ""), (bottom, "_denominator")):
-                cells[f"Needed for {side}"] = lambda row, suffix=suffix: probability(
-                    row[f"min_prior_probability{suffix}"]
-                )
-            caption = (
-                f"Bayes factor of {top} over {bottom}, the posterior probability of {top} from a "
-                "given prior probability, and the prior probability that each side needs to "
-                f"reach {threshold:g}{', were these the only two models' * has_several(record)}."
-            )
-        shown = rows.head(1) if base_only else selection(record, rows, "log_bf")
-        yield make_table(caption, shown, cells, "bayes_factors", 0 if base_only else len(rows))
+    return pd.concat(
+        groups.get_group(sides).assign(hypothesis=" over ".join(map(record.display, sides)))
+        for sides in main_comparisons(record)
+    )
+
+
+def base_factors(record: Record) -> Iterator[Table]:
+    cells: Cells = {"Models": lambda row: row["hypothesis"]}
+    cells |= _beliefs(PRIOR_PROBABILITIES) | _NEEDED
+    caption = f"Bayes factors under the base prior. {_explained(record)}"
+    yield make_table(caption, _compared(record).query("setting == 0"), cells, "bayes_factors")
+
+
+def bayes_factors(record: Record) -> Iterator[Table]:
+    rows = _compared(record)
+    if rows["hypothesis"].nunique() > 1:
+        caption = "Bayes factors under each prior."
+        if pd.notna(error := rows["mcse"].max()):
+            caption += f" Their Monte Carlo error is at most {100 * error:.1f}%."
+        yield from side_by_side(record, "bayes_factors", rows, caption, "log_bf", ratio)
+        return
+    caption, cells = "Bayes factor of each prior over the base prior.", _beliefs([])
+    if record.about["hypotheses"]:
+        caption = f"Bayes factor of {rows['hypothesis'].iloc[0]}. {_explained(record)}"
+        cells = _beliefs([0.5]) | _NEEDED
+    shown = selection(record, rows, "log_bf")
+    yield make_table(caption, shown, prior_cell(record) | cells, "bayes_factors", len(rows))
 
 
 def _outcome(record: Record) -> Cells:
@@ -156,9 +183,14 @@ def checks(record: Record, kind: str) -> Iterator[Table]:
         yield make_table(caption, shown.head(MOST_ROWS), cells, "checks", len(rows), labels=3)
 
 
+# priorsense's words for these would read as a test of conflict, which is made elsewhere.
+_SENSITIVE_TO = {"none": "not the prior", "prior-data conflict": "prior and likelihood"}
+
+
 def power_scaling(record: Record) -> Iterator[Table]:
     table = record.table("power_scaling")
-    cells = names(record, Quantity="quantity") | words("diagnosis")
+    cells = names(record, Quantity="quantity")
+    cells["Sensitive to"] = lambda row: _SENSITIVE_TO.get(row["diagnosis"], row["diagnosis"])
     # Results of earlier releases name no prior.
     cells["Prior responsible"] = lambda row: record.display(row.get("responsible", ""))
     cells |= {c.capitalize(): lambda row, c=c: fixed(row[c], 0.01) for c in ("prior", "likelihood")}
@@ -168,8 +200,7 @@ def power_scaling(record: Record) -> Iterator[Table]:
     k = number(table["pareto_k"].iloc[0], 2) or "undefined"
     caption = (
         f"Power-scaling at the base: sensitivity to the top-level priors ({scaled or 'none'}) and to the "
-        f"likelihood. Above 0.05 counts as sensitive. The diagnosis is priorsense's rule of thumb; "
-        f"the p-values under “The model” test for conflict. Pareto k is {k}."
+        f"likelihood. Above 0.05 counts as sensitive. Pareto k is {k}."
     )
     shown = table[table["quantity"].isin(record.selection.reported)]
     shown = shown.sort_values("prior", ascending=False).head(MOST_ROWS // 4)

@@ -223,8 +223,8 @@ class Record:
 
     def changed(self, setting: int) -> list[str]:
         """The varied names whose values are not the base's."""
-        row, axes = self.settings.iloc[setting], self.about["axes"]
-        return [n for n, axis in axes.items() if pd.notna(row[n]) and row[n] != axis["base"]]
+        row, base = self.settings.iloc[setting], self.settings.iloc[0]
+        return [name for name in self.varied if pd.notna(row[name]) and row[name] != base[name]]
 
     def label(self, setting: int, *, short: bool = False) -> str:
         """Name a setting by its values, as in a legend. `short` leaves out those of the base."""
