@@ -135,34 +135,7 @@ class Record:
         if not isinstance(which, str | Mapping):
             self.check_setting(which)
             return int(which)
-        wanted = {"scenario": which} if isinstance(which, str) else dict(which)
-        scenario, rows = wanted.pop("scenario", "base"), self.settings
-        if (rows := rows[rows["scenario"] == scenario]).empty:
-            raise unknown("scenario", str(scenario), self.settings["scenario"].unique())
-        for name in wanted.keys() - set(self.varied):
-            raise unknown("varied name", str(name), self.varied)
-        first = rows.iloc[0]
-        for name, value in wanted.items():
-            is_exact, known = rows[name] == value, rows[name].dropna()
-            rows = rows[is_exact if is_exact.any() else rows[name].map(number) == number(value)]
-            if rows.empty:
-                listed = ", ".join(map(number, known.unique()[:MOST_LISTED]))
-                more = ", …" * (known.nunique() > MOST_LISTED)
-                raise StudyError(
-                    f"No such setting in '{scenario}' has {name} = {value}. "
-                    + (
-                        f"Its values are {listed}{more}."
-                        if listed
-                        else "It does not use that name."
-                    )
-                )
-        others = [name for name in self.varied if name not in wanted and pd.notna(first[name])]
-        usual = rows[(rows[others] == first[others]).all(axis=1)]
-        if len(rows := usual if len(usual) else rows) > 1:
-            raise StudyError(
-                f"{len(rows):,} settings match {wanted}. Give more names or digits, or a number."
-            )
-        return int(rows["setting"].iloc[0])
+        return find_setting(self.settings, self.varied, which)
 
     def quantities_of(self, setting: int) -> list[str]:
         return list(self.tables["summary"]["quantity"].array[self.summary_rows(setting)])
@@ -235,6 +208,34 @@ class Record:
         is_named = setting == 0 or row["scenario"] != "base"
         scenario = self.display(row["scenario"]) * is_named
         return f"{scenario} ({values})" if scenario and values else scenario or values
+
+
+def find_setting(settings: pd.DataFrame, varied: list[str], which: str | Mapping[str, Any]) -> int:
+    """`Record.find`, for any table of settings."""
+    wanted = {"scenario": which} if isinstance(which, str) else dict(which)
+    scenario, rows = wanted.pop("scenario", "base"), settings
+    if (rows := rows[rows["scenario"] == scenario]).empty:
+        raise unknown("scenario", str(scenario), settings["scenario"].unique())
+    for name in wanted.keys() - set(varied):
+        raise unknown("varied name", str(name), varied)
+    first = rows.iloc[0]
+    for name, value in wanted.items():
+        is_exact, known = rows[name] == value, rows[name].dropna()
+        rows = rows[is_exact if is_exact.any() else rows[name].map(number) == number(value)]
+        if rows.empty:
+            listed = ", ".join(map(number, known.unique()[:MOST_LISTED]))
+            more = ", …" * (known.nunique() > MOST_LISTED)
+            raise StudyError(
+                f"No such setting in '{scenario}' has {name} = {value}. "
+                + (f"Its values are {listed}{more}." if listed else "It does not use that name.")
+            )
+    others = [name for name in varied if name not in wanted and pd.notna(first[name])]
+    usual = rows[(rows[others] == first[others]).all(axis=1)]
+    if len(rows := usual if len(usual) else rows) > 1:
+        raise StudyError(
+            f"{len(rows):,} settings match {wanted}. Give more names or digits, or a number."
+        )
+    return int(rows["setting"].iloc[0])
 
 
 def count_bad(table: pd.DataFrame) -> int:
