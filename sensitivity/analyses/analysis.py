@@ -71,7 +71,7 @@ def solving(plan: Plan, options: Options, featured: Iterable[FitKey]) -> Iterato
 
 
 def analyse(plan: Plan, options: Options) -> Result:
-    checked = sorted({*plan.landmarks(CHECKED_SETTINGS), *plan.study.checks.settings})
+    checked = sorted({*plan.landmarks(CHECKED_SETTINGS), *plan.checked})
     featured = (key for number in checked for key in plan.settings[number].needs([FULL]))
     simulation = Simulation(plan) if plan.study.simulate and not options.summary_only else None
     with solving(plan, options, featured) as scheduler:

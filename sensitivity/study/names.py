@@ -5,10 +5,12 @@ from typing import Any
 
 import jax
 import numpy as np
+import pandas as pd
 
 from priors.errors import StudyError, unknown
 from priors.expressions import Expression
 from priors.prior import named_parameters, parse_targets
+from sensitivity.results.record import Which, find_setting
 from sensitivity.study.spec import BASE, FULL, TOP_KEYS, Study, misplaced
 from sensitivity.study.structures import Structure
 from sensitivity.study.variants import Variants
@@ -91,6 +93,20 @@ def displayed(study: Study, varied: list[str], variants: Variants) -> dict[str, 
             raise unknown("name", key, known, "in [display]")
         found[name] = shown.model_dump()
     return found
+
+
+def checked_setting(which: Which, settings: pd.DataFrame, varied: list[str]) -> int:
+    """The number of a setting that `[checks]` names."""
+    if isinstance(which, int):
+        if which >= len(settings):
+            raise StudyError(
+                f"[checks] names setting {which}, but there are {len(settings)}, counted from 0."
+            )
+        return which
+    try:
+        return find_setting(settings, varied, which)
+    except StudyError as error:
+        raise StudyError(f"In 'checks.settings': {error}") from None
 
 
 def statistic(text: str) -> Expression:

@@ -63,6 +63,10 @@ class Plan:
                 )
                 study, self.automatic = automatic.complete(study, self.settings[0].fits, taken)
                 self._lay_out(study)
+            self.checked = [
+                names.checked_setting(which, self.table(), list(self.axes))
+                for which in study.checks.settings
+            ]
             base = self.settings[0].fits[FULL]
             self.benchmark = benchmark_structure(base.structure, study.benchmark)
             if study.posterior is not None:
@@ -103,11 +107,6 @@ class Plan:
             list(self.axes), set().union(*map(self.used, self.scenarios)), self.structures
         )
         self.statistics = {text: names.statistic(text) for text in study.checks.statistics}
-        if (last := max(study.checks.settings, default=0)) >= len(self.settings):
-            raise StudyError(
-                f"[checks] names setting {last}, but there are {len(self.settings)}, "
-                "counted from 0."
-            )
         refuse_oversized([s.fits[FULL].structure for s in self.settings], study.run.ess)
         self.focus = names.expand_focus(study.focus, self.structures)
         self.display = names.displayed(study, list(self.axes), self.variants)

@@ -125,9 +125,21 @@ class Prediction(Section):
     noise: bool = False
 
 
+def _as_settings(given: Any) -> list[Any]:
+    is_one = isinstance(given, str | Mapping) or not np.iterable(given)
+    found = [_plain_value(x) if np.isscalar(x) else x for x in ([given] if is_one else given)]
+    for each in found:
+        if not (isinstance(each, str | Mapping) or (type(each) is int and each >= 0)):
+            raise ValueError(
+                "give a setting's number from 0, a scenario's name, or values such as "
+                f"{{ tau_scale = 25 }}, not {each!r:.60}"
+            )
+    return found
+
+
 class Checks(Section):
     statistics: Names = ["mean", "sd"]
-    settings: list[Annotated[int, Field(ge=0)]] = []
+    settings: Annotated[list[Any], BeforeValidator(_as_settings)] = []
 
 
 class AuthorsText(Section):
