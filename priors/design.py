@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -52,6 +53,12 @@ class Axis:
         """The least and greatest of a numeric axis's values, the base included."""
         numbers = [float(x) for x in (self.base, *self.points)]
         return min(numbers), max(numbers)
+
+    def holds(self, value: Any) -> bool:
+        """Whether a value is within the limits or, with none, among the points."""
+        if self.limits is None:
+            return value in self.points
+        return bool(self.limits[0] <= value <= self.limits[1])
 
     def along(self, fraction: float) -> float:
         """The value at a share of the way along the span, on the axis's own scale."""

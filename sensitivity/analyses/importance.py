@@ -33,9 +33,8 @@ COLUMNS = ["scenario", "quantity", "name", *_NUMBERS, "status", "reason"]
 def importance_table(scheduler: Scheduler, marginals: Marginals) -> pd.DataFrame:
     plan, rows = scheduler.plan, []
     for scenario in plan.scenarios if isinstance(plan.study.design, str) else ():
-        axes = {
-            name: plan.axes[name] for name in plan.free(scenario) if len(plan.axes[name].points) > 1
-        }
+        ranges = plan.layout.ranges
+        axes = {name: ranges[name] for name in plan.free(scenario) if len(ranges[name].points) > 1}
         try:
             settings = _points(plan, scenario, axes) if axes else []
         except StudyError as error:
@@ -68,21 +67,16 @@ def _points(plan: Plan, scenario: str, axes: dict[str, Axis]) -> list[Setting]:
     )
     is_large = (study.size or 0) >= LEAST_POINTS_PER_NAME * len(axes)
     if (study.design == "grid" and is_fine) or is_large or len(axes) == 1:
+        even = plan.layout.even
         own = [
             s
-            for s in plan.settings
-            if s.scenario == scenario and all(_is_inside(a, s.values[n]) for n, a in axes.items())
+            for s in (plan.settings_at(scenario, even, distinct=True) if even else plan.settings)
+            if s.scenario == scenario and all(a.holds(s.values[n]) for n, a in axes.items())
         ]
         order = np.random.default_rng(0).permutation(len(own))[:MOST_POINTS]
         return [own[i] for i in sorted(order)]
     points = lay_out(axes, "sobol", design_size(len(axes)), study.run.seed)[1:]
     return plan.settings_at(scenario, [plan.base | point for point in points], distinct=True)
-
-
-def _is_inside(axis: Axis, value: Any) -> bool:
-    return (
-        value in axis.points if axis.limits is None else axis.limits[0] <= value <= axis.limits[1]
-    )
 
 
 def _unit(axis: Axis, value: Any) -> float:

@@ -11,7 +11,6 @@ import numpy as np
 import pandas as pd
 
 from priors.design import Values, limit_settings
-from priors.errors import StudyError
 from priors.prior import named_parameters
 from sensitivity.study import alone, automatic, names
 from sensitivity.study.assembly import make_variants
@@ -21,7 +20,7 @@ from sensitivity.study.given import Given, draws_alone, draws_for, inside_suppor
 from sensitivity.study.limits import refuse_oversized
 from sensitivity.study.models import ModelLoader
 from sensitivity.study.rivalry import hypotheses_of
-from sensitivity.study.settings import design_of
+from sensitivity.study.settings import Layout, layout_of
 from sensitivity.study.spec import BASE, FULL, Scenario, Study
 from sensitivity.study.structures import FitKey, Structure
 from sensitivity.study.subsets import limit_fits, with_subsets
@@ -91,15 +90,12 @@ class Plan:
         self.decisions = {
             name: Decision(text, study.rope, rivals) for name, text in study.decisions.items()
         }
-        self.axes, design = design_of(study, named_parameters(self.model))
-        limit_fits(study, len(design))
-        self.base = design[0]
+        self.layout = self._layout()
+        self.axes, self.base = self.layout.axes, self.layout.rows[0]
+        limit_fits(study, len(self.layout.rows))
         self.variants = make_variants(study, self.scenarios, self.base, self.decisions, self.load)
         names.refuse_unknown(study, list(self.axes), self.variants)
-        self.settings: list[Setting] = []
-        for scenario in self.scenarios:
-            self.settings += self.settings_at(scenario, design, distinct=True)
-            limit_settings(len(self.settings))
+        self.settings = self._settings()
         self.hypotheses = hypotheses_of(study, self.variants, self.decisions)
         if self.given is not None:
             alone.adopt(self.structures, self.given)
@@ -110,6 +106,16 @@ class Plan:
         refuse_oversized([s.fits[FULL].structure for s in self.settings], study.run.ess)
         self.focus = names.expand_focus(study.focus, self.structures)
         self.display = names.displayed(study, list(self.axes), self.variants)
+
+    def _layout(self) -> Layout:
+        return layout_of(self.study, named_parameters(self.model))
+
+    def _settings(self) -> list[Setting]:
+        settings: list[Setting] = []
+        for scenario in self.scenarios:
+            settings += self.settings_at(scenario, self.layout.rows, distinct=True)
+            limit_settings(len(settings))
+        return settings
 
     @property
     def structures(self) -> list[Structure]:

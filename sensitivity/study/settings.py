@@ -1,8 +1,8 @@
 """The varied names of a study, and the settings that its design makes of them."""
 
 import inspect
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
 
 import pandas as pd
 
@@ -12,8 +12,19 @@ from sensitivity.columns import RESERVED
 from sensitivity.study.spec import Study, Vary, make_study
 
 
-def design_of(study: Study, defaults: Mapping[str, Any]) -> tuple[dict[str, Axis], list[Values]]:
-    """The axes and the settings, base first. `defaults` are the model's default arguments."""
+class Layout(NamedTuple):
+    """A design's `rows`, base first. The last two fields matter once a study is extended."""
+
+    axes: dict[str, Axis]
+    rows: list[Values]
+    ranges: dict[str, Axis]
+    """The part of the axes that the design fills."""
+    even: list[Values] | None = None
+    """The rows that fill it evenly, if they are not all the study's settings."""
+
+
+def layout_of(study: Study, defaults: Mapping[str, Any]) -> Layout:
+    """`defaults` are the model's default arguments."""
     axes = {name: _axis(name, vary, defaults) for name, vary in study.vary.items()}
     if isinstance(study.design, str):
         rows = lay_out(axes, study.design, study.size, study.run.seed)
@@ -31,12 +42,16 @@ def design_of(study: Study, defaults: Mapping[str, Any]) -> tuple[dict[str, Axis
         base = {name: axis.base for name, axis in axes.items()}
         listed = zip(*columns.values(), strict=True)
         rows = [base, *(base | dict(zip(columns, row, strict=True)) for row in listed)]
-    for name in axes.keys() & RESERVED:
+    refuse_reserved(axes)
+    return Layout(axes, rows, axes)
+
+
+def refuse_reserved(names: Iterable[str]) -> None:
+    for name in set(names) & RESERVED:
         raise StudyError(
             f"The varied name '{name}' is also a column of the result tables. "
             f"Rename it, for example to 'prior_{name}'."
         )
-    return axes, rows
 
 
 def _axis(name: str, vary: Vary, defaults: Mapping[str, Any]) -> Axis:
@@ -48,12 +63,16 @@ def _axis(name: str, vary: Vary, defaults: Mapping[str, Any]) -> Axis:
     return Axis.spanning(base, *vary.range, vary.n, vary.log)
 
 
-def _explicit_columns(table: Any) -> dict[str, list[Any]]:
+def as_frame(table: Any) -> pd.DataFrame:
+    """Empty if it is no table."""
     try:
-        frame = pd.DataFrame(table.to_dict(as_series=False) if hasattr(table, "schema") else table)
+        return pd.DataFrame(table.to_dict(as_series=False) if hasattr(table, "schema") else table)
     except (ValueError, TypeError):
-        frame = pd.DataFrame()
-    if frame.empty:
+        return pd.DataFrame()
+
+
+def _explicit_columns(table: Any) -> dict[str, list[Any]]:
+    if (frame := as_frame(table)).empty:
         raise StudyError(
             "The design must be the name of one, or a table with a row for each setting."
         )
