@@ -57,10 +57,7 @@ def operating_tables(
     rounds = Rounds(scheduler, simulation, backend, hardware, progress, keep_going)
     trials = {
         number: _Trial(simulation, setting, world, rounds, scheduler.store.fits, marginals)
-        for number, (setting, world) in enumerate(
-            zip(plan.settings, simulation.worlds, strict=True)
-        )
-        if isinstance(world, World)
+        for number, setting, world in simulation.tried
     }
     while rounds.advance():
         for trial in trials.values():
@@ -70,7 +67,7 @@ def operating_tables(
 
     def table(columns: tuple[str, ...], names: list[str], method: Any) -> pd.DataFrame:
         rows = []
-        for number, world in enumerate(simulation.worlds):
+        for number, world in list(enumerate(simulation.worlds))[simulation.first :]:
             for truth in range(len(simulation.truths)):
                 for name in names:
                     own = method(trials[number], truth, name) if number in trials else {}
@@ -85,13 +82,13 @@ def operating_tables(
         "operating": table(OPERATING, list(plan.decisions), _Trial.rate),
         "recovery": table(RECOVERY, simulation.focus, _Trial.recovery),
     }
-    sampled = np.concatenate([family.is_sampled.ravel() for family in rounds.families])
+    sampled = sum(int(family.is_sampled.sum()) for family in rounds.families)
     return tables, {
         "replicates": simulation.asked.replicates,
         "drawn": list(simulation.outcomes(plan.settings[0].fits[FULL])),
         "kept": list(simulation.asked.keep),
-        "weighted": int((~sampled).sum()),
-        "sampled": int(sampled.sum()),
+        "weighted": sum(family.is_sampled.size for family in rounds.families) - sampled,
+        "sampled": sampled,
     }
 
 

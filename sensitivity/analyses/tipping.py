@@ -1,5 +1,6 @@
 """Tipping points: where each decision flips as one name moves and the others stay at the base."""
 
+from collections import defaultdict
 from typing import Any
 
 import numpy as np
@@ -26,10 +27,13 @@ def continuous(plan: Plan, scenario: str) -> list[str]:
     return [name for name in plan.free(scenario) if name not in compiled_in]
 
 
-def tipping_table(prober: Prober) -> pd.DataFrame:
-    plan = prober.plan
+def tipping_table(prober: Prober, before: pd.DataFrame | None = None) -> pd.DataFrame:
+    """The flips of a table from `before` the study was extended are not located again."""
+    plan, located = prober.plan, defaultdict(list)
+    for row in () if before is None else before[before["status"] == OK].itertuples():
+        located[row.scenario, row.decision, row.name].append(row)
     searches = [
-        _search(plan, scenario, decision, name)
+        _search(plan, scenario, decision, name, located[scenario, decision, name])
         for scenario in plan.scenarios
         for decision in plan.decisions
         for name in continuous(plan, scenario)
@@ -49,7 +53,9 @@ def line_of(axis: Axis) -> dict[float, float]:
     return {round(axis.fraction(value), 9): value for value in (*values, float(axis.base))}
 
 
-def _search(plan: Plan, scenario: str, decision: str, name: str) -> Search[list[dict[str, Any]]]:
+def _search(
+    plan: Plan, scenario: str, decision: str, name: str, located: list[Any]
+) -> Search[list[dict[str, Any]]]:
     axis = plan.axes[name]
     labels: dict[str, Any] = {"scenario": scenario, "decision": decision, "name": name}
     labels |= {"below": "", "above": ""}
@@ -64,7 +70,7 @@ def _search(plan: Plan, scenario: str, decision: str, name: str) -> Search[list[
         found = yield path.probe(shares)
         flips: list[Flip] = []
         for bracket in brackets(shares, found):
-            flips.append((yield from locate(path, *bracket)))
+            flips.append(_among(located, axis, *bracket) or (yield from locate(path, *bracket)))
     except StudyError as error:
         return [labels | {"finding": "not searched", "status": WITHHELD, "reason": str(error)}]
 
@@ -89,6 +95,16 @@ def _search(plan: Plan, scenario: str, decision: str, name: str) -> Search[list[
         finding += "; elsewhere undetermined" if not (flips or extent) else ""
     labels["finding"] = finding
     return [labels | _flip_row(axis, flip) for flip in flips] or [labels]
+
+
+def _among(
+    rows: list[Any], axis: Axis, low: float, high: float, before: str, after: str
+) -> Flip | None:
+    for row in (row for row in rows if (row.below, row.above) == (before, after)):
+        share, lower, upper = map(axis.fraction, (row.value, row.lower, row.upper))
+        if low <= share <= high:
+            return Flip(share, lower, upper, before, after)
+    return None
 
 
 def _flip_row(axis: Axis, flip: Flip) -> dict[str, Any]:

@@ -58,13 +58,18 @@ class Chunker:
         hardware: Hardware,
         checkpoint: Checkpoint | None,
         given: Given | None = None,
+        programs: Programs | None = None,
     ) -> None:
-        """`given` draws take the place of a hierarchy's pilot runs."""
+        """`given` draws, or an earlier run's `programs`, take the place of a hierarchy's pilot runs."""
         self.structure, self._seed, self._backend = structure, run.seed, backend
         knows_density = not (given and given.is_alone)
-        self.programs = Programs(Job.of(structure, run, with_evidence, knows_density), hardware)
+        self.programs = programs or Programs(
+            Job.of(structure, run, with_evidence, knows_density), hardware
+        )
         self._checkpoint, self._coordinates = checkpoint, ""
-        if isinstance(model := self.programs.model, Standardised):
+        if isinstance(model := self.programs.model, Standardised) and programs:
+            self._coordinates = digest(*model.arrays)
+        elif isinstance(model, Standardised):
             self._standardise(model, given)
         with MODEL_LOCK:
             self._shared = backend.share(self.programs, lasting=True)

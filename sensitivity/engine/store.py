@@ -1,6 +1,7 @@
 """The finished fits of a study, and the draws that are kept of them."""
 
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 import numpy as np
 
@@ -26,6 +27,8 @@ class Store:
         self.shown = {setting.fits[FULL] for setting in plan.settings}
         self.references: dict[Structure, Reference] = {}
         """The base's draws, in the order of each structure's quantities."""
+        self.notes: dict[tuple[str, FitKey], Any] = {}
+        """What was costly to find out about a fit, by its purpose. An extension inherits it."""
         self._uncompared: list[FitKey] = []
 
     def add(self, key: FitKey, result: Fitted, block: Slot | None = None) -> None:
@@ -42,7 +45,7 @@ class Store:
         else:
             return
         if key == self.base:
-            self._set_references(fit)
+            self.set_references(fit)
         self._uncompared += [] if result.is_compared else [key]
         while self.references and self._uncompared:
             if late := self.fits.get(key := self._uncompared.pop()):
@@ -58,7 +61,7 @@ class Store:
         assert fit.slot is not None
         return (self.draws.read(each).reshape(each.quantities, -1) for each in fit.slot.pieces())
 
-    def _set_references(self, fit: Fit) -> None:
+    def set_references(self, fit: Fit) -> None:
         reference = Reference.of(self._pieces(fit), fit.columns)
         places = self.base.structure.quantities.items()
         usable = {name: i for name, i in places if fit.flags.get(i, (OK,))[0] == OK}

@@ -22,7 +22,7 @@ from sensitivity.simulation.families import Family, share
 from sensitivity.simulation.tasks import Found
 from sensitivity.stats.estimate import Estimate
 from sensitivity.stats.noise import noise_multiple
-from sensitivity.study.simulate import Collection, Simulation, World
+from sensitivity.study.simulate import Collection, Simulation
 from sensitivity.study.structures import FitKey, Structure
 
 MOST_SETTINGS = 32
@@ -163,9 +163,8 @@ def _fits(task: Task) -> int:
 def _groups(simulation: Simulation) -> dict[Structure, list[tuple[Collection, list[int]]]]:
     """Each structure's rows, in groups that share their data sets and their likelihood."""
     asked: dict[tuple[Structure, Collection], set[int]] = {}
-    for setting, world in zip(simulation.plan.settings, simulation.worlds, strict=True):
-        for key in simulation.needs(setting) if isinstance(world, World) else ():
-            assert isinstance(world, World)
+    for _, setting, world in simulation.tried:
+        for key in simulation.needs(setting):
             if shapes_of(simulation.outcomes(key)) == world.data.shapes:
                 asked.setdefault((key.structure, world.data), set()).add(key.row)
     groups: dict[Structure, list[tuple[Collection, list[int]]]] = {}

@@ -64,6 +64,8 @@ class Simulation:
     """A checked `[simulate]`. `worlds` has each setting's data, or else the reason for none."""
 
     def __init__(self, plan: Plan) -> None:
+        self.first = 0
+        """The settings before this one have their rows already."""
         assert plan.study.simulate is not None
         self.plan, self.asked = plan, plan.study.simulate
         if plan.is_alone or plan.never_samples:
@@ -91,6 +93,12 @@ class Simulation:
             drawn, wanted = self.outcomes(key), self.wanted(structure)
             front_ends.refuse_other_uses(structure.model, key.hyper, drawn, wanted)
         self._refuse_unkeepable()
+
+    @property
+    def tried(self) -> list[tuple[int, Setting, World]]:
+        """The settings that are to be fitted to their data sets, each after its number."""
+        pairs = enumerate(zip(self.plan.settings, self.worlds, strict=True))
+        return [(i, s, w) for i, (s, w) in pairs if i >= self.first and isinstance(w, World)]
 
     def table(self) -> pd.DataFrame:
         """One row for each truth. A column that has any text has only text."""

@@ -67,14 +67,17 @@ class Appraiser:
         firsts: dict[Hashable, FitKey] = {}
         for key in sorted(self._keys, key=lambda key: key not in scheduler.store.positions):
             firsts.setdefault(self._likelihood(key), key)
-        wanted = defaultdict(list)
-        for key in list(firsts.values())[:MOST_LIKELIHOODS]:
-            wanted[key.structure].append(key)
-        self._said: dict[Hashable, Said | Flag] = {}
+        wanted, notes = defaultdict(list), scheduler.store.notes
+        for key in (read := list(firsts.values())[:MOST_LIKELIHOODS]):
+            if ("said", key) not in notes:
+                wanted[key.structure].append(key)
         for structure, keys in wanted.items():
             if (evaluator := self._evaluator(structure)).margins.sites:
                 found = Reader(scheduler, structure, evaluator)(keys)
-                self._said |= {self._likelihood(key): said for key, said in found.items()}
+                notes |= {("said", key): said for key, said in found.items()}
+        self._said: dict[Hashable, Said | Flag] = {
+            self._likelihood(key): notes["said", key] for key in read if ("said", key) in notes
+        }
 
     def _new_evaluator(self, structure: Structure) -> Evaluator:
         """A benchmark's structure is never fitted, and has the shapes of the base's."""
