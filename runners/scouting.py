@@ -30,9 +30,10 @@ MEETING_DISTANCE = 4.0
 
 
 class Scout:
-    def __init__(self, kernels: Kernels) -> None:
+    def __init__(self, kernels: Kernels, homes: np.ndarray | None = None) -> None:
+        """It looks under the settings `homes`, or else under the target's landmarks."""
         self._kernels, self._starter = kernels, kernels.starter
-        self._homes = kernels.target.landmarks
+        self._homes = kernels.target.landmarks if homes is None else homes
         self._lock, self._found = threading.Lock(), list[Summits]()
 
     def summits(self) -> Summits:
@@ -42,9 +43,9 @@ class Scout:
                 self._found.append(self._weed(self._climb_widely()))
             return self._found[0]
 
-    def unknown(self, visited: Summits) -> Summits:
-        """Those of some chains' places that lie in other modes than the summits."""
-        known = self.summits()
+    def unknown(self, visited: Summits, learnt: Summits | None = None) -> Summits:
+        """Those of some chains' places that lie in other modes than the summits, and those `learnt`."""
+        known = self.summits() if learnt is None else self.summits().joined(learnt)
         with np.errstate(all="ignore"):
             others = self._separate(known, visited.take(np.isfinite(self._heights(*visited)[0])))
             return others.take(self._try(known.take([0]), others)[0])
