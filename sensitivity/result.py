@@ -1,9 +1,9 @@
 """The result of a sweep, as users see it."""
 
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
@@ -12,6 +12,7 @@ from runners.interrupts import Interruptible
 from sensitivity.conclusions import answer
 from sensitivity.plots.plotted import Plotted
 from sensitivity.results import seal, sharing, stamps, storage
+from sensitivity.results.draws import detached
 from sensitivity.results.edition import Edition
 from sensitivity.results.folder import PAGE, STATE, Folder, write_alone
 from sensitivity.results.record import Which
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from xarray import DataTree
 
+    from sensitivity.engine.finished import Finished
     from sensitivity.report.comparison import Comparison
 
 _TABLES = (
@@ -35,8 +37,44 @@ REPORT_FILES = (PAGE, "tables.md", "tables.tex")
 class Result(Plotted):
     """Tables, draws and plots for every setting of a study. Printing it gives the short answer."""
 
-    check_more: Callable[[int], None] | None = None
-    """Set while the model is still at hand; a loaded result has none."""
+    # These are set while the model is still at hand. A loaded result has none.
+    check_more: Callable[["Result", int], None] | None = None
+    extend_by: Callable[..., "Result"] | None = None
+    finished: "Finished | None" = None
+
+    def extend(
+        self,
+        design: Any = None,
+        *,
+        vary: Mapping[str, Any] | None = None,
+        priors: Mapping[str, Any] | None = None,
+        scenarios: Mapping[str, Any] | None = None,
+        out: str | os.PathLike[str] | None = None,
+        fresh: bool = False,
+        client: Any = None,
+        progress: bool | None = None,
+        keep_going: bool = False,
+    ) -> "Result":
+        """A new result with more priors, for which only what is new is fitted. This one stays.
+
+        `vary` adds values or a wider range to a varied name, or adds a name, whose `priors` must
+        be the old ones at its base. `scenarios` adds named priors. `design` is a list or frame of
+        single settings. Old settings keep their numbers. The other options are those of `sweep`.
+        """
+        if self.extend_by is None:
+            raise StudyError(
+                "This result was loaded, shared or pickled, so it has no model to fit more priors "
+                "with. Add them to the study and run it again. If it ran with --out (out= in "
+                "Python), use that folder: old settings are then not sampled again, unless you "
+                "vary a new name. A folder that `save` wrote has no fits to go on from."
+            )
+        tables = {"vary": vary, "priors": priors, "scenarios": scenarios}
+        return self.extend_by(self, design, tables, out, fresh, client, progress, keep_going)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickled result is like a loaded one: it has its draws, and no model."""
+        state = vars(self) | {"stored_draws": detached(self.stored_draws)}
+        return state | dict.fromkeys(("check_more", "extend_by", "finished"))
 
     def summary(self) -> pd.DataFrame:
         """Estimates, errors, diagnostics and distances from the base, per setting and quantity."""
@@ -111,7 +149,7 @@ class Result(Plotted):
                     f"Setting {setting} was not checked. "
                     f"Run again with settings = [{setting}] under [checks]."
                 )
-            self.check_more(setting)
+            self.check_more(self, setting)
         table = self.table("checks")
         return (
             table if setting is None else table[table["setting"] == setting].reset_index(drop=True)

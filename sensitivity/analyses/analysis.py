@@ -16,6 +16,7 @@ from runners.mapping import backend_for
 from sensitivity.analyses import averaging, evidence, loo, operating, provenance, summary
 from sensitivity.analyses.checks import Checker, checks_table
 from sensitivity.analyses.importance import importance_table
+from sensitivity.analyses.inheriting import Inheritance
 from sensitivity.analyses.margins.tables import margin_tables
 from sensitivity.analyses.nearest import nearest_table
 from sensitivity.analyses.probing import Prober
@@ -24,6 +25,7 @@ from sensitivity.analyses.reading import Reading
 from sensitivity.analyses.scaling import scaling_table
 from sensitivity.analyses.tipping import tipping_table
 from sensitivity.engine.checkpoint import Checkpoint
+from sensitivity.engine.extending import Extending, Keeping
 from sensitivity.engine.marginals import Marginals
 from sensitivity.engine.scheduler import Scheduler
 from sensitivity.engine.store import Store
@@ -47,6 +49,8 @@ class Options:
     client: Any = None
     keep_going: bool = False
     checkpoint: Checkpoint | None = None
+    keeps_work: bool = False
+    """Whether the result is to be one that can be extended."""
 
 
 def _hardware(plan: Plan, options: Options) -> Hardware:
@@ -55,10 +59,12 @@ def _hardware(plan: Plan, options: Options) -> Hardware:
 
 
 @contextmanager
-def solving(plan: Plan, options: Options, featured: Iterable[FitKey]) -> Iterator[Scheduler]:
+def solving(
+    plan: Plan, options: Options, featured: Iterable[FitKey], kind: type[Keeping] = Keeping
+) -> Iterator[Keeping]:
     hardware = _hardware(plan, options)
     with backend_for(hardware, options.client) as backend:
-        yield Scheduler(
+        yield kind(
             plan,
             Store(plan, featured),
             backend,
@@ -70,16 +76,20 @@ def solving(plan: Plan, options: Options, featured: Iterable[FitKey]) -> Iterato
         )
 
 
-def analyse(plan: Plan, options: Options) -> Result:
-    checked = sorted({*plan.landmarks(CHECKED_SETTINGS), *plan.checked})
+def analyse(plan: Plan, options: Options, extended: Result | None = None) -> Result:
+    """`extended` is the result that the plan adds to, if there is one."""
+    old = Inheritance(extended)
+    checked = old.checked(plan, sorted({*plan.landmarks(CHECKED_SETTINGS), *plan.checked}))
     featured = (key for number in checked for key in plan.settings[number].needs([FULL]))
     simulation = Simulation(plan) if plan.study.simulate and not options.summary_only else None
-    with solving(plan, options, featured) as scheduler:
+    with solving(plan, options, featured, Keeping if extended is None else Extending) as scheduler:
+        old.hand_to(scheduler)
         if options.checkpoint is not None:
             options.checkpoint.insist_on(provenance.inputs(scheduler))
         wanted = ([s.fits[FULL]] if options.summary_only else s.needs() for s in plan.settings)
         scheduler.solve(key for keys in wanted for key in keys)
-        answers = {} if options.summary_only else _answers(scheduler)
+        old = old.still_true(scheduler)
+        answers = {} if options.summary_only else _answers(scheduler, old)
 
         fits = scheduler.store.fits
         tables = {
@@ -96,18 +106,23 @@ def analyse(plan: Plan, options: Options) -> Result:
             {"posterior": slots},
         )
         if simulation is not None:
-            _add_operating(scheduler, result, simulation, options)
+            simulation.first = old.count
+            if simulation.first < len(plan.settings):
+                _add_operating(scheduler, result, simulation, options)
         if plan.never_samples and not options.summary_only:
             result.about["given"]["reach"] = reach_of(scheduler)
-        if plan.study.run.power_scaling and not options.summary_only:
+        old.add_to(result)
+        if plan.study.run.power_scaling and not (options.summary_only or old.count):
             _add_power_scaling(scheduler, result)
         if plan.study.run.predictive_checks and not options.summary_only:
-            _add_checks(scheduler, result, checked)
-            result.check_more = partial(_check_later, plan, result)
+            _add_checks(scheduler, result, [number for number in checked if number >= old.count])
+            result.check_more = partial(_check_later, plan)
+        if options.keeps_work:
+            result.finished = scheduler.finished(checked)
     return result
 
 
-def _answers(scheduler: Scheduler) -> dict[str, pd.DataFrame]:
+def _answers(scheduler: Scheduler, old: Inheritance) -> dict[str, pd.DataFrame]:
     plan, marginals, tables = scheduler.plan, Marginals(scheduler), {}
     run = plan.study.run
     # Ranking comes first: its further settings can send some of the design's to their own chains.
@@ -119,13 +134,14 @@ def _answers(scheduler: Scheduler) -> dict[str, pd.DataFrame]:
     tables["decisions"] = evidence.decision_table(plan, readings)
     if run.tipping_points:
         prober = Prober(scheduler, marginals)
-        tables["tipping_points"] = tipping_table(prober)
+        tables["tipping_points"] = tipping_table(prober, old.table("tipping_points"))
         tables["nearest_prior"] = nearest_table(
             prober, tables["decisions"], tables["tipping_points"]
         )
     if any(scenario.model is not None for scenario in plan.scenarios.values()):
         firsts = plan.table().drop_duplicates("scenario")["setting"][:CHECKED_SETTINGS]
-        tables["loo"] = loo.loo_table(scheduler, firsts.tolist())
+        known = old.table("loo") if firsts.max() < old.count else None
+        tables["loo"] = loo.loo_table(scheduler, firsts.tolist()) if known is None else known
     wanted = [name for name in ("conflict", "prior_ess") if getattr(run, name)]
     if wanted and not plan.is_alone:
         tables |= margin_tables(scheduler, wanted, tables.get("tipping_points"))

@@ -159,3 +159,10 @@ class DrawWriter(Draws):
 
     def add_picks(self, block: Slot, picks: np.ndarray) -> Slot:
         return block._replace(picks=self.vectors[PICKS].append(picks), pick_count=picks.size)
+
+
+def detached(draws: Draws) -> Draws:
+    """The draws in a form that outlasts the process: in memory, if they were in temporary files."""
+    if not isinstance(draws, DrawWriter):
+        return draws
+    return Draws({name: vector[:] for name, vector in draws.vectors.items()}, draws.identity)
