@@ -1,9 +1,10 @@
 """The entry points, which the command shares."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +16,9 @@ from sensitivity.report.second_core import SecondCore
 from sensitivity.result import REPORT_FILES, RESULT_FILES, Result
 from sensitivity.results.edition import Edition
 from sensitivity.results.folder import Folder
+from sensitivity.study.extension import Addition, ExtendedPlan
 from sensitivity.study.plan import Plan
-from sensitivity.study.spec import RunOptions, Study, make_study, read_study
+from sensitivity.study.spec import RunOptions, make_study, read_study
 
 PathLike = str | os.PathLike[str]
 
@@ -64,8 +66,8 @@ def sweep(
     # Anything else under `run` is left for the study's own check to refuse.
     if options and isinstance(given := fields.get("run", {}), Mapping):
         fields["run"] = {**given, **options}
-    output = None if out is None else Output(out, fresh, report=False)
-    return execute(make_study(fields), Options(summary_only, progress, client, keep_going), output)
+    how = Options(summary_only, progress, client, keep_going)
+    return _extendable(partial(Plan, make_study(fields)), how, out, fresh)
 
 
 def run(
@@ -79,25 +81,60 @@ def run(
     keep_going: bool = False,
 ) -> Result:
     """Run a study file. The options are those of `sweep`."""
+    how = Options(summary_only, progress, client, keep_going)
+    return _extendable(partial(Plan, read_study(Path(study))), how, out, fresh)
+
+
+def _extend(
+    summary_only: bool,
+    result: Result,
+    design: Any,
+    tables: dict[str, Any],
+    out: PathLike | None,
+    fresh: bool,
+    client: Any,
+    progress: bool | None,
+    keep_going: bool,
+) -> Result:
+    assert result.finished is not None
+    plan = partial(ExtendedPlan, result.finished.plan, result.finished.marks)
+    how = Options(summary_only, progress, client, keep_going)
+    return _extendable(partial(plan, Addition.of(design, **tables)), how, out, fresh, result)
+
+
+def _extendable(
+    make_plan: Callable[[], Plan],
+    options: Options,
+    out: PathLike | None,
+    fresh: bool,
+    extended: Result | None = None,
+) -> Result:
     output = None if out is None else Output(out, fresh, report=False)
-    return execute(
-        read_study(Path(study)), Options(summary_only, progress, client, keep_going), output
-    )
+    result = execute(make_plan, replace(options, keeps_work=True), output, extended=extended)
+    result.extend_by = partial(_extend, options.summary_only)
+    return result
 
 
-def execute(study: Study, options: Options, output: Output | None, cluster: Any = None) -> Result:
+def execute(
+    make_plan: Callable[[], Plan],
+    options: Options,
+    output: Output | None,
+    cluster: Any = None,
+    extended: Result | None = None,
+) -> Result:
     """`cluster` is a context that gives a client; it is entered once the study is checked."""
     with Interruptible(), programs_on_disk():
-        plan = Plan(study)
+        plan = make_plan()
         if output is None:
-            return analyse(plan, options)
+            return analyse(plan, options, extended)
         with Folder(output.folder) as folder:
             wants_report = output.report and not options.summary_only
             folder.claim(["summary.csv"] if options.summary_only else RESULT_FILES)
             folder.claim([*REPORT_FILES, *folder.written_in("plots")] if wants_report else [])
             checkpoint = Checkpoint(folder, output.fresh)
             with cluster or nullcontext(options.client) as client:
-                result = analyse(plan, replace(options, checkpoint=checkpoint, client=client))
+                options = replace(options, checkpoint=checkpoint, client=client)
+                result = analyse(plan, options, extended)
             edition = Edition(result, folder)
             edition.write_result(["summary"] if options.summary_only else None)
             if wants_report:

@@ -151,6 +151,7 @@ def _run_study(options: argparse.Namespace, helper: SecondCore | None) -> int:
         from sensitivity.analyses.analysis import Options
         from sensitivity.api import Output, execute
         from sensitivity.conclusions.answer import has_bad_rows
+        from sensitivity.study.plan import Plan
 
     output = Output(
         options.out,
@@ -164,7 +165,7 @@ def _run_study(options: argparse.Namespace, helper: SecondCore | None) -> int:
     workers = cluster.connect(options.scheduler) if options.scheduler else workers
     try:
         how = Options(options.summary_only, keep_going=options.keep_going)
-        result = execute(study, how, output, workers)
+        result = execute(lambda: Plan(study), how, output, workers)
     except cluster.ClusterError as error:
         return _complain(f"{error} {_GO_ON}", STOPPED)
     print(f"Tables: {options.out / ('summary.csv' if options.summary_only else '*.csv')}")
