@@ -33,7 +33,7 @@ COLUMNS = ["scenario", "quantity", "name", *_NUMBERS, "status", "reason"]
 def importance_table(scheduler: Scheduler, marginals: Marginals) -> pd.DataFrame:
     plan, rows = scheduler.plan, []
     for scenario in plan.scenarios if isinstance(plan.study.design, str) else ():
-        ranges = plan.layout.ranges
+        ranges = plan.design.ranges
         axes = {name: ranges[name] for name in plan.free(scenario) if len(ranges[name].points) > 1}
         try:
             settings = _points(plan, scenario, axes) if axes else []
@@ -67,7 +67,7 @@ def _points(plan: Plan, scenario: str, axes: dict[str, Axis]) -> list[Setting]:
     )
     is_large = (study.size or 0) >= LEAST_POINTS_PER_NAME * len(axes)
     if (study.design == "grid" and is_fine) or is_large or len(axes) == 1:
-        even = plan.layout.even
+        even = plan.design.even
         own = [
             s
             for s in (plan.settings_at(scenario, even, distinct=True) if even else plan.settings)

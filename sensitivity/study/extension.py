@@ -15,7 +15,7 @@ from sensitivity.study import alone
 from sensitivity.study.benchmarks import benchmark_structure
 from sensitivity.study.growth import grown, with_values
 from sensitivity.study.plan import Plan, Setting
-from sensitivity.study.settings import Layout, as_frame
+from sensitivity.study.settings import Design, as_frame
 from sensitivity.study.spec import BASE, FULL, Scenario, Study, make_study
 from sensitivity.study.twins import Marks, twins_of
 
@@ -77,7 +77,7 @@ class ExtendedPlan(Plan):
         # A chain of extensions must not keep every plan before it.
         del self._finished
 
-    def _layout(self) -> Layout:
+    def _design(self) -> Design:
         finished, (more, rows) = self._finished, self._more
         firsts = {name: vary.values[0] if vary.values else None for name, vary in more.vary.items()}
         for name, value in (pair for _, row in rows for pair in row.items()):
@@ -89,8 +89,8 @@ class ExtendedPlan(Plan):
             if (base := next((x for x in options if x is not None), None)) is None:
                 raise StudyError(f"In 'vary.{name}': give a base, the value in your own analysis.")
             bases[name] = base
-        layout = grown(finished.layout, self.study, more.vary, bases)
-        return with_values(layout, [row for _, row in rows])
+        design = grown(finished.design, self.study, more.vary, bases)
+        return with_values(design, [row for _, row in rows])
 
     def _settings(self) -> list[Setting]:
         settings: list[Setting] = []
@@ -103,11 +103,22 @@ class ExtendedPlan(Plan):
                     known.add(_identity(setting))
                     settings.append(setting)
             limit_settings(len(settings))
+        self._refuse_replaced_arguments()
         return settings
+
+    def _refuse_replaced_arguments(self) -> None:
+        """The automatic priors take the place of those that used the model's own arguments."""
+        used = set().union(*map(self.used, self.scenarios))
+        for name in sorted(self.axes.keys() - used) if self.automatic else ():
+            priors = "; ".join(f"{site} ~ {text}" for site, text in self.study.priors.items())
+            raise StudyError(
+                f"'{name}' changes nothing under the priors that this study was given: {priors}. "
+                f"Extend one of their names: {', '.join(self._finished.axes)}."
+            )
 
     def _wanted(self) -> list[tuple[str, list[Values]]]:
         """The design under each scenario, then the rows that were given."""
-        wanted = [(scenario, self.layout.rows) for scenario in self.scenarios]
+        wanted = [(scenario, self.design.rows) for scenario in self.scenarios]
         for scenario, row in self._more.rows:
             if scenario not in self.scenarios:
                 raise unknown("scenario", scenario, self.scenarios)

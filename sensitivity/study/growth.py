@@ -7,18 +7,18 @@ from typing import Any
 
 from priors.design import Axis, Value, Values, lay_out
 from priors.errors import StudyError
-from sensitivity.study.settings import Layout, refuse_reserved
-from sensitivity.study.spec import Study, Vary
+from sensitivity.study.settings import Design, refuse_reserved
+from sensitivity.study.spec import SAMPLED_DESIGNS, Study, Vary
 
 
-def grown(old: Layout, study: Study, vary: Mapping[str, Vary], bases: Values) -> Layout:
+def grown(old: Design, study: Study, vary: Mapping[str, Vary], bases: Values) -> Design:
     """`bases` has the base value of each name that is new."""
     refuse_reserved(bases)
     fixed = {name: Axis.listed([value]) for name, value in bases.items()}
     axes, before = old.axes | fixed, old.ranges | fixed
     base, ranges, named = old.rows[0] | bases, dict(before), list[Values]()
     kind = study.design if isinstance(study.design, str) else "table"
-    is_sample = kind in ("sobol", "latin")
+    is_sample = kind in SAMPLED_DESIGNS
     for name, asked in vary.items():
         ranges[name], points = _widened(name, before[name], asked)
         axes[name] = _holding(axes[name], ranges[name], name)
@@ -27,14 +27,14 @@ def grown(old: Layout, study: Study, vary: Mapping[str, Vary], bases: Values) ->
     rows = [bases | row for row in old.rows]
     if kind == "grid":
         rows = lay_out(ranges, "grid", None, study.run.seed)
-        return Layout(axes, rows, ranges, rows)
+        return Design(axes, rows, ranges, rows)
     if not is_sample:
-        return Layout(axes, [*rows, *named], ranges, [*rows, *named])
+        return Design(axes, [*rows, *named], ranges, [*rows, *named])
     sample = lay_out(ranges, kind, study.size, study.run.seed)[1:]
     new = [row for row in sample if not all(a.holds(row[n]) for n, a in before.items())]
     # The old part of the ranges would otherwise count for more than its share.
     kept = [bases | row for row in (old.even or old.rows)[1 : 1 + len(sample) - len(new)]]
-    return Layout(axes, [*rows, *named, *new], ranges, [base, *_interleaved(kept, new)])
+    return Design(axes, [*rows, *named, *new], ranges, [base, *_interleaved(kept, new)])
 
 
 def _interleaved(*parts: list[Values]) -> list[Values]:
@@ -43,13 +43,13 @@ def _interleaved(*parts: list[Values]) -> list[Values]:
     return [row for _, row in sorted(ranked, key=itemgetter(0))]
 
 
-def with_values(layout: Layout, rows: list[Values]) -> Layout:
+def with_values(design: Design, rows: list[Values]) -> Design:
     """Stretch the axes to rows that are no part of the design."""
     axes = {
         name: _holding(axis, Axis(axis.base, tuple(r[name] for r in rows if name in r)), name)
-        for name, axis in layout.axes.items()
+        for name, axis in design.axes.items()
     }
-    return layout._replace(axes=axes)
+    return design._replace(axes=axes)
 
 
 def _is_bare_range(asked: Vary) -> bool:

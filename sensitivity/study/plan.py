@@ -20,7 +20,7 @@ from sensitivity.study.given import Given, draws_alone, draws_for, inside_suppor
 from sensitivity.study.limits import refuse_oversized
 from sensitivity.study.models import ModelLoader
 from sensitivity.study.rivalry import hypotheses_of
-from sensitivity.study.settings import Layout, layout_of
+from sensitivity.study.settings import Design, design_of
 from sensitivity.study.spec import BASE, FULL, Scenario, Study
 from sensitivity.study.structures import FitKey, Structure
 from sensitivity.study.subsets import limit_fits, with_subsets
@@ -90,9 +90,9 @@ class Plan:
         self.decisions = {
             name: Decision(text, study.rope, rivals) for name, text in study.decisions.items()
         }
-        self.layout = self._layout()
-        self.axes, self.base = self.layout.axes, self.layout.rows[0]
-        limit_fits(study, len(self.layout.rows))
+        self.design = self._design()
+        self.axes, self.base = self.design.axes, self.design.rows[0]
+        limit_fits(study, len(self.design.rows))
         self.variants = make_variants(study, self.scenarios, self.base, self.decisions, self.load)
         names.refuse_unknown(study, list(self.axes), self.variants)
         self.settings = self._settings()
@@ -107,13 +107,13 @@ class Plan:
         self.focus = names.expand_focus(study.focus, self.structures)
         self.display = names.displayed(study, list(self.axes), self.variants)
 
-    def _layout(self) -> Layout:
-        return layout_of(self.study, named_parameters(self.model))
+    def _design(self) -> Design:
+        return design_of(self.study, named_parameters(self.model))
 
     def _settings(self) -> list[Setting]:
         settings: list[Setting] = []
         for scenario in self.scenarios:
-            settings += self.settings_at(scenario, self.layout.rows, distinct=True)
+            settings += self.settings_at(scenario, self.design.rows, distinct=True)
             limit_settings(len(settings))
         return settings
 

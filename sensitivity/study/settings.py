@@ -12,7 +12,7 @@ from sensitivity.columns import RESERVED
 from sensitivity.study.spec import Study, Vary, make_study
 
 
-class Layout(NamedTuple):
+class Design(NamedTuple):
     """A design's `rows`, base first. The last two fields matter once a study is extended."""
 
     axes: dict[str, Axis]
@@ -23,7 +23,7 @@ class Layout(NamedTuple):
     """The rows that fill it evenly, if they are not all the study's settings."""
 
 
-def layout_of(study: Study, defaults: Mapping[str, Any]) -> Layout:
+def design_of(study: Study, defaults: Mapping[str, Any]) -> Design:
     """`defaults` are the model's default arguments."""
     axes = {name: _axis(name, vary, defaults) for name, vary in study.vary.items()}
     if isinstance(study.design, str):
@@ -43,7 +43,7 @@ def layout_of(study: Study, defaults: Mapping[str, Any]) -> Layout:
         listed = zip(*columns.values(), strict=True)
         rows = [base, *(base | dict(zip(columns, row, strict=True)) for row in listed)]
     refuse_reserved(axes)
-    return Layout(axes, rows, axes)
+    return Design(axes, rows, axes)
 
 
 def refuse_reserved(names: Iterable[str]) -> None:

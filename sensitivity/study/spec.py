@@ -4,7 +4,7 @@ import re
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, get_args
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 import pydantic
@@ -16,6 +16,8 @@ from sensitivity.study.front_ends import is_foreign
 
 BASE = "base"
 FULL = "full"
+SAMPLED_DESIGNS = ("sobol", "latin")
+DESIGNS = ("grid", *SAMPLED_DESIGNS, "one-at-a-time")
 TOP_KEYS = ("title", "model", "data", "posterior", "design", "size", "focus", "exclude", "subsets")
 _SLIPS = {
     r"[\u2018\u2019\u201c\u201d\u201e]": "Use straight quotes.",
@@ -277,9 +279,9 @@ class Study(Section):
         if self.run.method == "reweight" and self.posterior is None:
             raise ValueError("The method \"reweight\" needs draws to reweight, under 'posterior'")
         if isinstance(self.design, str):
-            if self.design not in get_args(Design):
-                raise unknown("design", self.design, get_args(Design))
-            if (self.design in ("sobol", "latin")) != (self.size is not None):
+            if self.design not in DESIGNS:
+                raise unknown("design", self.design, DESIGNS)
+            if (self.design in SAMPLED_DESIGNS) != (self.size is not None):
                 raise ValueError(
                     'The designs "sobol" and "latin" need a size, and no other takes one'
                 )
@@ -292,9 +294,6 @@ class Study(Section):
                 f"'{FULL}' is the model as it stands. Give that hypothesis another name"
             )
         return self
-
-
-Design = Literal["grid", "sobol", "latin", "one-at-a-time"]
 
 
 def make_study(fields: Mapping[str, Any], folder: Path | None = None) -> Study:

@@ -20,7 +20,7 @@ from sensitivity import StudyError
 from sensitivity.engine import tasks
 from sensitivity.study.growth import grown
 from sensitivity.study.plan import Plan
-from sensitivity.study.settings import layout_of
+from sensitivity.study.settings import design_of
 from sensitivity.study.spec import Vary, make_study
 from tests.support import (
     SCHOOLS,
@@ -134,6 +134,7 @@ def test_single_settings_chain_and_are_saved(extension, tmp_path):
     assert_same_tables(more, sensitivity.load(tmp_path))
 
 
+@pytest.mark.slow
 def test_a_new_name_keeps_the_fits_at_its_old_value(result):
     with sampled() as fits:
         more = result.extend([{"m": 0.2}])
@@ -196,15 +197,15 @@ def test_an_extension_samples_nothing_twice_and_lets_its_parent_go(result):
     assert [each() for each in gone] == [None, None]
 
 
-def layouts(design, vary, more, bases=None):
+def designs(design, vary, more, bases=None):
     study = make_study({"model": None, "vary": vary, **design})
-    old = layout_of(study, {})
+    old = design_of(study, {})
     return old, grown(old, study, {k: Vary.model_validate(v) for k, v in more.items()}, bases or {})
 
 
 def test_a_grid_is_crossed_with_the_new_part_of_a_range():
     vary = {"s": {"base": 1, "range": [1, 4], "n": 3, "log": True}, "m": [0, 1]}
-    _, new = layouts({}, vary, {"s": {"range": [1, 256]}})
+    _, new = designs({}, vary, {"s": {"range": [1, 256]}})
     assert new.ranges["s"] == Axis(1, (1, 2, 4, 8, 16, 32, 64, 128, 256), (1, 256), True)
     assert len(new.rows) == 1 + 9 * 2
 
@@ -212,7 +213,7 @@ def test_a_grid_is_crossed_with_the_new_part_of_a_range():
 def test_a_sobol_design_stays_even_as_its_ranges_grow():
     sobol = {"design": "sobol", "size": 256}
     vary = {name: {"base": 0, "range": [0, 1]} for name in "ab"}
-    old, wider = layouts(sobol, vary, {"a": {"range": [0, 2]}, "b": [5]})
+    old, wider = designs(sobol, vary, {"a": {"range": [0, 2]}, "b": [5]})
     assert wider.rows[:257] == old.rows
     assert wider.rows[257] == {"a": 0, "b": 5}
     assert len(wider.rows) == 258 + 128
@@ -257,12 +258,11 @@ def test_a_scenario_is_crossed_with_the_design_and_compared_with_the_base(result
 
 
 @pytest.mark.slow
-def test_the_automatic_study_grows_by_reweighting():
-    def model(y):
-        return normal_mean(y)
-
-    result = sensitivity.sweep(model, DATA)
+def test_the_automatic_study_takes_values_and_a_wider_range():
+    result = sensitivity.sweep(normal_mean, DATA)
     location, scale = result.varied
+    with pytest.raises(StudyError, match=f"Extend one of their names: {location}, {scale}"):
+        result.extend(vary={"s": [50]})
     with sampled() as fits:
         listed = result.extend(vary={scale: [50, 100]})
     assert len(fits) == len(listed.settings) - len(result.settings) == 2
@@ -328,7 +328,9 @@ def test_a_mode_that_only_new_priors_reach_is_found():
         numpyro.factor("y", jnp.logaddexp(near, far))
 
     result = quick_sweep(two_sources, vary={"s": [1, 2]}, factors={"y": "likelihood"})
-    rows = all_ok(result.extend(vary={"s": [400]}).rows("mu"))
+    with sampled() as fits:
+        rows = all_ok(result.extend(vary={"s": [400]}).rows("mu"))
+    assert {(1,), (2,)} < set(fits)
     s = rows["s"].to_numpy()
     odds = np.exp(normal_evidence(300, 1, 0, s) - normal_evidence(0, 1, 0, s))
     exact = odds / (1 + odds) * normal_posterior(300, 1, 0, s).mean()
