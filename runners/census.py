@@ -81,12 +81,8 @@ def census(
 
 class _Search:
     def __init__(self, kernels: Kernels, hyper: np.ndarray, keys: Keys) -> None:
-        self._kernels, self._starter, self._hyper, self._keys = (
-            kernels,
-            kernels.starter,
-            hyper,
-            keys,
-        )
+        self._kernels, self._starter = kernels, kernels.starter
+        self._hyper, self._keys = hyper, keys
         self.found: list[Mode] = []
         self.settled = 0
 

@@ -82,9 +82,8 @@ class Cluster:
         # Scattered data dies with its worker; the scheduler can make a task's result again.
         token = uuid.uuid4().hex
         with self._connected():
-            return _Parcel(
-                token, lasting, self._client.submit(bytes, _by_value(value), key=f"parcel-{token}")
-            )
+            future = self._client.submit(bytes, _pickled_with_code(value), key=f"parcel-{token}")
+        return _Parcel(token, lasting, future)
 
     def prepare(self, step: Callable[[], Any]) -> None:
         """Each worker compiles what it needs, when it first needs it."""
@@ -125,34 +124,31 @@ def _refuse_mismatch(ours: dict[str, str], theirs: dict[str, str], worker: str) 
         )
 
 
-def _by_value(value: Any) -> bytes:
-    """Pickle a value with the code of the user's own modules, which workers cannot import."""
+def _pickled_with_code(value: Any) -> bytes:
+    """Workers cannot import the user's own modules, so those travel with the value."""
     import cloudpickle
 
+    with ExitStack() as undo:
+        for name in _users_modules() - cloudpickle.list_registry_pickle_by_value():
+            cloudpickle.register_pickle_by_value(module := sys.modules[name])
+            undo.callback(cloudpickle.unregister_pickle_by_value, module)
+        return bytes(cloudpickle.dumps(value))
+
+
+def _users_modules() -> set[str]:
+    """The imported source files that are neither installed nor ours."""
     installed = (
         *site.getsitepackages(),
         site.getusersitepackages(),
         *map(sysconfig.get_path, ("stdlib", "platstdlib")),
     )
-
-    def is_the_users(name: str, module: Any) -> bool:
-        file = vars(module).get("__file__") if isinstance(module, ModuleType) else None
-        is_source = isinstance(file, str) and file.endswith(".py") and module.__name__ == name
-        return (
-            is_source
-            and name.partition(".")[0] not in _OURS
-            and not any(map(Path(str(file)).is_relative_to, installed))
-        )
-
-    with ExitStack() as undo:
-        for name, module in list(sys.modules.items()):
-            if (
-                is_the_users(name, module)
-                and name not in cloudpickle.list_registry_pickle_by_value()
-            ):
-                cloudpickle.register_pickle_by_value(module)
-                undo.callback(cloudpickle.unregister_pickle_by_value, module)
-        return bytes(cloudpickle.dumps(value))
+    return {
+        name
+        for name, module in list(sys.modules.items())
+        if isinstance(module, ModuleType) and name.partition(".")[0] not in _OURS
+        if isinstance(file := vars(module).get("__file__"), str) and file.endswith(".py")
+        if module.__name__ == name and not any(map(Path(file).is_relative_to, installed))
+    }
 
 
 _UNPACKED: dict[bool, OrderedDict[str, Any]] = {True: OrderedDict(), False: OrderedDict()}

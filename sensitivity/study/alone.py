@@ -2,14 +2,13 @@
 
 import graphlib
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 
 from priors.errors import StudyError, unknown
 from priors.prior import Formula, parse_targets
 from sensitivity.study.front_ends import stand_in
-from sensitivity.study.given import Given
+from sensitivity.study.given import Given, discrete_sites
 from sensitivity.study.spec import Study
 from sensitivity.study.structures import Structure
 
@@ -17,9 +16,8 @@ from sensitivity.study.structures import Structure
 def with_stand_in(study: Study, given: Given) -> Study:
     _refuse_what_needs_a_model(study)
     _refuse_unstated(study, given)
-    parts: list[Any] = [study, *study.scenarios.values(), *study.hypotheses.values()]
     parents: dict[str, list[str]] = {name: [] for name in given.values}
-    for key, source in (pair for part in parts for pair in part.priors.items()):
+    for key, source in (pair for part in study.parts for pair in part.priors.items()):
         sites = [target.site for target in parse_targets(key)]
         for site in sites:
             parents[site] += sorted((Formula(source).names & parents.keys()) - set(sites))
@@ -56,8 +54,7 @@ def _refuse_unstated(study: Study, given: Given) -> None:
             'tau = "HalfCauchy(s)", and what to vary. Those that stay the same may be left out.'
         )
     is_stated = {name: np.zeros(array.shape[1:], bool) for name, array in given.values.items()}
-    parts: list[Any] = [study, *study.scenarios.values(), *study.hypotheses.values()]
-    for part in parts:
+    for part in study.parts:
         for target in (target for key in part.priors for target in parse_targets(key)):
             if target.site not in is_stated:
                 error = unknown("variable", target.site, is_stated, f"in {given.origin}")
@@ -77,8 +74,7 @@ def adopt(structures: list[Structure], given: Given) -> None:
     """Give the stand-in's sites the fit's labels, and refuse priors that draws cannot speak for."""
     for model in (structure.model for structure in structures):
         model.labels = {name: axes for name, axes in given.labels.items() if axes}
-        discrete = frozenset[str]().union(*model.parts) - model.latent_shapes.keys()
-        for site in sorted(discrete) + sorted(model.helpers):
+        for site in sorted(discrete_sites(model)) + sorted(model.helpers):
             raise StudyError(
                 f"The prior of '{site.split(' (')[0]}' is discrete, or has sites of its own, so it "
                 "cannot be stated for draws alone. State the priors of the variables behind it."

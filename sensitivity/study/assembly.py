@@ -9,7 +9,8 @@ from priors.binding import Prediction
 from priors.conditions import Condition, Zeros
 from priors.design import Values
 from priors.errors import StudyError, unknown
-from priors.prior import Formula, Prior, named_parameters, override
+from priors.prior import Formula, Prior, override
+from priors.signatures import named_parameters
 from sensitivity.study.codebook import Codebook, CodedData
 from sensitivity.study.data import Data
 from sensitivity.study.decisions import Decision
@@ -49,10 +50,9 @@ def make_variants(
         if h.condition
     }
 
-    parts: list[Any] = [study, *scenarios.values(), *hypotheses.values()]
     formulas = [p.formula for each in (main, *changes.values(), *claims.values()) for p in each]
     wanted = set().union(
-        *(named_parameters(load(part.model)) for part in parts if part.model is not None),
+        *(named_parameters(load(part.model)) for part in study.parts if part.model is not None),
         *(each.names for each in (*formulas, *quantities.values(), *conditions.values())),  # type: ignore[attr-defined]
     )
     for name in set(study.columns).union(*(s.columns for s in scenarios.values())) - wanted:
@@ -120,8 +120,8 @@ def _build(
     study: Study, recipes: dict[tuple[str, str], Recipe[Data]], shared: Shared, codebook: Codebook
 ) -> Variants:
     main = codebook.data[recipes[BASE, FULL].data]
-    own = own_data(recipes[BASE, FULL].model)
-    predictions = {k: _prediction(k, each, main, own) for k, each in study.predictions.items()}
+    held = own_data(recipes[BASE, FULL].model)
+    predictions = {k: _prediction(k, each, main, held) for k, each in study.predictions.items()}
     shared = replace(shared, predictions=predictions)
     made: dict[Recipe[Data], Variant] = {}
     variants: Variants = {}
@@ -132,7 +132,7 @@ def _build(
 
     def share(scenario: str) -> None:
         """Make those of a scenario's nulls that can have one variant between them."""
-        own = {
+        nulls = {
             claim: recipes[scenario, claim]
             for claim, h in study.hypotheses.items()
             if h.model is None and not (h.priors or h.keep or recipes[scenario, claim] in made)
@@ -145,9 +145,9 @@ def _build(
         def make(switches: tuple[Prior, ...]) -> Variant:
             return Variant(replace(free, switches=switches), shared, f"{scenario}/(nulls)", False)
 
-        conditions = {claim: each.condition for claim, each in own.items() if each.condition}
+        conditions = {claim: each.condition for claim, each in nulls.items() if each.condition}
         made.update(
-            (own[k], each) for k, each in shared_nulls(made[full], conditions, make).items()
+            (nulls[k], each) for k, each in shared_nulls(made[full], conditions, make).items()
         )
 
     for (name, claim), recipe in recipes.items():
@@ -160,14 +160,15 @@ def _build(
 
 
 def _relies_on_codes(study: Study) -> bool:
-    parts: list[Any] = [study, *study.scenarios.values(), *study.hypotheses.values()]
     written = [
-        *(text for part in parts for pair in part.priors.items() for text in pair),
+        *(text for part in study.parts for pair in part.priors.items() for text in pair),
         *(hypothesis.condition or "" for hypothesis in study.hypotheses.values()),
         *study.quantities.values(),
         *study.decisions.values(),
     ]
-    has_other_data = study.predictions or any(getattr(part, "earlier", None) for part in parts)
+    has_other_data = study.predictions or any(
+        getattr(part, "earlier", None) for part in study.parts
+    )
     return bool(has_other_data) or any(not isinstance(text, str) or "[" in text for text in written)
 
 

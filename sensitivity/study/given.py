@@ -201,6 +201,11 @@ def targets_of(model: Model, site: str) -> tuple[Target, ...]:
     return parse_targets(site.removesuffix(_OTHERS))
 
 
+def discrete_sites(model: Model) -> frozenset[str]:
+    """The latent sites that are summed out, and so have no coordinates."""
+    return frozenset[str]().union(*model.parts).difference(model.latent_shapes)
+
+
 def variables_of(model: Model) -> dict[str, tuple[int, ...]]:
     """The variables from which `latent_values` makes a model's latent sites, with their shapes."""
     shapes = {**model.binding.shapes, **model.value_shapes}

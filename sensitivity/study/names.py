@@ -9,7 +9,8 @@ import pandas as pd
 
 from priors.errors import StudyError, unknown
 from priors.expressions import Expression
-from priors.prior import named_parameters, parse_targets
+from priors.prior import parse_targets
+from priors.signatures import named_parameters
 from sensitivity.results.record import Which, find_setting
 from sensitivity.study.spec import BASE, FULL, TOP_KEYS, Study, misplaced
 from sensitivity.study.structures import Structure

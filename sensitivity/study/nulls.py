@@ -60,8 +60,7 @@ def shared_nulls(
 def _point(condition: Condition, full: Variant) -> tuple[Prior, ...]:
     """What a hypothesis fixes, if it fixes only numbers and leaves something to sample."""
     sites = full.sites
-    shapes = {name: shape for name, shape in sites.shapes.items() if name not in sites.observed}
-    found = condition.resolve(shapes, sites.replaceable, full.shared.quantities)
+    found = full.resolved(condition, sites)
     targets = [prior.targets[0] for prior in found.fixed]
     is_exact = all(Target(site) in targets for site in sites.replaceable)
     # An element counted from the end moves with the shapes.

@@ -23,9 +23,8 @@ def outline(plan: Plan) -> str:
 
     def named(site: str) -> str:
         shape = sites.shapes.get(site, ())
-        return (
-            f"{site} {list(shape)}" if shape and all(shape) else site
-        )  # a factor's value is empty
+        # A factor's value is empty.
+        return f"{site} {list(shape)}" if shape and all(shape) else site
 
     rows = [
         (
@@ -56,9 +55,7 @@ def outline(plan: Plan) -> str:
     ess = plan.study.run.ess
     values = sum(values_per_setting(s.fits[FULL].structure, ess) for s in plan.settings)
     megabytes = USUAL_GROWTH * 8 * values / 1e6
-    lines += [
-        f"{settings}; model structures to compile: {len(plan.structures)}.",
-    ]
+    lines.append(f"{settings}; model structures to compile: {len(plan.structures)}.")
     if not plan.never_samples:
         lines.append(
             f"If every setting is sampled, expect about {number(megabytes, 2)} MB of draws on disk."

@@ -270,6 +270,11 @@ class Study(Section):
         """Where the study file lies; None for a study made in Python."""
         return self._folder
 
+    @property
+    def parts(self) -> list[Any]:
+        """All that can have a model and priors: the study, its scenarios and its hypotheses."""
+        return [self, *self.scenarios.values(), *self.hypotheses.values()]
+
     @classmethod
     def _expand(cls, given: Any) -> Any:
         return {"model": None, **given} if "posterior" in given else given

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from priors.binding import COUNTED, Binding, Prediction
-from priors.conditions import Condition
+from priors.conditions import Condition, Resolved
 from priors.design import Values
 from priors.errors import DiscreteLatentError, StudyError, unknown
 from priors.expressions import CONSTANTS
@@ -273,15 +273,16 @@ class Variant:
                 known.add(name)
         return replace(binding, quantities=quantities, predictions=predictions)
 
+    def resolved(self, condition: Condition, sites: Sites, may_bound: bool = True) -> Resolved:
+        shapes = {name: shape for name, shape in sites.shapes.items() if name not in sites.observed}
+        return condition.resolve(shapes, sites.replaceable, self.shared.quantities, may_bound)
+
     def _restrict(self, binding: Binding, sites: Sites, values: Values) -> Binding:
         """Apply the hypothesis: by bounds where the sites allow, and otherwise by counting."""
         if (condition := self.recipe.condition) is None:
             return binding
-        shapes = {name: shape for name, shape in sites.shapes.items() if name not in sites.observed}
         for may_bound in (True, False):
-            resolved = condition.resolve(
-                shapes, sites.replaceable, self.shared.quantities, may_bound
-            )
+            resolved = self.resolved(condition, sites, may_bound)
             priors = override(binding.priors, resolved.fixed)
             sites.check(priors, resolved.bounds)
             needed = _used_by(resolved.counted, self.shared.quantities)
