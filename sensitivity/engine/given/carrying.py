@@ -15,7 +15,7 @@ from runners.programs import Pointwise
 from sensitivity.engine.programs import Programs
 from sensitivity.results.draws import by_site
 from sensitivity.study.front_ends import with_radii
-from sensitivity.study.given import Arrays, Given, latent_values, variables_of
+from sensitivity.study.given import Arrays, Given, discrete_sites, latent_values, variables_of
 from sensitivity.study.structures import FitKey, Structure
 
 Points = Float[np.ndarray, "point coordinate"]
@@ -130,9 +130,6 @@ def obstacle(base: Structure, other: Structure) -> str:
         return "it has other latent sites"
     if any(theirs.binding.shapes.get(name) != shape for name, shape in variables.items()):
         return "the fit keeps a site in another shape, and this prior changes more than a constant"
-    if frozenset[str]().union(*ours.parts, *theirs.parts) - {
-        *ours.latent_shapes,
-        *theirs.latent_shapes,
-    }:
+    if discrete_sites(ours) or discrete_sites(theirs):
         return "the model has discrete sites, and this prior changes more than a constant"
     return ""
