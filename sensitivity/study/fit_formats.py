@@ -13,8 +13,9 @@ import pandas as pd
 
 from priors.errors import StudyError, first_line
 from priors.model import Labels
+from sensitivity.study import cmdstan
 from sensitivity.study.cells import plain
-from sensitivity.study.files import FOREIGN, read_lines
+from sensitivity.study.files import FOREIGN
 from sensitivity.study.sources import Source, open_source
 
 FORMS = (
@@ -124,11 +125,8 @@ def _of_file(path: Path, wanted: Collection[str] | None) -> Stored:
             raise StudyError(f"Cannot read {path} as netCDF. {first_line(error)}") from None
     if suffix in FOREIGN or suffix == ".json":
         raise StudyError(f"Cannot read the posterior {path}. It must be {FORMS}.")
-    if suffix == ".csv":
-        start = enumerate(read_lines(path))
-        comments, header = next(((i, x) for i, x in start if not x.startswith("#")), (0, ""))
-        if comments and header.startswith("lp__"):
-            return _of_cmdstan(path)
+    if suffix == ".csv" and cmdstan.is_output(path):
+        return _of_cmdstan(path)
     return _of_table(open_source(path, None, (*_CHAIN, *_ORDER, *(wanted or ()))), path.name)
 
 
@@ -167,29 +165,7 @@ def _of_tree(tree: Any, origin: str, wanted: Collection[str] | None) -> Stored:
 
 
 def _of_cmdstan(path: Path) -> Stored:
-    import stanio
-
-    rows, warm_up, options = -1, 0, dict[str, str]()
-    for line in read_lines(path):
-        if option := re.match(r"#\s*(\w+)\s*=\s*(\w+)", line):
-            options.setdefault(*option.groups())
-        warm_up = rows if line.startswith("# Adaptation terminated") else warm_up
-        rows += bool(line.strip()) and not line.startswith("#")
-    if (method := options.get("method", "sample")) != "sample":
-        raise StudyError(f"{path} is from CmdStan's {method}, and not from its sampler.")
-    if not warm_up and options.get("save_warmup") in ("1", "true"):
-        warm_up = -(-int(options.get("num_warmup", 0)) // int(options.get("thin", 1)))
-    if rows - warm_up < 2:
-        raise StudyError(f"{path} has no draws after its warm-up.")
-    try:
-        header, table = stanio.read_csv(str(path))
-        if table.shape[2:] != (header.count(",") + 1,):
-            raise ValueError("its rows do not have one value for each name in its header")
-        arrays = stanio.stan_variables(
-            stanio.parse_header(header.replace(" ", "")), table[:, warm_up:]
-        )
-    except ValueError as error:
-        raise StudyError(f"Cannot read {path} as CmdStan wrote it. {first_line(error)}") from None
+    arrays = cmdstan.read_draws(path)
     vectors = [name for name, array in arrays.items() if array.ndim > 2]
     notes = tuple(_FROM_ONE.format(name) for name in vectors[:1])
     return Stored(path.name, arrays, int(np.sum(arrays.get("divergent__", 0))), notes=notes)
