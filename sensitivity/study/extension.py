@@ -151,7 +151,7 @@ def _identity(setting: Setting) -> tuple[Any, ...]:
 def _value_in(plan: Plan, name: str) -> Value | None:
     """What a name that the plan did not vary stood for, if it was one number or word."""
     main = plan.variants[BASE][FULL]
-    value = main.data.get(name, main.unfilled.get(name))
+    value: Any = main.data.get(name, main.unfilled.get(name))
     value = value.item() if getattr(value, "shape", None) == () else value
     return value if isinstance(value, Value) else None
 

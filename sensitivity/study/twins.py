@@ -71,7 +71,7 @@ def _mark(structure: Structure) -> str:
     # Code outside JAX shows only in what it returns.
     try:
         return digest(*_numbers(model, np.tile(structure.base, (POINTS, 1))))
-    except jax.errors.JaxRuntimeError:
+    except Exception:  # it may refuse these positions, which must not cost a finished run
         return ""
 
 

@@ -6,6 +6,7 @@ import weakref
 from contextlib import contextmanager
 from unittest.mock import patch
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
@@ -362,3 +363,19 @@ def test_a_cluster_extends_a_local_result(result, extension):
     with Client(set_as_default=False, **options) as client:
         more = result.extend(vary={"s": [5, 10]}, client=client)
     assert_same_tables(extension[0], more)
+
+
+@pytest.mark.slow
+def test_code_outside_jax_is_held_to_what_it_returned():
+    factor = [2.0]
+
+    def doubled(mu):
+        return jax.pure_callback(lambda x: factor[0] * x, mu, mu, vmap_method="expand_dims")
+
+    result = quick_sweep(measured, DATA, vary={"s": [1, 2]}, quantities={"twice": doubled})
+    with sampled() as fits:
+        assert_kept(result, result.extend(vary={"s": [3]}))
+    assert fits == [(3,)]
+    factor[0] = 3.0
+    with pytest.raises(StudyError, match="no longer computes"):
+        result.extend(vary={"s": [3]})
