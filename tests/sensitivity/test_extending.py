@@ -244,7 +244,7 @@ def test_checks_name_settings_of_an_automatic_design_and_refuse_others():
 
 
 @pytest.mark.slow
-def test_a_scenario_is_crossed_with_the_design_and_compared_with_the_base(result):
+def test_a_scenario_is_crossed_with_the_design_and_compared_with_the_base(result, tmp_path):
     scenarios = {"moved": {"priors": {"mu": "Normal(2, s)"}}}
     more = result.extend(scenarios=scenarios)
     assert_kept(result, more, "summary", "conflict", "tipping_points")
@@ -254,6 +254,9 @@ def test_a_scenario_is_crossed_with_the_design_and_compared_with_the_base(result
     assert rows["shift"].notna().all()
     last = more.extend([{"scenario": "moved", "s": 4}], scenarios=scenarios)
     assert last.settings.iloc[10:].to_numpy().tolist() == [[10, "moved", 4]]
+    mixed = last.extend(vary={"s": [6]})
+    assert mixed.settings["scenario"].tolist()[11:] == ["base", "moved"]
+    assert "8 of the 13 priors were added" in mixed.report(tmp_path).read_text("utf-8")
     with pytest.raises(StudyError, match="has a scenario 'moved'"):
         more.extend(scenarios={"moved": {"values": {"m": 1}}})
 
