@@ -4,7 +4,7 @@ import re
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, get_args
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 import pydantic
@@ -16,6 +16,8 @@ from sensitivity.study.front_ends import is_foreign
 
 BASE = "base"
 FULL = "full"
+SAMPLED_DESIGNS = ("sobol", "latin")
+DESIGNS = ("grid", *SAMPLED_DESIGNS, "one-at-a-time")
 TOP_KEYS = ("title", "model", "data", "posterior", "design", "size", "focus", "exclude", "subsets")
 _SLIPS = {
     r"[\u2018\u2019\u201c\u201d\u201e]": "Use straight quotes.",
@@ -125,9 +127,21 @@ class Prediction(Section):
     noise: bool = False
 
 
+def _as_settings(given: Any) -> list[Any]:
+    is_one = isinstance(given, str | Mapping) or not np.iterable(given)
+    found = [_plain_value(x) if np.isscalar(x) else x for x in ([given] if is_one else given)]
+    for each in found:
+        if not (isinstance(each, str | Mapping) or (type(each) is int and each >= 0)):
+            raise ValueError(
+                "give a setting's number from 0, a scenario's name, or values such as "
+                f"{{ tau_scale = 25 }}, not {each!r:.60}"
+            )
+    return found
+
+
 class Checks(Section):
     statistics: Names = ["mean", "sd"]
-    settings: list[Annotated[int, Field(ge=0)]] = []
+    settings: Annotated[list[Any], BeforeValidator(_as_settings)] = []
 
 
 class AuthorsText(Section):
@@ -256,6 +270,11 @@ class Study(Section):
         """Where the study file lies; None for a study made in Python."""
         return self._folder
 
+    @property
+    def parts(self) -> list[Any]:
+        """All that can have a model and priors: the study, its scenarios and its hypotheses."""
+        return [self, *self.scenarios.values(), *self.hypotheses.values()]
+
     @classmethod
     def _expand(cls, given: Any) -> Any:
         return {"model": None, **given} if "posterior" in given else given
@@ -265,9 +284,9 @@ class Study(Section):
         if self.run.method == "reweight" and self.posterior is None:
             raise ValueError("The method \"reweight\" needs draws to reweight, under 'posterior'")
         if isinstance(self.design, str):
-            if self.design not in get_args(Design):
-                raise unknown("design", self.design, get_args(Design))
-            if (self.design in ("sobol", "latin")) != (self.size is not None):
+            if self.design not in DESIGNS:
+                raise unknown("design", self.design, DESIGNS)
+            if (self.design in SAMPLED_DESIGNS) != (self.size is not None):
                 raise ValueError(
                     'The designs "sobol" and "latin" need a size, and no other takes one'
                 )
@@ -280,9 +299,6 @@ class Study(Section):
                 f"'{FULL}' is the model as it stands. Give that hypothesis another name"
             )
         return self
-
-
-Design = Literal["grid", "sobol", "latin", "one-at-a-time"]
 
 
 def make_study(fields: Mapping[str, Any], folder: Path | None = None) -> Study:
