@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -48,8 +49,8 @@ def _panel(record: Record, quantity: str, ax: Axes) -> style.Entries:
     samples, others = Samples(record, quantity, rows), rows[rows["setting"] > 0]
     others = others.assign(width=others["upper"] - others["lower"])
     spread = choosing.evenly(others, "median", MOST_CURVES), choosing.evenly(others, "width", 2)
-    look = {"color": style.COLOURS[5], "linewidth": 0.9, "alpha": 0.8}
-    curves = [(0, style.BASE_LINE | {"linewidth": 1.8}, "base prior")] * (0 in rows.index)
+    look: dict[str, Any] = {"color": style.COLOURS[5], "linewidth": 0.9, "alpha": 0.8}
+    curves = [(0, style.BASE_LINE, "base prior")] * (0 in rows.index)
     curves += [(each, look, "other priors") for each in pd.concat(spread)["setting"].unique()]
     entries, extents = style.Entries(), []
     for setting, own, label in curves:

@@ -209,10 +209,11 @@ def _curve(
     """Draw one scenario. Return what stands for it, and for its interval, in a legend."""
     look, interval = style.line_style(index), None
     if rows[name].isna().all():
-        return ax.axhline(rows["value"].iloc[0], **look | {"linestyle": (0, (2, 2 + index))}), None
+        look["linestyle"] = 0, (2, 2 + index)
+        return ax.axhline(rows["value"].iloc[0], **look), None
     if index and len(rows) == 1:
-        ring = style.RING | {"color": look["color"], "markersize": 12 + index / 2}
-        return ax.plot(rows[name], rows["value"], **ring)[0], None
+        look |= style.RING | {"markersize": 12 + index / 2}
+        return ax.plot(rows[name], rows["value"], **look)[0], None
     if is_scattered:
         some = choosing.evenly(rows, name, 10 * MOST_MARKERS)
         if index == 0:
@@ -224,7 +225,8 @@ def _curve(
     if index == 0 or measure.is_log_ratio:
         shade: dict[str, Any] = {"color": look["color"], "alpha": 0.18, "linewidth": 0}
         return line, ax.fill_between(rows[name], rows["lower"], rows["upper"], **shade)
-    ax.plot(rows[name], rows[["lower", "upper"]], **look | {"linewidth": 0.6})
+    look["linewidth"] = 0.6
+    ax.plot(rows[name], rows[["lower", "upper"]], **look)
     return line, None
 
 

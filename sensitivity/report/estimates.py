@@ -87,7 +87,7 @@ def convergence(record: Record) -> Table:
         each = rows.groupby("quantity", sort=False, observed=True).agg(rules)
         return each.groupby([subjects[name] for name in each.index], sort=False).agg(rules)
 
-    rows = worst(summary).join(worst(summary[summary["setting"] == 0]), rsuffix="_base")
+    rows = worst(summary).join(worst(summary[summary["setting"] == 0]).add_suffix("_base"))
     cells: Cells = {
         "Quantity": lambda row: row.name,
         "R-hat, base": lambda row: fixed(row["r_hat_base"], 0.01),

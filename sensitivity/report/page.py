@@ -50,7 +50,7 @@ def _answer(record: Record, picture: Picture | None, comparison: Table) -> dict[
 
 def for_notebook(record: Record) -> str:
     plot = headline(record, list(standard_plots(record)))
-    picture = plot and Picture(plot, Renderer().contents(plot)["png"])
+    picture = Picture(plot, Renderer().contents(plot)["png"]) if plot else None
     parts = _answer(record, picture, Comparison(record).as_table())
     automatic = "\n".join(answer.automatic_lines(record.about["automatic"]))
     return _environment().get_template("notebook.html.jinja").render(automatic=automatic, **parts)
