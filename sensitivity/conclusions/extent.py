@@ -23,12 +23,18 @@ class _Condition(NamedTuple):
     predicate: str
     meets: pd.Series
     """Over all the settings."""
+    end: float = np.nan
 
     def __str__(self) -> str:
         return f"{self.subject} is {self.predicate}"
 
     def joined(self, word: str, other: "_Condition") -> "_Condition":
         meets = self.meets & other.meets if word == "and" else self.meets | other.meets
+        if word == "and" and other.subject == self.subject:
+            low, high = map(number, sorted((self.end, other.end)))
+            return _Condition(self.subject, f"{low} to {high}" if low != high else low, meets)
+        if word == "or" and self.predicate.startswith("at ") > other.predicate.startswith("at "):
+            return other.joined(word, self)  # "at most 2 or 30" would be ambiguous
         rest = other.predicate if other.subject == self.subject else other
         return _Condition(self.subject, f"{self.predicate} {word} {rest}", meets)
 
@@ -80,7 +86,8 @@ def _bound(record: Record, values: pd.Series, end: float, sign: int) -> _Conditi
     meets = sign * record.settings[name] >= sign * end
     is_single = record.settings.loc[meets, name].nunique() == 1
     side = "" if is_single else "at least " if sign > 0 else "at most "
-    return _Condition(called(record, name), side + record.display.amount(name, number(end)), meets)
+    amount = record.display.amount(name, number(end))
+    return _Condition(called(record, name), side + amount, meets, end)
 
 
 def _covering(record: Record, values: pd.Series, hits: pd.Series) -> Iterator[_Condition]:

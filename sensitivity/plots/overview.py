@@ -13,7 +13,7 @@ from priors.errors import unknown
 from sensitivity.columns import OK
 from sensitivity.plots import guides, style
 from sensitivity.plots.overlays import density_of, extent_of, frame
-from sensitivity.plots.samples import Samples
+from sensitivity.plots.samples import FEW_DRAWS, Samples
 from sensitivity.results import choosing
 from sensitivity.results.focus import by_site
 from sensitivity.results.record import Record
@@ -55,6 +55,7 @@ def _panel(record: Record, quantity: str, ax: Axes) -> style.Entries:
     entries, extents = style.Entries(), []
     for setting, own, label in curves:
         extents.append(extent_of(ascending := samples.ascending(setting)))
+        entries += [style.remark("some curves rest on few draws")] * (len(ascending) < FEW_DRAWS)
         entries.append((ax.plot(*density_of(ascending), **own)[0], label))
     frame(ax, extents)
     ax.spines[["top", "right", "left"]].set_visible(False)

@@ -158,7 +158,7 @@ class Comparison:
 
     def _caption(self) -> str:
         record = self.record
-        sentences = [f"The posterior {record.centre} [{record.interval_name}] under each prior."]
+        sentences = [f"The posterior {record.centre} ({record.interval_name}) under each prior."]
         if self._is_chosen:
             sentences.append(
                 f"Of the {len(record.settings):,} priors, the base and those with the most extreme "
@@ -179,7 +179,7 @@ def _indexed(rows: pd.DataFrame) -> pd.DataFrame:
 def _interval(scale: float, gap: str) -> Callable[[pd.Series], str]:
     def write(row: pd.Series) -> str:
         value, lower, upper = (fixed(row[each], scale) for each in ("value", "lower", "upper"))
-        return f"{value}{gap}[{lower}, {upper}]"
+        return f"{value}{gap}({lower} to {upper})"
 
     return write
 

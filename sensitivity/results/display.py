@@ -30,7 +30,8 @@ class Display:
         self.names = {key: each["name"] for key, each in stated.items() if each["name"]}
         self._units = {key: each["unit"] for key, each in stated.items() if each["unit"]}
         self._stated = mentions(self.names)
-        self.names = dict(self._automatic(about)) | self.names
+        if about.get("automatic"):
+            self.names = dict(self._automatic(about)) | self.names
 
     def __call__(self, name: str) -> str:
         if name in self.names:
@@ -55,7 +56,7 @@ class Display:
 
     def _automatic(self, about: About) -> Iterator[tuple[str, str]]:
         """The author never chose these constants' names, so they are called what they are."""
-        constants = mentions(about["axes"] if about["automatic"] else ())
+        constants = mentions(about["axes"])
         for site, prior in about["scenarios"]["base"]["written"].items():
             for name in constants.findall(prior):
                 if kind := _CONSTANTS.get(name.rpartition("_")[2]):
