@@ -11,6 +11,8 @@ class Axis(TypedDict):
     """A number, a word or a truth value."""
     log: bool
     range: NotRequired[list[float]]
+    sites: NotRequired[list[str]]
+    """Those whose priors it reaches, in any scenario. It is empty if it reaches the likelihood."""
 
 
 class Automatic(TypedDict, total=False):
@@ -24,10 +26,13 @@ class Automatic(TypedDict, total=False):
 
 class Scenario(TypedDict):
     priors: dict[str, str]
-    """By site, at the base values."""
+    """By site and in the model's order, at the base values, as in "Normal(mu, 2.5)"."""
     written: dict[str, str]
     """The priors that the study states, as it does."""
+    templates: NotRequired[dict[str, str]]
+    """The priors that varied names reach, where they can be written with those in place."""
     likelihood: dict[str, str]
+    """By site, as in "Normal(f(a, b), sigma)". Earlier results have the family alone."""
     has_own_model: bool
     has_earlier_data: bool
     multivariate: list[str]
@@ -112,6 +117,8 @@ class About(TypedDict):
     data: dict[str, str]
     """A description of each variable."""
     sources: list[str]
+    is_source_whole: NotRequired[bool]
+    """Whether every sample statement that ran lies in the sources."""
     hashes: dict[str, str]
     run: Run
     device: str
@@ -121,6 +128,8 @@ class About(TypedDict):
     layouts: list[Layout]
     labels: list[dict[str, dict[str, list[str]]]]
     """For each layout, the labels of a site's axes."""
+    axis_names: NotRequired[dict[str, dict[str, str]]]
+    """For those axes, the column or dimension that each runs over."""
     layout_of: list[int]
     """Which layout each setting's posterior draws have."""
     groups: dict[str, dict[str, Layout]]
