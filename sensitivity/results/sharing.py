@@ -94,8 +94,9 @@ def _copy_block(
 def _about(about: About) -> About:
     mask, about = _masker(about), copy.deepcopy(about)
     for scenario in about["scenarios"].values():
-        for priors in (scenario["priors"], scenario["written"]):
-            priors.update({site: mask(text) for site, text in priors.items()})
+        templates = scenario.get("templates", {})
+        for texts in (scenario["priors"], scenario["written"], templates, scenario["likelihood"]):
+            texts.update({site: mask(text) for site, text in texts.items()})
     if about["automatic"]:
         about["automatic"]["block"] = re.sub(
             r'"\w+\(.*\)"', lambda prior: mask(prior[0]), about["automatic"]["block"]
@@ -107,6 +108,7 @@ def _about(about: About) -> About:
         "data": {name: size[0] if size else LEFT_OUT for name, size in sizes.items()},
         # Data may be typed into a model, notes quote priors and levels, and a hash confirms a guess.
         "sources": [],
+        "is_source_whole": False,
         "notes": [],
         "hashes": {},
         "groups": {group: each for group, each in about["groups"].items() if group in _GROUPS},
@@ -116,7 +118,9 @@ def _about(about: About) -> About:
 def _masker(about: About) -> Callable[[str], str]:
     """Hides the numbers in a printed prior that the author did not type: they may be data."""
     scenarios = () if about["automatic"] else about["scenarios"].values()
-    typed = [*about["sources"], *(text for each in scenarios for text in each["written"].values())]
+    # PyMC and Bambi write a model out themselves, with numbers that may come from its data.
+    code = (text for text in about["sources"] if "pymc" not in about["versions"] or "~" not in text)
+    typed = [*code, *(text for each in scenarios for text in each["written"].values())]
     typed += ["0, 1", *(str(axis["base"]) for axis in about["axes"].values())]
     known = {f"{float(number):.6g}" for text in typed for number in _NUMBER.findall(text)}
 
