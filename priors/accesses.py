@@ -85,6 +85,14 @@ def body_of(equation: JaxprEqn) -> Any:
     return body if is_call and equation.primitive.name != "reduce" else None
 
 
+def scan_counts(equation: JaxprEqn) -> tuple[int, int]:
+    """How many of a scan's inputs are fixed, and how many are then carried."""
+    body = opened(equation.params["jaxpr"])[0]
+    # JAX's releases state these counts differently. What is scanned over has one more axis.
+    carried = _same_ranks(equation.outvars, body.outvars)
+    return _same_ranks(equation.invars, body.invars) - carried, carried
+
+
 class _Value(NamedTuple):
     array: Any
     written: Any = None
@@ -170,10 +178,8 @@ class Replay:
 
     def _scan(self, equation: JaxprEqn, arrays: list[Any]) -> list[Any]:
         body, constants = opened(equation.params["jaxpr"])
-        # JAX's releases state these counts differently. What is scanned over has one more axis.
-        unscanned = _same_ranks(equation.invars, body.invars)
-        carried = _same_ranks(equation.outvars, body.outvars)
-        fixed, first = arrays[: unscanned - carried], len(self.indices)
+        count, carried = scan_counts(equation)
+        fixed, unscanned, first = arrays[:count], count + carried, len(self.indices)
 
         def step(carry: list[Any], row: list[Any]) -> tuple[list[Any], Any]:
             del self.accesses[first:], self.indices[first:]  # a body may be traced twice

@@ -227,7 +227,7 @@ class _Inlining(ast.NodeTransformer):
 
     def visit_Name(self, node: ast.Name) -> ast.AST:
         formula = self._quantities.get(node.id)
-        if formula is None or not isinstance(formula.evaluate, Expression):
+        if formula is None or not formula.is_text:
             return node
         others = {name: each for name, each in self._quantities.items() if name != node.id}
         return _Inlining(others).visit(ast.parse(formula.text, mode="eval").body)

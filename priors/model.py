@@ -8,7 +8,7 @@ are needed they are drawn given the position and the data, with the position as 
 """
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import numpy as np
@@ -21,6 +21,7 @@ from priors.linear import Shapes
 from priors.margins import Margins
 from priors.parts import coordinates_of
 from priors.sites import Sites
+from priors.source_code import Code
 from priors.standardising.levels import Level
 from priors.uses import Use
 
@@ -30,19 +31,38 @@ Labels = dict[str, dict[int, Sequence[str]]]
 """For each site, the names along some of its axes."""
 
 
+@dataclass
+class Statements:
+    """A model written out under one setting, site by site and in its own order."""
+
+    priors: dict[str, str] = field(default_factory=dict)
+    """As "Normal(mu, 2.5)" or "Normal(f(a, b), tau)". Sites that only aid sampling are left out."""
+    likelihood: dict[str, str] = field(default_factory=dict)
+    """The same for the observed sites. No array of the data is listed."""
+    originals: dict[str, str] = field(default_factory=dict)
+    """The priors in the model's code that the study changes."""
+    forms: dict[str, str] = field(default_factory=dict)
+    """The priors and the likelihood again, with run-time names in place of the numbers that those reach."""
+    exact: set[str] = field(default_factory=set)
+    """The sites whose forms have such names, each as a parameter in itself."""
+    names: dict[str, frozenset[str]] = field(default_factory=dict)
+    """The run-time names that reach each prior, given the sample sites' values."""
+    in_likelihood: set[str] = field(default_factory=set)
+    """Those that reach the likelihood so."""
+
+
 class Inspection(Protocol):
-    """What checking some settings has shown. The priors are written out at the first of them."""
+    """What checking some settings has shown."""
 
     observed: list[np.ndarray]
     """Per setting: the count, sum and sum of squares of the observed values."""
     flat_bounds: list[float]
     """Per setting: the sum of the bounds of improper priors."""
+    statements: Statements
+    """At the first of the settings."""
     priors: dict[str, str]
-    """Each latent site's prior."""
-    likelihood: dict[str, str]
-    """Each observed site's family."""
     originals: dict[str, str]
-    """The priors in the model's code that the study changes."""
+    """As in `statements`."""
 
     def extend(self, hyper: np.ndarray) -> None:
         """Check more settings, one in each row."""
@@ -170,6 +190,10 @@ class Model(Protocol):
     @property
     def prior_replicate(self) -> Partial:
         """The same for a position from the prior."""
+
+    @property
+    def code(self) -> Code:
+        """The user's functions that make the sites, and the helpers that those call."""
 
     @property
     def identity(self) -> Identity:

@@ -85,6 +85,10 @@ class Formula:
             self.evaluate = lambda _: source
             self.text, self.names = type(source).__name__, set()
 
+    @property
+    def is_text(self) -> bool:
+        return isinstance(self.evaluate, Expression)
+
 
 @dataclass(frozen=True)
 class Prior:

@@ -35,11 +35,15 @@ def call_by_name(function: Function, values: Mapping[str, Any]) -> Any:
     return function(*positional, **keywords)
 
 
+def layers_of(function: Function) -> list[Function]:
+    """It and all that it wraps, outermost first."""
+    inner = _inside(function)
+    return [function] if inner is None else [function, *layers_of(inner)]
+
+
 def written_function(function: Function) -> Function:
     """The innermost function, whose source is the model."""
-    while (inner := _inside(function)) is not None:
-        function = inner
-    return function
+    return layers_of(function)[-1]
 
 
 def signature_of(function: Function) -> Signature:

@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -16,8 +17,8 @@ from priors.numpyro_model.distributions.reshaping import (
     layers,
 )
 from priors.numpyro_model.distributions.supports import bounds
-from priors.numpyro_model.interception import Message
-from priors.numpyro_model.replacement import IS_PRIOR, PART_OF
+from priors.numpyro_model.interception import Message, in_scan
+from priors.numpyro_model.replacement import IS_PRIOR, PART_OF, Replacer
 from priors.numpyro_model.running import SEED, Trace, is_latent
 from priors.numpyro_model.terms import (
     IS_LIKELIHOOD,
@@ -25,12 +26,14 @@ from priors.numpyro_model.terms import (
     imputed,
     in_support,
     is_factor,
+    is_prior,
     log_term,
 )
 from priors.parts import merged
 
 Outputs = dict[tuple[Any, ...], Any]
 
+PRIOR, LIKELIHOOD, ORIGINAL = "prior of", "likelihood of", "original prior of"
 IN_SUPPORT = "the observed values must lie in its support"
 
 
@@ -48,7 +51,10 @@ class Audit:
         self.helpers: set[str] = set()
         self.multivariate: set[str] = set()
         self.has_likelihood = False
-        self.templates: dict[tuple[str, str], tuple[str, int]] = {}
+        self.forms: dict[tuple[str, str], tuple[str, int]] = {}
+        """By role and site, in the model's order: a text such as "Normal({}, {})", and how many
+        outputs fill it."""
+        self.stands_for: dict[str, str] = {}
         self.masked: set[str] = set()
         self.widened: dict[str, str] = {}
         self.traced = Traced(self._outputs, density)
@@ -117,6 +123,7 @@ class Audit:
         out |= {("observed",): jnp.zeros(3), ("flat",): 0.0, ("values",): 0.0}
         for name, value in self.density.reported(trace, replacer).items():
             out["quantity", name] = value
+        self._describe(trace, replacer, out)
         for name, site in trace.items():
             if site["type"] != "sample" or name == SEED:
                 continue
@@ -129,27 +136,57 @@ class Audit:
                 self.masked.update([name] if np.ndim(counted(site)) else [])
                 for text, met in describing.requirements(site["fn"]):
                     out["check", name, text] = met & out.get(("check", name, text), True)
-        for label, (old, new) in replacer.swaps.items():
-            if old is None or trace.get(label, {}).get("_control_flow_done"):
-                self.templates["original", label] = ("another", 0)
-                self.templates.setdefault(("used", label), ("a replacement", 0))
-                continue
-            self._record("original", label, old, out)
-            self._record("used", label, new, out)
-            if bounds(old.support)[0] is not None and bounds(new.support)[0] is None:
-                self.widened[label] = type(layers(new)[-1]).__name__
         return out
 
-    def _record(self, role: str, label: str, fn: Any, out: Outputs) -> None:
-        text, arrays = describing.template(fn)
-        self.templates[role, label] = text, len(arrays)
-        out |= {(role, label, i): array for i, array in enumerate(arrays)}
+    def _describe(self, trace: Trace, replacer: Replacer, out: Outputs) -> None:
+        """Record each site's value, and the parameters of its distribution as the user states it."""
+
+        def record(role: str, label: str, template: describing.Template) -> None:
+            self.forms[role, label] = template[0], len(template[1])
+            out.update({(role, label, i): array for i, array in enumerate(template[1])})
+
+        # What `reparam` made is a site like any other once the study gives it a prior.
+        self.stands_for = {k: v for k, v in replacer.stands_for.items() if k not in replacer.swaps}
+        for name, site in trace.items():
+            if site["type"] not in ("sample", "deterministic") or name in self.stands_for:
+                continue
+            if not site.get("is_observed"):
+                if isinstance(site["value"], jax.core.Tracer):
+                    out["site", name] = site["value"]
+                if template := self._prior_of(site, replacer):
+                    record(PRIOR, name, template)
+            elif IS_PRIOR not in site["infer"]:
+                role = PRIOR if is_prior(site, self.density.binding.factors) else LIKELIHOOD
+                template = ("a factor", []) if is_factor(site) else describing.template(site["fn"])
+                record(role, name, template)
+        for label, (old, new) in replacer.swaps.items():
+            is_known = old is not None and not in_scan(trace.get(label, {}))
+            if (PRIOR, label) in self.forms:
+                record(ORIGINAL, label, describing.template(old) if is_known else ("another", []))
+            if is_known and bounds(old.support)[0] is not None and bounds(new.support)[0] is None:
+                self.widened[label] = type(layers(new)[-1]).__name__
+
+    def _prior_of(self, site: Message, replacer: Replacer) -> describing.Template | None:
+        """None for a site that has no prior of its own."""
+        name = site["name"]
+        is_reparameterised = name in self.stands_for.values()
+        # A distribution made inside a scan cannot be looked at outside; its stacked copy can.
+        if in_scan(site) and is_reparameterised:
+            family = describing.family_name(replacer.sampled[name])
+            return describing.opaque(family, [site["value"]])
+        if name in replacer.swaps and not in_scan(site):
+            return describing.template(replacer.swaps[name][1])
+        if is_reparameterised:
+            return describing.template(replacer.sampled[name])
+        if is_latent(site) and not _is_helper(site):
+            return describing.template(site["fn"])
+        is_stated = any(prior.label == name and not prior.fixed for prior in replacer.priors)
+        return ("a replacement", []) if is_stated else None
 
     def _latent(self, site: Message, out: Outputs) -> None:
         name, fn = site["name"], site["fn"]
         out["values",] += jnp.sum(site["value"])
-        self._record("used", name, fn, out)
-        self.helpers.update([name] if PART_OF in site["infer"] and name.endswith(")") else [])
+        self.helpers.update([name] if _is_helper(site) else [])
         self.multivariate.update(
             [name] if layers(fn)[-1].event_shape and not is_improper(fn) else []
         )
@@ -167,7 +204,6 @@ class Audit:
         role = "prior" if IS_PRIOR in site["infer"] else role
         self.has_likelihood |= role != "prior"
         self.prior_factors.update([name] if role == "prior" else [])
-        self.templates["likelihood", name] = (type(layers(site["fn"])[-1]).__name__, 0)
         unclassified = role is None and IS_LIKELIHOOD not in site["infer"]
         if is_factor(site):
             self.factors.append(name)
@@ -184,3 +220,7 @@ class Audit:
         if unclassified:
             scale = 1 if site["scale"] is None else site["scale"]
             out["unclassified", name] = totals + jnp.sum(scale)
+
+
+def _is_helper(site: Message) -> bool:
+    return PART_OF in site["infer"] and site["name"].endswith(")")

@@ -29,7 +29,7 @@ class Traced:
 
     @isolated()
     def __init__(self, function: Callable[[Any, Any], Mapping[Any, Any]], density: Density) -> None:
-        self._latent, names = [*density.latent_shapes, *density.discrete], density.binding.names
+        self.latent, names = [*density.latent_shapes, *density.discrete], density.binding.names
         self._sizes = [math.prod(shape) for shape in density.latent_shapes.values()]
         self.keys: list[Any] = []
 
@@ -40,12 +40,12 @@ class Traced:
 
         pieces = [jax.ShapeDtypeStruct((size,), float) for size in self._sizes]
         pieces += [jax.ShapeDtypeStruct((), int)] * len(density.discrete)
-        self._closed = jax.make_jaxpr(flat)(pieces, [jax.ShapeDtypeStruct((), float)] * len(names))
-        self.jaxpr = self._closed.jaxpr
+        self.program = jax.make_jaxpr(flat)(pieces, [jax.ShapeDtypeStruct((), float)] * len(names))
+        self.jaxpr = self.program.jaxpr
         self.reach: dict[Any, Taint] = {}
         self.sites: dict[Any, Taint] = {}
         for key, inputs in zip(self.keys, inputs_behind(self.jaxpr), strict=True):
-            self.sites[key] = frozenset(self._latent[i] for i in inputs if i < len(pieces))
+            self.sites[key] = frozenset(self.latent[i] for i in inputs if i < len(pieces))
             varied = frozenset(names[i - len(pieces)] for i in inputs if i >= len(pieces))
             self.reach[key] = varied | {POSITION} if self.sites[key] else varied
 
@@ -55,15 +55,15 @@ class Traced:
         jaxpr, _ = dce_jaxpr(self.jaxpr, wanted, instantiate=True)
         kept = list(itertools.compress(self.keys, wanted))
         return Part(
-            jaxpr, self._closed.consts, kept, self._sizes, len(self._latent) - len(self._sizes)
+            jaxpr, self.program.consts, kept, self._sizes, len(self.latent) - len(self._sizes)
         )
 
     def scaled_sites(self) -> set[str]:
         """The sites that, unmixed with others, get multiplied by something made of other sites."""
         found: set[str] = set()
-        inputs = [frozenset([name]) for name in self._latent]
-        inputs += [frozenset()] * (len(self._closed.jaxpr.invars) - len(inputs))
-        _follow(self._closed.jaxpr, inputs, found)
+        inputs = [frozenset([name]) for name in self.latent]
+        inputs += [frozenset()] * (len(self.jaxpr.invars) - len(inputs))
+        _follow(self.jaxpr, inputs, found)
         return found
 
 

@@ -11,7 +11,7 @@ from priors.checking import for_checks, run_once
 from priors.errors import StudyError
 from priors.numpyro_model.audit import IN_SUPPORT, Audit
 from priors.numpyro_model.dependence import POSITION
-from priors.numpyro_model.distributions import describing
+from priors.numpyro_model.writing import Writer
 
 PROBES = 4
 SETTINGS_PER_CALL = 1024
@@ -27,7 +27,8 @@ class Inspection:
         self._probes *= np.resize([1, -1], (PROBES, 1))
         self._refuse_missing_data(hyper[0])
         self._checks = [key for key in self._reach if key[0] == "check" and self._is_checkable(key)]
-        self._shown = [key for key in self._reach if key[0] in ("used", "original")]
+        writer = Writer(audit)
+        self._shown = [key for key in self._reach if key in writer.needed]
         # What no varied name reaches is checked once for each call, and the rest for each setting.
         keys = {*self._checks, ("observed",), ("flat",)}
         varied = {key for key in keys if self._reach[key] - {POSITION}}
@@ -41,36 +42,15 @@ class Inspection:
         """Per setting: the sum of the bounds of improper priors."""
         values = dict(zip(self._shown, self._check(hyper[: self._width]), strict=True))
         self.extend(hyper[self._width :])
-        labels = {
-            role: [label for r, label in audit.templates if r == role]
-            for role in ("used", "original")
-        }
-        self.priors = {label: self._written("used", label, values) for label in labels["used"]}
-        """Each latent site's prior at the first setting."""
-        families = {
-            label: text
-            for (role, label), (text, _) in audit.templates.items()
-            if role == "likelihood"
-        }
-        self.likelihood = {
-            site: "a factor" if text == "Unit" else text
-            for site, text in families.items()
-            if site not in audit.prior_factors
-        }
-        """Each observed site's family."""
-        self.originals = {
-            label: self._written("original", label, values)
-            for label in labels["original"]
-            if len({self._written(role, label, values, exact=True) for role in labels}) > 1
-        }
-        """The priors in the model's code that the first setting changes."""
+        self.statements = writer.statements(values, hyper[0])
+        self.priors, self.originals = self.statements.priors, self.statements.originals
 
     def extend(self, hyper: np.ndarray) -> None:
         for start in range(0, len(hyper), self._width):
             self._check(hyper[start : start + self._width])
 
     def _check(self, rows: np.ndarray) -> list[np.ndarray]:
-        """Check one call's settings, and give the parameters of the priors at the first."""
+        """Check one call's settings, and give what is to be written out at the first."""
         met, observed, flat, shown = self._compiled(rows[np.arange(self._width) % len(rows)])
         for key, flags in zip(self._checks, met, strict=True):
             self._refuse_unmet(key, flags[: len(rows)], rows)
@@ -126,14 +106,6 @@ class Inspection:
                 f"Missing or non-finite data reaches the density: {'; '.join(holes)}. "
                 "Remove or fill those values, or mask them in the model."
             )
-
-    def _written(
-        self, role: str, label: str, values: Mapping[Any, np.ndarray], exact: bool = False
-    ) -> str:
-        text, count = self._audit.templates[role, label]
-        keys = [(role, label, i) for i in range(count)]
-        known = [values[k] if exact or POSITION not in self._reach[k] else None for k in keys]
-        return describing.fill(text, known)
 
 
 def missing_values(data: Mapping[str, Any]) -> list[str]:

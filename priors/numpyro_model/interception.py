@@ -72,6 +72,11 @@ def exchanged(kinds: tuple[type, ...], other: Callable[[Any], Any]) -> Iterator[
         stack[:] = before
 
 
+def in_scan(site: Message) -> bool:
+    """Whether a site of a trace is the stack of a scan's steps."""
+    return bool(site.get("_control_flow_done"))
+
+
 def full_name(message: Message) -> str:
     """The name that a site will have in the trace, with the prefixes of enclosing scopes."""
     name = message["name"]

@@ -20,6 +20,7 @@ from priors.margins import Margins
 from priors.model import Labels, NamedConstants
 from priors.numpyro_model import drawing, observations
 from priors.numpyro_model.audit import Audit
+from priors.numpyro_model.authorship import code_of
 from priors.numpyro_model.density import Density
 from priors.numpyro_model.dependence import POSITION
 from priors.numpyro_model.inspection import Inspection
@@ -27,6 +28,7 @@ from priors.numpyro_model.levels import described, may_have_levels
 from priors.numpyro_model.margins import NumPyroMargins
 from priors.numpyro_model.structure import blaming_the_model
 from priors.numpyro_model.top_level import TopLevel
+from priors.source_code import Code
 from priors.standardising.levels import Level, find_levels
 
 T = TypeVar("T")
@@ -141,6 +143,10 @@ class NumPyroModel:
             return self.replicate
         replicate = partial(observations.replicate, self.density, given_data=False)
         return self._function("prior_replicate", replicate, _key(), self._position, self._hyper)
+
+    @property
+    def code(self) -> Code:
+        return self._once("code", lambda: code_of(self.density))
 
     @property
     def identity(self) -> Identity:

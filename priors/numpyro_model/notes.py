@@ -35,6 +35,8 @@ class Notes:
     stored: Mapping[str, Stored] = field(default_factory=dict)
     prior_of: Mapping[str, str] = field(default_factory=dict)
     """For a derived site, the latent one that a prior under its name is meant for."""
+    source: str | None = None
+    """The model as its library writes it out."""
 
     @staticmethod
     def among(returned: Any) -> "Notes":

@@ -58,12 +58,12 @@ class Replacer:
         self.swaps: dict[str, tuple[Distribution | None, Distribution]] = {}
         self.sampled: dict[str, Distribution] = {}
         """Each sample statement's distribution, after replacement and before `reparam`."""
-        self.reparameterised: set[str] = set()
-        """The sites that `reparam` made."""
+        self.stands_for: dict[str, str] = {}
+        """For each site that `reparam` made, the model's own that it was made for."""
         self.returned: Any = None
         """What the model's function returned."""
         self._drawn: dict[Prior, dict[Target, Any]] = {}
-        self._depth = 0
+        self._open: list[str] = []
 
     def __call__(self, message: Message) -> Message:
         if message["type"] not in ("sample", "deterministic"):
@@ -71,18 +71,18 @@ class Replacer:
         name = full_name(message)
         if message["type"] == "sample":
             self.sampled[name] = message["fn"] = mended(message["fn"])
-            self.reparameterised.update([name] if self._depth else [])
+            self.stands_for |= {name: self._open[0]} if self._open else {}
             fixed = (self.scope.get(t.site) for p in self.priors if p.fixed for t in p.targets)
             probs = vars(layers(message["fn"])[-1]).get("probs", ())
             if any(value is probs for value in fixed):
                 message["infer"] = message["infer"] | {FIXED_PROBABILITY: True}
         priors = [prior for prior in self.priors if any(t.site == name for t in prior.targets)]
         bounds = [bound for bound in self.bounds if bound.target.site == name]
-        self._depth += 1
+        self._open.append(name)
         message = (
             self._replace(message, name, priors, bounds) if priors or bounds else _send(message)
         )
-        self._depth -= 1
+        self._open.pop()
         if not message.get("is_observed"):
             self.scope[name] = message["value"]
         for prior in priors:

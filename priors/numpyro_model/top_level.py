@@ -116,7 +116,7 @@ class TopLevel:
                 if is_helper or site.get("_control_flow_done")
                 else replacer.sampled[name]
             )
-            if name in replacer.reparameterised or fn is None:
+            if name in replacer.stands_for or fn is None:
                 self.left_out[name] = "it only standardises another site"
             elif is_improper(fn):
                 self.left_out[name] = "its prior is flat"

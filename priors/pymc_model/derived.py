@@ -77,7 +77,6 @@ class Derived(Distribution):
 
     pytree_data_fields = ("parents",)
     pytree_aux_fields = ("_support", "_rest", "lacks_constant")
-    written_elsewhere = True
 
     def __init__(
         self,

@@ -1,6 +1,7 @@
 """The PyMC model behind a Bambi one, shown as Bambi shows its fits."""
 
 import copy
+import re
 import sys
 from collections.abc import Iterator
 from typing import Any
@@ -38,7 +39,9 @@ def unwrapped(bambi_model: Any) -> tuple[pm.Model, Presentation]:
         if len(own) > 1 and set(own) <= set(order)
     }
     rows = [name for name in derived if _ROWS in dims.get(name, ())]
-    return model, Presentation(hidden, intercepts, rows, axes, str(bambi_model))
+    # Below the rule come hints for someone at a prompt.
+    source = re.split(r"^-{3,}$", str(bambi_model), flags=re.M)[0].rstrip() + "\n"
+    return model, Presentation(hidden, intercepts, rows, axes, source)
 
 
 def _intercepts(bambi_model: Any) -> Iterator[tuple[str, Variable]]:

@@ -59,8 +59,8 @@ class Translation:
             self._nodes += toposort([*jax.tree.leaves(statement.graphs), *draws])
         stored = {s.name: s.stored for s in statements if s.stored}
         prior_of = {name: own for name, (own, _) in shown.hidden.items() if own != name}
-        self.notes = Notes(_labels(model), stored, prior_of)
-        self.source, self.versions = shown.source or _written(model), versions(bool(shown.source))
+        self.notes = Notes(_labels(model), stored, prior_of, shown.source or _written(model))
+        self.versions = versions(bool(shown.source))
 
     def __call__(self, **data: Any) -> Notes:
         known = self.data_at(data)

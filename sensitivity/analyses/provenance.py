@@ -1,17 +1,15 @@
 """What went into a run: for the reader of its report, and to tell when it has changed."""
 
 import hashlib
-import inspect
-from collections.abc import Callable
 from typing import Any, cast
 
 import numpy as np
 
-from priors.signatures import written_function
 from runners.cluster import versions
+from sensitivity.analyses.stating import scenario_of, sites_reached, source_code
 from sensitivity.engine.scheduler import Scheduler
-from sensitivity.results.about import About, Automatic, Run, Scenario
-from sensitivity.study.front_ends import is_translated, libraries_of
+from sensitivity.results.about import About, Automatic, Run
+from sensitivity.study.front_ends import libraries_of
 from sensitivity.study.plan import Plan
 from sensitivity.study.references import references
 from sensitivity.study.spec import BASE, FULL
@@ -22,15 +20,6 @@ _BINDING_OPTIONS = ("seed", "ess", "method", "sampler", "interval", "mass")
 
 def _sha256(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
-
-
-def _source(model: Callable[..., Any]) -> str:
-    if is_translated(model):
-        return str(vars(model)["source"])
-    try:
-        return inspect.getsource(written_function(model))
-    except (OSError, TypeError):
-        return ""
 
 
 def _fingerprint(value: Any) -> str:
@@ -62,7 +51,9 @@ def inputs(scheduler: Scheduler) -> dict[str, str]:
             f"the data '{name}'{place}": _fingerprint(value)
             for name, value in variants[FULL].data.items()
         }
-        found[f"the model{place}"] = _sha256(_source(variants[FULL].recipe.model).encode())
+        # Structures that later settings bring must not change it.
+        code = next(iter(variants[FULL].structures.values())).model.code
+        found[f"the model{place}"] = _sha256("".join(code.sources).encode())
     for structure in plan.structures:
         binding = structure.model.binding
         stated = (
@@ -83,10 +74,11 @@ def about(scheduler: Scheduler) -> About:
     """The study as plain JSON values, so that a saved result can stand alone."""
     plan: Plan = scheduler.plan
     study, main = plan.study, plan.variants[BASE][FULL]
-    firsts = {s.scenario: s.fits[FULL].structure for s in reversed(plan.settings)}
+    base = plan.settings[0].fits[FULL].structure
     layouts = {structure: i for i, structure in enumerate(s for s in plan.structures if s.reported)}
-    layout = scheduler.chunker(firsts[BASE]).layout
+    layout = scheduler.chunker(base).layout
     models = dict.fromkeys(v.recipe.model for each in plan.variants.values() for v in each.values())
+    code, reached = source_code(plan), sites_reached(plan)
     data = {name: _fingerprint(value) for name, value in main.data.items()}
     found: About = {
         "title": study.title,
@@ -103,11 +95,11 @@ def about(scheduler: Scheduler) -> About:
         "layout_of": [layouts[setting.fits[FULL].structure] for setting in plan.settings],
         "design": study.design if isinstance(study.design, str) else "table",
         "axes": {
-            name: {"base": axis.base, "log": axis.is_logarithmic}
+            name: {"base": axis.base, "log": axis.is_logarithmic, "sites": reached[name]}
             for name, axis in plan.axes.items()
         },
         "automatic": cast(Automatic, plan.automatic),
-        "scenarios": {name: _scenario(plan, name, firsts[name]) for name in plan.scenarios},
+        "scenarios": {name: scenario_of(plan, name) for name in plan.scenarios},
         "hypotheses": {
             name: h.condition or "a rival model" for name, h in study.hypotheses.items()
         },
@@ -117,10 +109,11 @@ def about(scheduler: Scheduler) -> About:
         "references": references(plan),
         "rope": {name: list(limits) for name, limits in study.rope.items()},
         "data": {name: _described(value) for name, value in main.data.items()},
-        "sources": [] if plan.is_alone else list(dict.fromkeys(filter(None, map(_source, models)))),
+        "sources": list(code.sources),
+        "is_source_whole": code.is_whole,
         "hashes": {
             "data": _sha256(repr(sorted(data.items())).encode()),
-            "model": firsts[BASE].model.identity.name,
+            "model": base.model.identity.name,
         }
         | {name: _sha256(content) for name, content in plan.load.sources().items()},
         "text": study.report.model_dump(),
@@ -140,20 +133,6 @@ def about(scheduler: Scheduler) -> About:
             "reach": {},
         }
     return found
-
-
-def _scenario(plan: Plan, name: str, structure: Any) -> Scenario:
-    inspection, binding = structure.inspect(), structure.model.binding
-    priors = {k: text for k, text in inspection.priors.items() if k not in structure.model.helpers}
-    stated = {prior.label for prior in binding.priors}
-    return {
-        "priors": {k: text for k, text in priors.items() if k in stated or not plan.is_alone},
-        "written": {prior.label: prior.formula.text for prior in binding.priors},
-        "likelihood": inspection.likelihood,
-        "has_own_model": plan.scenarios[name].model is not None,
-        "has_earlier_data": binding.earlier is not None,
-        "multivariate": sorted(structure.model.multivariate),
-    }
 
 
 def _described(value: Any) -> str:

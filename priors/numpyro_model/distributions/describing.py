@@ -1,18 +1,25 @@
 """Take distributions apart: to write them out for a reader, and to check their parameters."""
 
-from collections.abc import Iterator, Sequence
+import inspect
+from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 from numpyro.distributions import Distribution, constraints
 
+from priors.numpyro_model.distributions.mending import Truncation
 from priors.numpyro_model.distributions.reshaping import Elements, components, layers
 from priors.numpyro_model.distributions.supports import bounds
 
-SHOWN_VALUES = 6
-_COMPOSED = ("Mixture", "Truncated", "Ordered", "LKJCholeskyCov")
+_COMPOSED = ("Mixture", "Ordered", "LKJCholeskyCov")
+_NUMBERS = (jax.Array, np.ndarray, np.number, int, float)
+
+Template = tuple[str, list[Any]]
+"""A text such as "Normal({}, {})", and the arrays that fill it."""
 
 
 def _parameters(fn: Distribution) -> dict[str, Any]:
@@ -23,8 +30,8 @@ def _parameters(fn: Distribution) -> dict[str, Any]:
     return given
 
 
-def template(fn: Distribution) -> tuple[str, list[Any]]:
-    """A text such as "Normal({}, {})", and the arrays that fill it."""
+def template(fn: Distribution) -> Template:
+    """Parameters stand where the constructor takes them, or else with their keywords."""
     if any(getattr(layer, "_mask", None) is False for layer in layers(fn)):
         return "flat", []
     fn = layers(fn)[-1]
@@ -32,33 +39,66 @@ def template(fn: Distribution) -> tuple[str, list[Any]]:
         return template(fn.base_dist)
     if isinstance(fn, dist.ImproperUniform):
         return "flat", []
-    arrays = list(_parameters(fn).values())
-    slots, name = ["{}"] * len(arrays), type(fn).__name__.lstrip("_")
-    if not arrays and name == "Truncated":
-        arrays = [bound for bound in bounds(fn.support) if bound is not None]
-        slots = ["{}"] * len(arrays)
-    if not arrays and hasattr(fn, "written_elsewhere"):
-        return f"{name}(…)", []
-    if name.endswith("Distribution") or name.startswith(_COMPOSED):
-        for text, values in map(template, components(fn)):
-            slots.append(text)
-            arrays += values
-    return f"{name.removesuffix('Distribution')}({', '.join(slots)})", arrays
+    name, given = family_name(fn), _as_constructed(fn)
+    if isinstance(fn, Truncation):
+        ends = zip(("low", "high"), bounds(fn.support), strict=True)
+        limits = {end: bound for end, bound in ends if bound is not None}
+        return _call("Truncated", [template(fn.base_dist), *_slots(limits, [])])
+    if isinstance(fn, dist.TransformedDistribution) and name == "Transformed":
+        return _call(name, [template(fn.base_dist), *map(_transform, fn.transforms)])
+    if name == "Folded" or "base_dist" in _arguments(fn):
+        return _call(name, [template(fn.base_dist), *_slots(given, [])])
+    if name.startswith(_COMPOSED):
+        return _call(name, [*_slots(given, list(given)), *map(template, components(fn))])
+    if not given:
+        return opaque(name, getattr(fn, "parents", list(vars(fn).values())))
+    return _call(name, _slots(given, list(_arguments(fn))))
 
 
-def fill(text: str, values: Sequence[np.ndarray | None]) -> str:
-    """Write values into a template. None stands for one that depends on other sites."""
+def family_name(fn: Distribution) -> str:
+    return type(layers(fn)[-1]).__name__.lstrip("_").removesuffix("Distribution")
 
-    def written(value: np.ndarray | None) -> str:
-        if value is None:
-            return "…"
-        if value.size and (value == value.flat[0]).all():
-            return f"{float(value.flat[0]):.6g}"
-        if value.ndim == 1 and value.size <= SHOWN_VALUES:
-            return f"[{', '.join(f'{x:.6g}' for x in value)}]"
-        return f"[{' by '.join(map(str, value.shape))} values]"
 
-    return text.format(*map(written, values))
+def opaque(name: str, parts: list[Any]) -> Template:
+    """For a family whose parameters cannot be told apart. A NaN that depends on all stands in."""
+    traced = (leaf for leaf in jax.tree.leaves(parts) if isinstance(leaf, jax.core.Tracer))
+    return f"{name}({{}})", [sum(map(jnp.sum, traced), jnp.nan)]
+
+
+def _arguments(instance: Any) -> dict[str, inspect.Parameter]:
+    return dict(list(inspect.signature(type(instance).__init__).parameters.items())[1:])
+
+
+def _as_constructed(fn: Distribution) -> dict[str, Any]:
+    """NumPyro keeps some parameters only in another form, and others in two."""
+    given, arguments = _parameters(fn), _arguments(fn)
+    for name in fn.arg_constraints.keys() & arguments.keys() - given.keys():
+        if arguments[name].default is inspect.Parameter.empty:
+            with suppress(AttributeError, NotImplementedError):
+                given[name] = getattr(fn, name)
+    if given.keys() & {"covariance_matrix", "precision_matrix", "scale_matrix", "rate_matrix"}:
+        given.pop("scale_tril", None)
+    names = (name for name in dict.fromkeys([*arguments, *given]) if name in given)
+    return {name: given[name] for name in names if isinstance(given[name], _NUMBERS)}
+
+
+def _slots(given: dict[str, Any], order: list[str]) -> list[Template]:
+    names = list(given)
+    return [
+        ("{}" if names[: i + 1] == order[: i + 1] else f"{name}={{}}", [given[name]])
+        for i, name in enumerate(names)
+    ]
+
+
+def _transform(transform: Any) -> Template:
+    order = list(_arguments(transform))
+    given = {k: vars(transform)[k] for k in order if isinstance(vars(transform).get(k), _NUMBERS)}
+    return _call(type(transform).__name__.lstrip("_"), _slots(given, order))
+
+
+def _call(name: str, parts: list[Template]) -> Template:
+    arrays = [array for _, own in parts for array in own]
+    return f"{name}({', '.join(text for text, _ in parts)})", arrays
 
 
 def requirements(fn: Distribution) -> Iterator[tuple[str, Any]]:
