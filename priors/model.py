@@ -30,6 +30,9 @@ Levels = Mapping[str, Sequence[str]]
 Labels = dict[str, dict[int, Sequence[str]]]
 """For each site, the names along some of its axes."""
 
+AxisNames = dict[str, dict[int, str]]
+"""For those axes, the column or dimension that each runs over."""
+
 
 @dataclass
 class Statements:
@@ -99,6 +102,7 @@ class Model(Protocol):
     keeps a derived site in the place of one, that."""
     reported_shapes: Shapes
     labels: Labels
+    axis_names: AxisNames
     has_angles: bool
     moves_supports: bool
     random_sites: frozenset[str]

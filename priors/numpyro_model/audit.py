@@ -172,8 +172,7 @@ class Audit:
         is_reparameterised = name in self.stands_for.values()
         # A distribution made inside a scan cannot be looked at outside; its stacked copy can.
         if in_scan(site) and is_reparameterised:
-            family = describing.family_name(replacer.sampled[name])
-            return describing.opaque(family, [site["value"]])
+            return f"{describing.family_name(replacer.sampled[name])}(…)", []
         if name in replacer.swaps and not in_scan(site):
             return describing.template(replacer.swaps[name][1])
         if is_reparameterised:

@@ -17,7 +17,7 @@ from priors.numpyro_model.distributions import describing
 from priors.numpyro_model.distributions.reshaping import is_improper, sample_if_possible, unmasked
 from priors.numpyro_model.distributions.supports import elementary, ends
 from priors.numpyro_model.drawing import draw, key_of_step
-from priors.numpyro_model.interception import Message, unvalidated
+from priors.numpyro_model.interception import Message, at_step, unvalidated
 from priors.numpyro_model.replacement import PART_OF, Replacer
 from priors.numpyro_model.running import (
     SEED,
@@ -28,7 +28,7 @@ from priors.numpyro_model.running import (
     run_model,
     site_shape,
 )
-from priors.numpyro_model.simulating import as_observed, at_step, density_of
+from priors.numpyro_model.simulating import as_observed, density_of
 from priors.numpyro_model.structure import blaming_the_model
 from priors.numpyro_model.terms import counted
 from priors.prior import Formula, Prior, Target, override

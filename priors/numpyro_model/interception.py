@@ -5,10 +5,12 @@ sees inside `scan`. NumPyro has no hook for an innermost handler. While a model 
 function that passes statements to the handlers is therefore wrapped.
 """
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
+import jax.numpy as jnp
 from numpyro import handlers, primitives
 from numpyro.distributions import Distribution
 
@@ -75,6 +77,20 @@ def exchanged(kinds: tuple[type, ...], other: Callable[[Any], Any]) -> Iterator[
 def in_scan(site: Message) -> bool:
     """Whether a site of a trace is the stack of a scan's steps."""
     return bool(site.get("_control_flow_done"))
+
+
+def scan_step(site: Message) -> Any:
+    """The step at which a statement is made inside a scan, and otherwise None."""
+    return site["infer"].get("_scan_current_index")
+
+
+def at_step(values: Any, site: Message) -> Any:
+    """A site's part of the values that a scan stacks."""
+    step = scan_step(site)
+    if step is None:
+        return values
+    own, shape = jnp.asarray(values)[step], site["fn"].shape(site["kwargs"]["sample_shape"])
+    return own.reshape(shape) if own.size == math.prod(shape) else own
 
 
 def full_name(message: Message) -> str:

@@ -17,7 +17,7 @@ from priors.identity import Identity, identify
 from priors.isolation import MODEL_LOCK, isolated
 from priors.linear import Shapes
 from priors.margins import Margins
-from priors.model import Labels, NamedConstants
+from priors.model import AxisNames, Labels, NamedConstants
 from priors.numpyro_model import drawing, observations
 from priors.numpyro_model.audit import Audit
 from priors.numpyro_model.authorship import code_of
@@ -37,13 +37,13 @@ T = TypeVar("T")
 class NumPyroModel:
     """See `priors.model.Model` for the meaning of each member."""
 
-    def __init__(self, audit: Audit, labels: Labels) -> None:
+    def __init__(self, audit: Audit, labels: Labels, axis_names: AxisNames) -> None:
         density = audit.density
         self.binding, self.names, self.size = density.binding, density.binding.names, density.size
         self.latent_shapes: Shapes = density.latent_shapes
         self.value_shapes: Shapes = density.value_shapes
         self.reported_shapes: Shapes = density.reported_shapes
-        self.labels, self.has_angles = labels, density.has_angles
+        self.labels, self.axis_names, self.has_angles = labels, axis_names, density.has_angles
         self.moves_supports, self.random_sites = audit.moves_supports, frozenset(audit.random_sites)
         self.drawn_sites, self.parts = frozenset(audit.drawn_sites), audit.parts
         self.sites_behind: Mapping[str, frozenset[str]] = audit.sites_behind

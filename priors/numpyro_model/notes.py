@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 
-from priors.model import Labels
+from priors.model import AxisNames, Labels
 
 
 class Stored(NamedTuple):
@@ -32,6 +32,7 @@ class Notes:
     """Such a model returns them."""
 
     labels: Labels = field(default_factory=dict)
+    axis_names: AxisNames = field(default_factory=dict)
     stored: Mapping[str, Stored] = field(default_factory=dict)
     prior_of: Mapping[str, str] = field(default_factory=dict)
     """For a derived site, the latent one that a prior under its name is meant for."""

@@ -39,7 +39,7 @@ def pointwise_likelihood(density: Density, position: Any, hyper: Any) -> dict[st
     With discrete sites summed out, it is the observation's probability given all the others.
     """
     trace = density.run(position, hyper)[0]
-    terms = plain_likelihood(density, trace)
+    terms = _plain_likelihood(density, trace)
     if density.summation is None:
         return terms
     tied = [name for name in terms if name in density.tied]
@@ -56,7 +56,7 @@ def pointwise_likelihood(density: Density, position: Any, hyper: Any) -> dict[st
     return terms
 
 
-def plain_likelihood(density: Density, trace: Trace) -> dict[str, Any]:
+def _plain_likelihood(density: Density, trace: Trace) -> dict[str, Any]:
     """The same, given the values that the trace has for the discrete sites."""
     terms = {}
     for name, site in observed_sites(density.binding, trace).items():

@@ -1,6 +1,5 @@
 """A model whose observations arrive at run time, so that one compilation fits any data set."""
 
-import math
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -14,7 +13,7 @@ from priors.linear import Shapes
 from priors.model import Model
 from priors.numpyro_model.density import Density
 from priors.numpyro_model.discrete.planning import plan_summation
-from priors.numpyro_model.interception import Message
+from priors.numpyro_model.interception import Message, at_step
 from priors.numpyro_model.model import NumPyroModel
 from priors.numpyro_model.replacement import Replacer
 from priors.numpyro_model.running import Filler, Trace
@@ -24,15 +23,6 @@ from priors.simulated import cut
 def density_of(model: Model) -> Density:
     assert isinstance(model, NumPyroModel)
     return model.density
-
-
-def at_step(values: Any, site: Message) -> Any:
-    """A site's part of the values that a scan stacks."""
-    step = site["infer"].get("_scan_current_index")
-    if step is None:
-        return values
-    own, shape = jnp.asarray(values)[step], site["fn"].shape(site["kwargs"]["sample_shape"])
-    return own.reshape(shape) if own.size == math.prod(shape) else own
 
 
 def as_observed(values: Any, site: Message) -> Any:

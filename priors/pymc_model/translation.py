@@ -2,8 +2,10 @@
 
 import inspect
 import keyword
+import re
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from importlib.metadata import version
 from typing import Any
 
@@ -19,7 +21,7 @@ from pytensor.graph.traversal import toposort
 from pytensor.tensor.random.type import RandomType
 
 from priors.errors import StudyError
-from priors.model import Labels
+from priors.model import AxisNames, Labels
 from priors.numpyro_model.distributions.reshaping import spread_over
 from priors.numpyro_model.notes import Notes
 from priors.numpyro_model.replacement import PART_OF
@@ -27,6 +29,9 @@ from priors.pymc_model.backend import is_traced
 from priors.pymc_model.derived import Image, Sampler, derived_named
 from priors.pymc_model.graphs import Known, evaluate, inputs_of, rewritten
 from priors.pymc_model.reading import Presentation, Reader, Statement
+
+# What Bambi adds to the name of a column, to name its dimension.
+_BAMBI_ENDING = re.compile(r"(__factor|__expr|_reduced)?_dim$")
 
 
 class Translation:
@@ -59,7 +64,7 @@ class Translation:
             self._nodes += toposort([*jax.tree.leaves(statement.graphs), *draws])
         stored = {s.name: s.stored for s in statements if s.stored}
         prior_of = {name: own for name, (own, _) in shown.hidden.items() if own != name}
-        self.notes = Notes(_labels(model), stored, prior_of, shown.source or _written(model))
+        self.notes = Notes(*_labels(model), stored, prior_of, shown.source or _written(model))
         self.versions = versions(bool(shown.source))
 
     def __call__(self, **data: Any) -> Notes:
@@ -205,7 +210,7 @@ def _in_order(statements: list[Statement]) -> list[Statement]:
     return list(ordered.values())
 
 
-def _labels(model: pm.Model) -> Labels:
+def _labels(model: pm.Model) -> tuple[Labels, AxisNames]:
     """Each coordinate names an axis, unless it only counts from 0 or repeats a name."""
     texts = {dim: list(map(str, each)) for dim, each in model.coords.items() if each is not None}
     names = {
@@ -213,10 +218,11 @@ def _labels(model: pm.Model) -> Labels:
         for dim, each in texts.items()
         if len(set(each)) == len(each) and each != list(map(str, range(len(each))))
     }
-    return {
-        site: {axis: names[dim] for axis, dim in enumerate(dims) if dim in names}
+    axes = {
+        site: {axis: dim for axis, dim in enumerate(dims) if dim in names}
         for site, dims in model.named_vars_to_dims.items()
     }
+    return jax.tree.map(names.get, axes), jax.tree.map(partial(_BAMBI_ENDING.sub, ""), axes)
 
 
 def _written(model: pm.Model) -> str:

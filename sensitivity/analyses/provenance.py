@@ -92,6 +92,11 @@ def about(scheduler: Scheduler) -> About:
             }
             for s in layouts
         ],
+        "axis_names": {
+            site: {str(axis): name for axis, name in axes.items()}
+            for s in reversed(layouts)
+            for site, axes in s.model.axis_names.items()
+        },
         "layout_of": [layouts[setting.fits[FULL].structure] for setting in plan.settings],
         "design": study.design if isinstance(study.design, str) else "table",
         "axes": {

@@ -99,7 +99,7 @@ def test_a_scan_is_followed_inside():
     assert (found["level"], found["y"]) == ("Normal(f(rho, level), 0.5)", "Normal(level, noise)")
     inner = handlers.reparam(step, config={"level": LocScaleReparam(0)})
     found = statements_of(functools.partial(looped, move=inner))
-    assert found["level"] == "Normal(f(rho, level))" and "level_decentered" not in found
+    assert found["level"] == "Normal(…)" and "level_decentered" not in found
 
 
 def test_compound_priors_and_prior_factors_are_listed():

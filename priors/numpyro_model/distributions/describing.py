@@ -46,12 +46,14 @@ def template(fn: Distribution) -> Template:
         return _call("Truncated", [template(fn.base_dist), *_slots(limits, [])])
     if isinstance(fn, dist.TransformedDistribution) and name == "Transformed":
         return _call(name, [template(fn.base_dist), *map(_transform, fn.transforms)])
+    if name == "Folded" and _is_centred_t(base := layers(fn.base_dist)[-1]):
+        return "HalfStudentT({}, {})", [base.df, base.scale]
     if name == "Folded" or "base_dist" in _arguments(fn):
         return _call(name, [template(fn.base_dist), *_slots(given, [])])
     if name.startswith(_COMPOSED):
         return _call(name, [*_slots(given, list(given)), *map(template, components(fn))])
     if not given:
-        return opaque(name, getattr(fn, "parents", list(vars(fn).values())))
+        return _opaque(name, getattr(fn, "parents", list(vars(fn).values())))
     return _call(name, _slots(given, list(_arguments(fn))))
 
 
@@ -59,10 +61,15 @@ def family_name(fn: Distribution) -> str:
     return type(layers(fn)[-1]).__name__.lstrip("_").removesuffix("Distribution")
 
 
-def opaque(name: str, parts: list[Any]) -> Template:
+def _opaque(name: str, parts: list[Any]) -> Template:
     """For a family whose parameters cannot be told apart. A NaN that depends on all stands in."""
     traced = (leaf for leaf in jax.tree.leaves(parts) if isinstance(leaf, jax.core.Tracer))
     return f"{name}({{}})", [sum(map(jnp.sum, traced), jnp.nan)]
+
+
+def _is_centred_t(fn: Distribution) -> bool:
+    is_known = isinstance(fn, dist.StudentT) and not isinstance(fn.loc, jax.core.Tracer)
+    return is_known and not np.any(fn.loc)
 
 
 def _arguments(instance: Any) -> dict[str, inspect.Parameter]:
