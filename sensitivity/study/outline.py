@@ -33,11 +33,10 @@ def outline(plan: Plan) -> str:
         )
         for site, prior in priors.items()
     ]
-    rows += [
-        (named(site), "observed" if site in sites.observed else others)
-        for site in sites.shapes
-        if site not in priors
-    ]
+    likelihood = structure.inspect().statements.likelihood
+    kinds = dict.fromkeys(() if plan.is_alone else sites.replaceable, "only aids sampling")
+    kinds |= {site: f"observed, {text}" for site, text in likelihood.items()}
+    rows += [(named(site), kinds.get(site, others)) for site in sites.shapes if site not in priors]
     width = max(len(name) for name, _ in rows)
     lines = [
         "Sites, with their priors at the base:",
