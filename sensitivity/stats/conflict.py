@@ -13,11 +13,14 @@ from scipy.special import logsumexp, ndtr, ndtri
 from sensitivity.stats.curve import Curve, jackknife
 from sensitivity.stats.prior_ess import Information
 from sensitivity.stats.tabulated import Tabulated
+from sensitivity.stats.variance_ratio import as_balanced
 
 # The relative error of the two tables' quadrature, and the points in each of a curve's cells.
 QUADRATURE, POINTS = 0.003, 4
 # The default benchmark is this many times as wide as the likelihood, or on a bounded line at most so wide.
 BENCHMARK_WIDTH, WIDEST_LOG = 100, 10.0
+# The relative errors of a scale's tail probabilities. With unequal groups, exact tests differ by the first.
+DOUBT_IF_BALANCED, DOUBT_OF_ROOT = 0.25, 0.5
 NEGLIGIBLE = 1e-7
 _LEVEL_SLOPE = 1e-3
 
@@ -29,13 +32,17 @@ class Confidence(NamedTuple):
     below: Float[np.ndarray, "version node"]
     unseen: Float[np.ndarray, " 2"]
     doubt: Float[np.ndarray, " node"]
-    """Half the gap to another approximation of the same order, which stands for its error."""
+    """The error of the approximation: mostly half the gap to another of the same order."""
 
 
-def confidence(curve: Curve, information: Information | None) -> Confidence:
+def confidence(curve: Curve, information: Information | None, is_scale: bool = False) -> Confidence:
     """With the information, G is the posterior CDF under Jeffreys's prior, which is exact for a
     location or a scale (Welch and Peers 1963). Without, or where the likelihood levels off, it is
-    Phi of the signed likelihood root."""
+    Phi of the signed likelihood root. That will not do for the scale of a hierarchy near 0."""
+    is_level_scale = is_scale and curve.plateaus.any()
+    if is_level_scale and (below := as_balanced(curve)) is not None:
+        doubt = DOUBT_IF_BALANCED * below[0] * (1 - below[0])
+        return Confidence(curve, below, _unseen(curve, below) * ~curve.plateaus, doubt)
     if information is None or (curve.plateaus.any() and not information.step):
         roots = np.sqrt(-2 * curve.logs)
         is_above = np.arange(len(curve.nodes)) > curve.logs.argmax(1)[:, None]
@@ -44,7 +51,10 @@ def confidence(curve: Curve, information: Information | None) -> Confidence:
         below = ndtr(rising - falling)
         rival = below if curve.plateaus.any() else _posterior(curve, 0 * curve.nodes)[0]
         unseen = _unseen(curve, below) * ~curve.plateaus
-        return Confidence(curve, below, unseen, (below[0] - rival[0]) / 2)
+        doubt = (below[0] - rival[0]) / 2 + is_level_scale * DOUBT_OF_ROOT * below[0] * (
+            1 - below[0]
+        )
+        return Confidence(curve, below, unseen, doubt)
     jeffreys, half = information.at(curve.nodes) / 2, information.step / 2 * curve.nodes
 
     def of(log_prior: np.ndarray) -> list[np.ndarray]:

@@ -228,15 +228,11 @@ def test_a_hierarchys_scale_near_zero_is_no_conflict():
     assert rows["finding"].tolist() == ["compatible", "compatible", "conflict"]
     levels = (np.arange(2000) + 0.5) / 2000
 
-    def log_likelihood(tau):
-        return stats.multivariate_normal(
-            cov=np.diag(SCHOOLS["sigma"] ** 2 + tau**2) + 100**2
-        ).logpdf(y)
-
+    # Given tau, Cochran's Q is exactly chi-squared.
     taus = np.geomspace(1e-3, 1e4, 300)
-    confidence = stats.norm.cdf(
-        np.sqrt(2 * (log_likelihood(0) - np.vectorize(log_likelihood)(taus)))
-    )
+    weights = 1 / (SCHOOLS["sigma"] ** 2 + taus[:, None] ** 2)
+    means = (weights * y).sum(1, keepdims=True) / weights.sum(1, keepdims=True)
+    confidence = stats.chi2.sf((weights * (y - means) ** 2).sum(1), len(y) - 1)
     tails = [
         np.interp(stats.halfcauchy.ppf(levels, 0, s), taus, confidence).mean()
         for s in rows["tau_scale"]

@@ -111,7 +111,8 @@ class Reader:
                     continue
                 curve = curve_of(line, draws, own)
                 information = informer(place, curve, draws)
-                found = confidence(curve, None if isinstance(information, str) else information)
+                known = None if isinstance(information, str) else information
+                found = confidence(curve, known, margin.shapes_others)
                 unseen = found.unseen.max()
                 most = MOST_UNSEEN_OF_SCALE if margin.shapes_others else MOST_UNSEEN
                 if may_widen and (not unseen <= most or (has_modes and margin.is_mixture)):
