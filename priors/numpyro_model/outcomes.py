@@ -1,25 +1,30 @@
 """Which of a model's observations can be drawn anew, and the refusal of those that cannot."""
 
+import itertools
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.interpreters.partial_eval import dce_jaxpr
 
 from priors.checking import run_once
 from priors.errors import StudyError, unknown
 from priors.expressions import Expression
+from priors.isolation import isolated
 from priors.model import Model
 from priors.numpyro_model.altering import MAIN, Place, altered, arrays_of
+from priors.numpyro_model.copies import is_made_from
 from priors.numpyro_model.density import Density
 from priors.numpyro_model.dependence import POSITION, Traced
 from priors.numpyro_model.distributions.reshaping import components
 from priors.numpyro_model.interception import Message
 from priors.numpyro_model.running import ARGUMENTS, Trace
 from priors.numpyro_model.simulating import Observing, density_of
-from priors.numpyro_model.terms import counted, is_factor, is_prior, observed_sites
+from priors.numpyro_model.terms import counted, is_factor, is_prior, log_term, observed_sites
 from priors.simulated import Outcome, Outcomes
 
 
@@ -126,7 +131,7 @@ def _families(fn: Any) -> Iterator[Any]:
 
 
 def refuse_other_uses(
-    model: Model, hyper: np.ndarray, drawn: Collection[str], wanted: Collection[str]
+    model: Model, hyper: np.ndarray, drawn: Outcomes, wanted: Collection[str]
 ) -> None:
     """Refuse an outcome that the model reads elsewhere too, as a lag or in a prior. There it would
     keep the study's values.
@@ -165,6 +170,36 @@ def refuse_other_uses(
                 f"'{site}', as a lag or a prior made from the data would. That use cannot follow "
                 "a simulated data set. Use the value that numpyro.sample returns, or give what "
                 "should stay fixed as data of its own."
+            )
+    _refuse_copies(plain, hyper, drawn)
+
+
+def _refuse_copies(plain: Density, hyper: np.ndarray, drawn: Outcomes) -> None:
+    """A prior that was made from the outcome beforehand is a prior like any other, and may stay."""
+
+    def likelihood(position: Any, values: Mapping[str, Any]) -> Any:
+        trace = Observing(plain, values, ()).run(position, hyper)[0]
+        return sum(log_term(trace[site]) for site in drawn)
+
+    stated = {site: outcome.stated for site, outcome in drawn.items()}
+    with jax.enable_x64(True), isolated():
+        example = _somewhere(plain), stated
+        program = jax.make_jaxpr(likelihood)(*example)
+        # A loop is handed the outcome even if it no longer reads it.
+        evaluate = partial(jax.core.eval_jaxpr, program.jaxpr)
+        opened = jax.make_jaxpr(evaluate)(program.consts, *jax.tree.leaves(example))
+        used = itertools.compress(program.consts, dce_jaxpr(opened.jaxpr, [True])[1])
+        constants = [np.asarray(x) for x in used if jnp.issubdtype(x.dtype, jnp.number)]
+    for (site, values), constant in itertools.product(stated.items(), constants):
+        if is_made_from(constant, values):
+            arrays = arrays_of(plain.binding).items()
+            names = [p[-1] for p, x in arrays if np.array_equal(x, constant, equal_nan=True)]
+            where = f"'{names[0]}'" if len(names) == 1 else "an array of the model"
+            raise StudyError(
+                f"The likelihood of '{site}' uses {where}, which holds that site's own values, "
+                "perhaps lagged or rescaled. It cannot follow a simulated data set. Use the value "
+                "that numpyro.sample returns, as inside scan. If the array should stay fixed, give "
+                "zeros or other placeholders as the outcome."
             )
 
 
