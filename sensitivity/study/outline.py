@@ -33,9 +33,9 @@ def outline(plan: Plan) -> str:
         )
         for site, prior in priors.items()
     ]
-    likelihood = structure.inspect().statements.likelihood
-    kinds = dict.fromkeys(() if plan.is_alone else sites.replaceable, "only aids sampling")
-    kinds |= {site: f"observed, {text}" for site, text in likelihood.items()}
+    statements = structure.inspect().statements
+    kinds = {site: f"sampled in place of {own}" for site, own in statements.auxiliary.items()}
+    kinds |= {site: f"observed, {text}" for site, text in statements.likelihood.items()}
     rows += [(named(site), kinds.get(site, others)) for site in sites.shapes if site not in priors]
     width = max(len(name) for name, _ in rows)
     lines = [
