@@ -41,6 +41,11 @@ def hoisted(function: Callable[..., Any], *example: Any) -> Partial:
     return Partial(jax.jit(model_function), _values_of(data, steps))
 
 
+def example_key() -> jax.ShapeDtypeStruct:
+    """For tracing a function of a random key, whichever kind the caller has made JAX's default."""
+    return jax.eval_shape(partial(jax.random.key, 0, impl="threefry2x32"))
+
+
 def _values_of(data: list[Node], steps: list[Step]) -> tuple[np.ndarray, ...]:
     derived = [node for node in data if node.step is not None]
     own, sources = needed(steps, derived, (), lambda node: node.is_hoisted and node.step is None)

@@ -11,6 +11,7 @@ import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, Literal
 
 import priors
+from priors.accesses import opened
 from priors.isolation import isolated
 
 _CALLS_OUT = {"pure_callback", "io_callback", "buffer_callback", "ffi_call"}
@@ -53,7 +54,7 @@ def identify(
         traced = jax.jit(function).trace(*example)
         text = traced.lower().as_text()
         jaxprs = list(_nested(traced.jaxpr))
-    equations = [equation for each in jaxprs for equation in _opened(each).eqns]
+    equations = [equation for each in jaxprs for equation in opened(each)[0].eqns]
     primitives = {equation.primitive.name for equation in equations}
     is_complete = primitives.isdisjoint(_CALLS_OUT) and all(
         _KNOWN_KERNEL.match(kernel) or ("callback" in kernel and primitives & _PRINTS)
@@ -72,24 +73,20 @@ def identify(
     return Identity(name, is_complete)
 
 
-def _opened(jaxpr: Any) -> Jaxpr:
-    return getattr(jaxpr, "jaxpr", jaxpr)
-
-
 def _nested(value: Any) -> Iterator[Any]:
     """Every jaxpr in `value`, with its constants where it has any."""
     if isinstance(value, Jaxpr | ClosedJaxpr):
         yield value
-        value = [each for equation in _opened(value).eqns for each in equation.params.values()]
+        value = [each for equation in opened(value)[0].eqns for each in equation.params.values()]
     if isinstance(value, tuple | list):
         for each in value:
             yield from _nested(each)
 
 
 def _constants(jaxpr: Any) -> Iterator[Any]:
-    yield from getattr(jaxpr, "consts", ())
-    operands = (atom for equation in _opened(jaxpr).eqns for atom in equation.invars)
-    for atom in (*operands, *_opened(jaxpr).outvars):
+    yield from opened(jaxpr)[1]
+    operands = (atom for equation in opened(jaxpr)[0].eqns for atom in equation.invars)
+    for atom in (*operands, *opened(jaxpr)[0].outvars):
         if isinstance(atom, Literal):
             yield atom.val
 
@@ -103,5 +100,5 @@ def _digest_of(constant: Any) -> str:
 def _has_users_rule(equation: Any, libraries: Sequence[str]) -> bool:
     if not equation.primitive.name.startswith(("custom_jvp", "custom_vjp")):
         return False
-    source = _opened(equation.params["call_jaxpr"]).debug_info.func_filename
+    source = opened(equation.params["call_jaxpr"])[0].debug_info.func_filename
     return not (source or "").startswith((*_LIBRARIES, *libraries))

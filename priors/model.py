@@ -44,6 +44,8 @@ class Statements:
     """The same for the observed sites. No array of the data is listed."""
     originals: dict[str, str] = field(default_factory=dict)
     """The priors in the model's code that the study changes."""
+    auxiliary: dict[str, str] = field(default_factory=dict)
+    """For each site that only aids sampling, the one that it stands in for."""
     forms: dict[str, str] = field(default_factory=dict)
     """The priors and the likelihood again, with run-time names in place of the numbers that those reach."""
     exact: set[str] = field(default_factory=set)

@@ -4,24 +4,23 @@ import ast
 import functools
 import inspect
 import linecache
-import site
+import os
 import sysconfig
 import textwrap
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 from priors.signatures import Function, layers_of
 
-_ROOT = Path(__file__).parents[1]
-OURS = tuple(f"{_ROOT / package}/" for package in ("priors", "runners", "sensitivity"))
-_INSTALLED = (
-    *(sysconfig.get_path(kind) for kind in ("stdlib", "purelib", "platlib")),
-    *site.getsitepackages(),
-    site.getusersitepackages(),
-    "<frozen",
+OURS = tuple(
+    f"{Path(__file__).parents[1] / package}{os.sep}"
+    for package in ("priors", "runners", "sensitivity")
 )
+_STANDARD = (sysconfig.get_path("stdlib"), "<frozen")
+_INSTALLED = {"site-packages", "dist-packages"}
 
 
 class Code(NamedTuple):
@@ -58,15 +57,12 @@ class Listing:
 
     @property
     def sources(self) -> tuple[str, ...]:
-        passages = self._passages
-        outermost = (next(p for p in self._by_length() if p.holds(each)) for each in passages)
+        longest = sorted(self._passages, key=lambda passage: passage.first - passage.last)
+        outermost = (next(p for p in longest if p.holds(each)) for each in self._passages)
         return tuple(
             textwrap.dedent("".join(linecache.getlines(file)[first - 1 : last]))
             for file, first, last in dict.fromkeys(outermost)
         )
-
-    def _by_length(self) -> list[_Passage]:
-        return sorted(self._passages, key=lambda passage: passage.first - passage.last)
 
     def add_code(self, code: CodeType, module: Mapping[str, Any], local: Iterable[Any]) -> bool:
         """Say whether it is the user's, and has a source. `local` are the values in its reach."""
@@ -85,7 +81,8 @@ class Listing:
     def _is_users(self, file: str) -> bool:
         if file.startswith(self._libraries):
             return False
-        return file.startswith(self._package) or not file.startswith(_INSTALLED)
+        is_installed = file.startswith(_STANDARD) or not _INSTALLED.isdisjoint(file.split(os.sep))
+        return file.startswith(self._package) or not is_installed
 
     def _members(self, value: Any, names: list[str], depth: int = 3) -> Iterator[Any]:
         """It, or what the code may take from it, as in `helpers.link` or `LINKS[kind]`."""
@@ -115,9 +112,8 @@ class Listing:
         if isinstance(value, functools.partial):
             for each in filter(callable, (*value.args, *value.keywords.values())):
                 self._add(each)
-        if callable(value) and not isinstance(value, type):
-            for inner in layers_of(value)[1:]:
-                self._add(inner)
+        for inner in _wrapped_by(value):
+            self._add(inner)
 
     def _is_own_method(self, method: FunctionType, kind: type) -> bool:
         """Those that a dataclass makes have no file."""
@@ -127,7 +123,7 @@ class Listing:
     def _add_named(self, module: Mapping[str, Any], values: list[Any]) -> None:
         """A line such as `model = partial(general, scale=2)` is part of the model too."""
         file = module.get("__file__") or ""
-        wrapping = [v for v in values if callable(v) and len(layers_of(v)) > 1]
+        wrapping = list(filter(_wrapped_by, values))
         if not (wrapping and self._is_users(file)):
             return
         names = {name for name, value in module.items() if any(value is v for v in wrapping)}
@@ -167,6 +163,13 @@ def _lines_of(file: str, node: ast.stmt) -> _Passage:
     return _Passage(file, first, node.end_lineno or first)
 
 
+def _wrapped_by(value: Any) -> list[Function]:
+    # Any object in the model's reach is asked, and one that objects must not cost the run.
+    with suppress(Exception):
+        return layers_of(value)[1:] if callable(value) and not isinstance(value, type) else []
+    return []
+
+
 def _names_in(code: CodeType) -> Iterator[str]:
     yield from code.co_names
     for inner in code.co_consts:
@@ -187,4 +190,6 @@ def _package_of(function: Function) -> tuple[str, ...]:
         return ()
     file, module = Path(function.__code__.co_filename), function.__globals__
     depth = len(module["__package__"].split(".")) if module.get("__package__") else 0
-    return (f"{file.parents[depth - 1]}/",) if 0 < depth <= len(file.parents) else (str(file),)
+    return (
+        (f"{file.parents[depth - 1]}{os.sep}",) if 0 < depth <= len(file.parents) else (str(file),)
+    )

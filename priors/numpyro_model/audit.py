@@ -17,7 +17,7 @@ from priors.numpyro_model.distributions.reshaping import (
     layers,
 )
 from priors.numpyro_model.distributions.supports import bounds
-from priors.numpyro_model.interception import Message, in_scan
+from priors.numpyro_model.interception import Message, is_in_scan
 from priors.numpyro_model.replacement import IS_PRIOR, PART_OF, Replacer
 from priors.numpyro_model.running import SEED, Trace, is_latent
 from priors.numpyro_model.terms import (
@@ -38,12 +38,14 @@ IN_SUPPORT = "the observed values must lie in its support"
 
 
 class Audit:
-    """Each output of `traced` has a key that starts with its kind, such as ("term", site)."""
+    """Each output of `traced` has a key that starts with its kind, such as ("term", site).
+
+    The facts that a `priors.model.Model` has too are explained there.
+    """
 
     def __init__(self, density: Density) -> None:
         self.density = density
         self.improper: dict[str, str] = {}
-        """For each flat site, a text that is the same wherever the prior is."""
         self.factors: list[str] = []
         self.prior_factors: set[str] = set()
         self.bounded: list[str] = []
@@ -63,13 +65,11 @@ class Audit:
         beyond_prior = reach["likelihood",].union(reach["values",], *quantities.values())
         self.used = (reach["prior",] | beyond_prior) - {POSITION}
         self.prior_only = self.used - beyond_prior
-        """The names that reach prior densities alone: no likelihood, support or quantity."""
         self.varied_priors = {
             site: names & self.prior_only
             for site, names in terms.items()
             if names & self.prior_only
         }
-        """For each site whose term some of those names reach, which do."""
         self.moves_supports = bool(reach["values",] - {POSITION})
         self.random_sites = {site for site, names in quantities.items() if POSITION in names}
         behind, latent = self.traced.sites, [*density.latent_shapes, *density.discrete]
@@ -160,10 +160,13 @@ class Audit:
                 template = ("a factor", []) if is_factor(site) else describing.template(site["fn"])
                 record(role, name, template)
         for label, (old, new) in replacer.swaps.items():
-            is_known = old is not None and not in_scan(trace.get(label, {}))
+            old = None if is_in_scan(trace.get(label, {})) else old
             if (PRIOR, label) in self.forms:
-                record(ORIGINAL, label, describing.template(old) if is_known else ("another", []))
-            if is_known and bounds(old.support)[0] is not None and bounds(new.support)[0] is None:
+                record(
+                    ORIGINAL, label, ("another", []) if old is None else describing.template(old)
+                )
+            was_bounded = old is not None and bounds(old.support)[0] is not None
+            if was_bounded and bounds(new.support)[0] is None:
                 self.widened[label] = type(layers(new)[-1]).__name__
 
     def _prior_of(self, site: Message, replacer: Replacer) -> describing.Template | None:
@@ -171,9 +174,9 @@ class Audit:
         name = site["name"]
         is_reparameterised = name in self.stands_for.values()
         # A distribution made inside a scan cannot be looked at outside; its stacked copy can.
-        if in_scan(site) and is_reparameterised:
+        if is_in_scan(site) and is_reparameterised:
             return f"{describing.family_name(replacer.sampled[name])}(…)", []
-        if name in replacer.swaps and not in_scan(site):
+        if name in replacer.swaps and not is_in_scan(site):
             return describing.template(replacer.swaps[name][1])
         if is_reparameterised:
             return describing.template(replacer.sampled[name])

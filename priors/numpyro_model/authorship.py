@@ -1,8 +1,10 @@
 """Which code makes a model's sample statements, as the call stack shows while it runs."""
 
+import contextlib
 import inspect
-import sysconfig
+import os
 from collections.abc import Iterator
+from pathlib import Path
 from types import FrameType
 from typing import Any
 
@@ -16,19 +18,20 @@ from priors.numpyro_model.running import at_origin, run_model
 from priors.signatures import call_by_name
 from priors.source_code import OURS, Code, Listing
 
-_LIBRARIES = tuple(f"{folder}/" for folder in (*jax.__path__, *numpyro.__path__))
+_JAX, _NUMPYRO = (Path(library.__path__[0]) for library in (jax, numpyro))
 # These pass statements on, where NumPyro's other modules may make statements of their own.
 _PASSING = (
     *OURS,
-    *(f"{folder}/" for folder in jax.__path__),
-    *(f"{numpyro.__path__[0]}/{part}" for part in ("primitives", "handlers", "infer/reparam")),
-    f"{sysconfig.get_path('stdlib')}/contextlib",
+    f"{_JAX}{os.sep}",
+    *(str(_NUMPYRO / part) for part in ("primitives", "handlers", "infer/reparam")),
+    str(_NUMPYRO / "contrib/control_flow"),
+    contextlib.__file__,
 )
 
 
 def code_of(density: Density) -> Code:
     binding = density.binding
-    listing, is_shown = Listing(binding.model, _LIBRARIES), list[bool]()
+    listing, is_shown = Listing(binding.model, [f"{_NUMPYRO}{os.sep}"]), list[bool]()
 
     def note(_: Message) -> None:
         frames = [each for each in _stack() if not each.f_code.co_filename.startswith(_PASSING)]
@@ -51,9 +54,8 @@ def code_of(density: Density) -> Code:
 
 
 def _stack() -> Iterator[FrameType]:
-    """Innermost first, up to the call of the model. After a scan, NumPyro repeats its statements."""
+    """Innermost first, up to the call of the model."""
     frame = inspect.currentframe()
     while frame is not None and frame.f_code is not call_by_name.__code__:
-        if "/contrib/control_flow/" not in frame.f_code.co_filename:
-            yield frame
+        yield frame
         frame = frame.f_back

@@ -21,7 +21,7 @@ from priors.numpyro_model.charts import chart_of
 from priors.numpyro_model.discrete.spans import SPAN, is_discrete
 from priors.numpyro_model.discrete.summation import Codes, Discrete, Summation, Terms
 from priors.numpyro_model.distributions.supports import is_circular
-from priors.numpyro_model.interception import Message
+from priors.numpyro_model.interception import Message, is_in_scan, scan_step
 from priors.numpyro_model.notes import Notes, Stored
 from priors.numpyro_model.predictions import predict
 from priors.numpyro_model.replacement import PART_OF, Replacer, factor
@@ -159,7 +159,7 @@ class Density:
         given = self._split(position) | dict(codes or self._codes_in(position))
 
         def fill(site: Message) -> Any:
-            name, step = site["name"], site["infer"].get("_scan_current_index")
+            name, step = site["name"], scan_step(site)
             if is_discrete(site) and name not in given:
                 return at_origin(site)
             own = given[name] if step is None else jnp.asarray(given[name])[step]
@@ -191,8 +191,8 @@ class Density:
         self.notes = Notes.among(replacer.returned)
         for name, site in trace.items():
             if is_discrete(site):
-                in_scan = bool(site.get("_control_flow_done"))
-                self.discrete[name] = Discrete(site["infer"][SPAN], site["value"].shape, in_scan)
+                span, shape = site["infer"][SPAN], site["value"].shape
+                self.discrete[name] = Discrete(span, shape, is_in_scan(site))
             elif is_latent(site):
                 self.latent_shapes[name] = chart_of(site["fn"]).free_shape(jnp.shape(site["value"]))
                 stored = self.stored(name)
@@ -247,7 +247,7 @@ def _from(trace: Trace) -> Filler:
     def fill(site: Message) -> Any:
         if site["name"] not in trace:
             return at_origin(site)
-        step, value = site["infer"].get("_scan_current_index"), trace[site["name"]]["value"]
+        step, value = scan_step(site), trace[site["name"]]["value"]
         if step is not None or jnp.shape(value) != site_shape(site):
             raise StudyError(
                 f"The site '{site['name']}' follows the rows of the data, so the model cannot be "

@@ -24,7 +24,7 @@ from priors.numpyro_model.distributions.reshaping import (
 )
 from priors.numpyro_model.distributions.supports import bounds, elementary
 from priors.numpyro_model.distributions.tails import has_cdf, log_mass
-from priors.numpyro_model.interception import Message, unvalidated
+from priors.numpyro_model.interception import Message, scan_step, unvalidated
 from priors.numpyro_model.replacement import Replacer
 from priors.numpyro_model.running import Trace, at_origin, is_latent, run_model, site_shape
 from priors.numpyro_model.terms import log_term
@@ -67,7 +67,7 @@ def _run_at(density: Density, values: Mapping[str, Any], hyper: Array) -> Trace:
     def fill(site: Message) -> Any:
         if is_discrete(site) and site["name"] not in values:
             return at_origin(site)
-        step, value = site["infer"].get("_scan_current_index"), values[site["name"]]
+        step, value = scan_step(site), values[site["name"]]
         return value if step is None else jnp.reshape(value[step], site_shape(site))
 
     return run_model(density.binding, hyper, fill, density.observer(hyper))[0]
@@ -142,7 +142,7 @@ def _run(
 
 def key_of_step(key: Array, site: Message) -> Array:
     """Inside a scan, each step needs a key of its own."""
-    step = site["infer"].get("_scan_current_index")
+    step = scan_step(site)
     return key if step is None else jax.random.fold_in(key, step)
 
 

@@ -17,7 +17,7 @@ from priors.numpyro_model.distributions import describing
 from priors.numpyro_model.distributions.reshaping import is_improper, sample_if_possible, unmasked
 from priors.numpyro_model.distributions.supports import elementary, ends
 from priors.numpyro_model.drawing import draw, key_of_step
-from priors.numpyro_model.interception import Message, at_step, unvalidated
+from priors.numpyro_model.interception import Message, at_step, is_in_scan, unvalidated
 from priors.numpyro_model.replacement import PART_OF, Replacer
 from priors.numpyro_model.running import (
     SEED,
@@ -140,7 +140,7 @@ class Generator:
         replacer = run_model(self._base.model.binding, at_base, fill)[1]
         inside = {}
         for site in sites & replacer.sampled.keys():
-            if not drawn[site].get("_control_flow_done"):
+            if not is_in_scan(drawn[site]):
                 support, value = elementary(replacer.sampled[site].support), drawn[site]["value"]
                 low, high = ends(support)
                 is_inside = (

@@ -15,6 +15,7 @@ import numpyro.distributions as dist
 from jax.lax import stop_gradient
 from jax.nn import log_sigmoid
 
+from priors.hoisting import example_key
 from priors.numpyro_model.charts import chart_of
 from priors.numpyro_model.density import Density
 from priors.numpyro_model.distributions.describing import requirements
@@ -130,8 +131,7 @@ def _has_sampler(fn: Any) -> bool:
     if isinstance(fn, dist.DirichletMultinomial):
         return False
     with unvalidated():
-        key = jax.random.key(0, impl="threefry2x32")
-        return jax.eval_shape(lambda key: sample_if_possible(fn, key), key) is not None
+        return jax.eval_shape(lambda key: sample_if_possible(fn, key), example_key()) is not None
 
 
 def _is_same(data: Any, counts: Any) -> bool:

@@ -19,7 +19,7 @@ VALUES_PER_CALL = 2**22
 
 
 class Inspection:
-    """Checks the settings of `hyper` when it is made; `extend` checks more."""
+    """See `priors.model.Inspection`. It checks the settings of `hyper` when it is made."""
 
     def __init__(self, audit: Audit, hyper: np.ndarray) -> None:
         self._audit, self._reach = audit, audit.traced.reach
@@ -37,9 +37,7 @@ class Inspection:
         self._width = max(1, min(len(hyper), SETTINGS_PER_CALL, fitting))
         self._compiled = for_checks(self._evaluate, hyper[: self._width])
         self.observed: list[np.ndarray] = []
-        """Per setting: the count, sum and sum of squares of the observed values."""
         self.flat_bounds: list[float] = []
-        """Per setting: the sum of the bounds of improper priors."""
         values = dict(zip(self._shown, self._check(hyper[: self._width]), strict=True))
         self.extend(hyper[self._width :])
         self.statements = writer.statements(values, hyper[0])

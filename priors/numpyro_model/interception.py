@@ -74,7 +74,7 @@ def exchanged(kinds: tuple[type, ...], other: Callable[[Any], Any]) -> Iterator[
         stack[:] = before
 
 
-def in_scan(site: Message) -> bool:
+def is_in_scan(site: Message) -> bool:
     """Whether a site of a trace is the stack of a scan's steps."""
     return bool(site.get("_control_flow_done"))
 

@@ -9,6 +9,7 @@ from priors.numpyro_model.audit import Audit
 from priors.numpyro_model.density import Density
 from priors.numpyro_model.distributions.reshaping import is_improper, layers
 from priors.numpyro_model.distributions.switching import Switched
+from priors.numpyro_model.interception import is_in_scan
 from priors.numpyro_model.terms import log_term, observed_sites
 from priors.standardising.description import Description, LocationScale
 
@@ -55,6 +56,6 @@ def described(density: Density, pieces: list[Any], hyper: list[Any]) -> Descript
         for site in observed_sites(density.binding, trace).values()
         if type(family := layers(site["fn"])[-1]) in (*_WIDENING, dist.StudentT)
         # A loop stacks a copy of the scale for each step.
-        and (jnp.size(family.scale) == 1 or site.get("_control_flow_done"))
+        and (jnp.size(family.scale) == 1 or is_in_scan(site))
     ]
     return Description(sum(density.parts_of(trace, pieces, hyper)), families, noisy)

@@ -10,6 +10,7 @@ import numpy as np
 
 from priors.binding import Binding
 from priors.design import Values
+from priors.numpyro_model.interception import is_in_scan
 from priors.numpyro_model.notes import Notes
 from priors.numpyro_model.running import at_origin, run_model
 from priors.numpyro_model.structure import blaming_the_model, numeric_names
@@ -41,7 +42,7 @@ def _sites_of(binding: Binding) -> Sites:
                 shapes={k: jnp.shape(site["value"]) for k, site in sites.items()},
                 replaceable=frozenset(sites).intersection(replacer.sampled) - observed,
                 observed=observed,
-                in_scan=frozenset(k for k, site in sites.items() if site.get("_control_flow_done")),
+                in_scan=frozenset(k for k, site in sites.items() if is_in_scan(site)),
                 without_prior=frozenset(
                     k for k, site in sites.items() if NEEDS_PRIOR in site.get("infer", ())
                 ),

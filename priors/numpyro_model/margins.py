@@ -15,6 +15,7 @@ from jax.tree_util import Partial
 from numpyro.distributions import Distribution
 
 from priors.binding import Binding
+from priors.hoisting import example_key
 from priors.margins import TIED, VALUES, Margin, shown_site
 from priors.numpyro_model import information
 from priors.numpyro_model.audit import Audit
@@ -22,14 +23,14 @@ from priors.numpyro_model.charts import chart_of
 from priors.numpyro_model.density import flatten
 from priors.numpyro_model.dependence import POSITION, Traced
 from priors.numpyro_model.distributions import describing
-from priors.numpyro_model.distributions.reshaping import Elements, components, layers
+from priors.numpyro_model.distributions.reshaping import Elements, all_parts, layers
 from priors.numpyro_model.distributions.supports import (
     ends,
     interval,
     is_circular,
     is_interval,
 )
-from priors.numpyro_model.interception import Message, unvalidated
+from priors.numpyro_model.interception import Message, is_in_scan, unvalidated
 from priors.numpyro_model.replacement import Replacer
 from priors.numpyro_model.running import Trace, site_shape
 from priors.numpyro_model.terms import FREE, is_prior, log_term
@@ -72,7 +73,7 @@ class NumPyroMargins:
                 frozenset().union(*(audit.traced.reach[key] for key in own)) - {POSITION},
                 any(
                     hasattr(part, "mixing_distribution") or hasattr(part, "weights")
-                    for part in _parts(fn)
+                    for part in all_parts(fn)
                 ),
                 len(own) > 1,
                 name in self._held,
@@ -108,7 +109,7 @@ class NumPyroMargins:
                 total = jnp.sum(jnp.asarray(leaf, float))
                 found["all"] += total
                 found["shapes"] += 0.0 if leaf is vars(core).get("loc") else total
-            if not trace[name].get("_control_flow_done"):
+            if not is_in_scan(trace[name]):
                 columns = 1 if math.prod(core.batch_shape) == 1 else size
                 self._facts[name] = np.ravel(getattr(fn, "kept", np.arange(size))), columns
         self.why_no_information, self.unit, self.information_rows = information.outlook(
@@ -150,7 +151,7 @@ class NumPyroMargins:
     def information(self) -> Partial:
         lower = self._density.latent_shapes.keys() - self.sites.keys() - self._held
         function = partial(information.at_point, self._density, self._run, lower)
-        key = jax.eval_shape(partial(jax.random.key, 0, impl="threefry2x32"))
+        key = example_key()
         return self._hoist("information", function, key, self._point, self._point, self._hyper)
 
     def widened(self, wide: Mapping[str, tuple[float, float, float, float]]) -> Binding:
@@ -254,15 +255,9 @@ def _core(fn: Distribution) -> Distribution:
     return layers(fn.base_dist)[-1] if isinstance(fn, Elements) else fn
 
 
-def _parts(fn: Distribution) -> Iterator[Distribution]:
-    yield fn
-    for part in components(fn):
-        yield from _parts(part)
-
-
 def _centres(fn: Distribution) -> Iterator[Any]:
     """The middle of each part that has one: no search would find a narrow part of a mixture."""
-    for part in _parts(fn):
+    for part in all_parts(fn):
         with suppress(NotImplementedError, AttributeError, ValueError):
             if not part.support.is_discrete:
                 centre = jnp.asarray(getattr(part, "loc" if "loc" in vars(part) else "mean"), float)

@@ -12,7 +12,7 @@ import numpy as np
 import numpyro
 from jax.tree_util import Partial
 
-from priors.hoisting import hoisted
+from priors.hoisting import example_key, hoisted
 from priors.identity import Identity, identify
 from priors.isolation import MODEL_LOCK, isolated
 from priors.linear import Shapes
@@ -112,7 +112,7 @@ class NumPyroModel:
     @property
     def share_inside(self) -> Partial:
         share = partial(drawing.log_share_inside, self.density)
-        return self._function("share_inside", share, _key(), self._hyper)
+        return self._function("share_inside", share, example_key(), self._hyper)
 
     @property
     def pointwise_likelihood(self) -> Partial:
@@ -127,7 +127,7 @@ class NumPyroModel:
     @property
     def replicate(self) -> Partial:
         replicate = partial(observations.replicate, self.density)
-        return self._function("replicate", replicate, _key(), self._position, self._hyper)
+        return self._function("replicate", replicate, example_key(), self._position, self._hyper)
 
     @property
     def levels(self) -> tuple[Level, ...]:
@@ -142,7 +142,9 @@ class NumPyroModel:
         if not self.density.discrete:
             return self.replicate
         replicate = partial(observations.replicate, self.density, given_data=False)
-        return self._function("prior_replicate", replicate, _key(), self._position, self._hyper)
+        return self._function(
+            "prior_replicate", replicate, example_key(), self._position, self._hyper
+        )
 
     @property
     def code(self) -> Code:
@@ -171,7 +173,9 @@ class NumPyroModel:
     def draw_prior_given(self, sites: Collection[str]) -> Partial:
         given = frozenset(sites)
         draw = partial(drawing.prior_position, self.density, given=given)
-        return self._function(("draw_prior", given), draw, _key(), self._position, self._hyper)
+        return self._function(
+            ("draw_prior", given), draw, example_key(), self._position, self._hyper
+        )
 
     def top_level_log_priors(self, hyper: np.ndarray) -> Partial:
         top = self._top_level(hyper)
@@ -257,10 +261,6 @@ def _of_these_sites(
 ) -> Any:
     """A fit holds other sites too, and a hoisted function knows its arguments by their order."""
     return function({site: values[site] for site in sites}, hyper)
-
-
-def _key() -> jax.ShapeDtypeStruct:
-    return jax.eval_shape(partial(jax.random.key, 0, impl="threefry2x32"))
 
 
 def _unpickled(state: bytes) -> NumPyroModel:

@@ -32,7 +32,7 @@ def origins(
     """Those of a program's outputs. `sites` has, by an output's place, the name of the site whose
     value it is, and whether that is sampled. Of two sites with one value, the first names it."""
     jaxpr, constants = opened(program)
-    outputs = ((jaxpr.outvars[i], site) for i, site in reversed(sites.items()))
+    outputs = ((jaxpr.outvars[i], site) for i, site in sorted(sites.items(), reverse=True))
     named = {variable: site for variable, site in outputs if not isinstance(variable, Literal)}
     found = dict(zip(jaxpr.constvars, map(_constant, constants), strict=False))
 

@@ -20,8 +20,8 @@ from priors.numpyro_model.altering import MAIN, Place, altered, arrays_of
 from priors.numpyro_model.copies import is_made_from
 from priors.numpyro_model.density import Density
 from priors.numpyro_model.dependence import POSITION, Traced
-from priors.numpyro_model.distributions.reshaping import components
-from priors.numpyro_model.interception import Message
+from priors.numpyro_model.distributions.reshaping import all_parts
+from priors.numpyro_model.interception import Message, is_in_scan
 from priors.numpyro_model.running import ARGUMENTS, Trace
 from priors.numpyro_model.simulating import Observing, density_of
 from priors.numpyro_model.terms import counted, is_factor, is_prior, log_term, observed_sites
@@ -79,7 +79,7 @@ def _somewhere(density: Density) -> np.ndarray:
 def _spread(site: Message) -> Sequence[Any]:
     """A site's values, and which of them count, in the shape of a draw."""
     value = jnp.asarray(site["value"], float)
-    shape = () if site.get("_control_flow_done") else site["fn"].shape()
+    shape = () if is_in_scan(site) else site["fn"].shape()
     return jnp.broadcast_arrays(value, counted(site), jnp.zeros(shape))[:2]
 
 
@@ -117,17 +117,11 @@ def _refuse_undrawable(name: str, site: Message, is_drawn: np.ndarray, scale: np
             f"The likelihood of '{name}' is scaled, so no data follow it. {_keep_it(name)}"
         )
     # Such a family draws the values before censoring, and leaves the marks as they were.
-    if any("Censored" in type(each).__name__ for each in _families(site["fn"])):
+    if any("Censored" in type(each).__name__ for each in all_parts(site["fn"])):
         raise StudyError(
             f"'{name}' is censored, and the model does not say how new data would be. "
             f"{_keep_it(name)}"
         )
-
-
-def _families(fn: Any) -> Iterator[Any]:
-    yield fn
-    for each in components(fn):
-        yield from _families(each)
 
 
 def refuse_other_uses(

@@ -22,7 +22,7 @@ from priors.numpyro_model.distributions.precision import (
     with_tolerant_density,
 )
 from priors.numpyro_model.distributions.reshaping import unmasked
-from priors.numpyro_model.interception import Message, intercepted
+from priors.numpyro_model.interception import Message, intercepted, is_in_scan
 from priors.numpyro_model.replacement import PART_OF, Replacer
 from priors.signatures import call_by_name, named_parameters, takes_any_keyword
 
@@ -90,7 +90,7 @@ def _run(
         if site.get("is_observed"):
             own = stated.get(name, site["value"])
             site[ARGUMENTS] = [key for key, value in given.items() if value is own]
-        elif is_x64 != jax.enable_x64.value and not site.get("_control_flow_done"):
+        elif is_x64 != jax.enable_x64.value and not is_in_scan(site):
             site["value"] = exact.get(name, site["value"])
     return {name: site for name, site in trace.items() if is_kept(site)}, replacer
 

@@ -10,12 +10,13 @@ import numpyro.distributions as dist
 from numpyro.distributions import Distribution
 
 from priors.checking import run_once
+from priors.margins import shown_site
 from priors.model import NamedConstants
 from priors.numpyro_model.density import Density
 from priors.numpyro_model.dependence import POSITION, Traced
 from priors.numpyro_model.distributions.constants import Constants, UnsupportedError
 from priors.numpyro_model.distributions.reshaping import Elements, is_improper, layers
-from priors.numpyro_model.interception import unvalidated
+from priors.numpyro_model.interception import is_in_scan, unvalidated
 from priors.numpyro_model.replacement import PART_OF, Replacer
 from priors.numpyro_model.running import SEED, Trace, is_latent
 from priors.numpyro_model.terms import is_prior, log_term
@@ -80,7 +81,7 @@ class TopLevel:
         constants, priors, left_out = Constants(taken), {}, dict(self.left_out)
         borrowing = {prior.label for prior in self.density.binding.priors if prior.borrowed}
         for site, fn in self.chosen.items():
-            label = site.removesuffix("[others]")
+            label = shown_site(site)
             try:
                 if site in helpers or label in borrowing:
                     raise UnsupportedError("it is part of a compound prior")
@@ -111,11 +112,7 @@ class TopLevel:
             ):
                 continue
             # A distribution made inside a scan cannot be looked at outside; its stacked copy can.
-            fn = (
-                site.get("fn")
-                if is_helper or site.get("_control_flow_done")
-                else replacer.sampled[name]
-            )
+            fn = site.get("fn") if is_helper or is_in_scan(site) else replacer.sampled[name]
             if name in replacer.stands_for or fn is None:
                 self.left_out[name] = "it only standardises another site"
             elif is_improper(fn):

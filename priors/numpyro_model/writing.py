@@ -44,7 +44,7 @@ class Writer:
         """`values` are from any one position, under the setting `hyper`."""
         stated = {prior.label: prior for prior in self._binding.priors if not prior.fixed}
         setting = dict(zip(self._binding.names, hyper.tolist(), strict=True))
-        found = Statements()
+        found = Statements(auxiliary=self._audit.stands_for)
         for label in self._labels(PRIOR):
             prior = stated.get(label)
             if prior and (prior.is_compound or prior.borrowed):

@@ -6,7 +6,7 @@ a and φ as functions of the other sites.
 
 import math
 from collections.abc import Collection
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import jax
@@ -48,16 +48,21 @@ def _described(
     hyper: list[Any],
 ) -> Description:
     """`moved` has the places of the noises that depend on the `sites`."""
+
+    @cache
+    def at(value: int, *held: str) -> Description:
+        return described(_set(pieces, shapes, held, value), hyper)
+
     density, families, noisy = described(pieces, hyper)
     for site in sites:
-        zero, one = (described(_set(pieces, shapes, [site], x), hyper) for x in (0, 1))
+        zero, one = at(0, site), at(1, site)
         start, memory = _linear(jnp, zero, one, site, shapes[site])
         # An explosive path would swamp the values that the data allow.
         memory = jnp.clip(memory, -1, 1)
         step = jnp.broadcast_to(zero.families[site].scale, shapes[site])
         step = jnp.sqrt(jnp.mean(step**2, 0))
         families[site] = LocationScale(_mean_path(start, memory), step=step, memory=memory)
-    at_zero = described(_set(pieces, shapes, sites, 0), hyper).noisy
+    at_zero = at(0, *sites).noisy
     noisy = [(term, at_zero[i][1]) for i, (term, _) in enumerate(noisy) if i not in moved]
     return Description(density, families, noisy)
 
@@ -77,7 +82,7 @@ def _mean_path(start: Any, memory: Any) -> Any:
     return jax.lax.scan(step, jnp.zeros_like(start[0]), start)[1]
 
 
-def _set(pieces: list[Any], shapes: Shapes, sites: list[str], value: int) -> list[Any]:
+def _set(pieces: list[Any], shapes: Shapes, sites: Collection[str], value: int) -> list[Any]:
     pairs = zip(shapes, pieces, strict=True)
     return [np.full(x.shape, value, x.dtype) if site in sites else x for site, x in pairs]
 

@@ -53,7 +53,6 @@ class Variable:
 
     def __init__(self, columns: list[Column], stated: Sequence[str] | None) -> None:
         self.columns, self.stated = columns, stated
-        self.is_coded = stated is not None or any(column.is_text for column in columns)
 
     def levels(self) -> Levels:
         if self.stated is not None:

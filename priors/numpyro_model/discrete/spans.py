@@ -39,7 +39,8 @@ def span_of(name: str, fn: dist.Distribution) -> Span:
         return Span(0, 2)
     ends = [getattr(support, end, None) for end in ("lower_bound", "upper_bound")]
     # A mixture takes the support of its first component for that of all.
-    if any(end is None for end in ends) or support.event_dim or type(family).__name__ == _MIXED:
+    is_mixed = isinstance(family, dist.MixtureGeneral)
+    if any(end is None for end in ends) or support.event_dim or is_mixed:
         raise DiscreteLatentError(
             f"The site '{name}' is a discrete latent variable, and its family "
             f"({type(family).__name__}) has no finite range of whole numbers to sum over. If it is "
@@ -54,6 +55,3 @@ def span_of(name: str, fn: dist.Distribution) -> Span:
         )
     low, high = int(np.ceil(np.min(ends[0]))), int(np.max(ends[1]))
     return Span(low, high - low + 1)
-
-
-_MIXED = dist.MixtureGeneral.__name__

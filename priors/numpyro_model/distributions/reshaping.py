@@ -34,6 +34,11 @@ def components(fn: Distribution) -> list[Distribution]:
     return [member for member in members if isinstance(member, Distribution)]
 
 
+def all_parts(fn: Distribution) -> list[Distribution]:
+    """It, its components, and theirs."""
+    return [fn, *(part for component in components(fn) for part in all_parts(component))]
+
+
 def unmasked(fn: Distribution) -> Distribution:
     """The same distribution with no element masked."""
     core = layers(fn)[-1]
@@ -66,7 +71,7 @@ def is_improper(fn: Distribution) -> bool:
 
 def lacks_constant(fn: Distribution) -> bool:
     """Whether a family, or one that it is made of, says that its density does not integrate to 1."""
-    return getattr(fn, "lacks_constant", False) or any(map(lacks_constant, components(fn)))
+    return any(getattr(part, "lacks_constant", False) for part in all_parts(fn))
 
 
 def broadcasts(shape: tuple[int, ...], onto: tuple[int, ...]) -> bool:
