@@ -70,6 +70,8 @@ def expand_focus(focus: list[str], structures: list[Structure]) -> list[str]:
     for wanted in focus:
         is_labelled = wanted in names or re.search(r"\[.*[^\d\s,].*\]", wanted)
         key = wanted if is_labelled else ", ".join(map(str, parse_targets(wanted)))
+        if not is_labelled and len(parse_targets(key)) == 1:
+            key = structures[0].labelled(key)
         if not (matches := [name for name in names if key in (name, name.partition("[")[0])]):
             raise unknown(
                 "quantity", wanted, {*names, *(n.partition("[")[0] for n in names)}, "in focus"
