@@ -81,7 +81,7 @@ class Listing:
     def _is_users(self, file: str) -> bool:
         if file.startswith(self._libraries):
             return False
-        is_installed = file.startswith(_STANDARD) or not _INSTALLED.isdisjoint(file.split(os.sep))
+        is_installed = file.startswith(_STANDARD) or not _INSTALLED.isdisjoint(Path(file).parts)
         return file.startswith(self._package) or not is_installed
 
     def _members(self, value: Any, names: list[str], depth: int = 3) -> Iterator[Any]:

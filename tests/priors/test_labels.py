@@ -126,3 +126,12 @@ def test_an_upper_level_and_a_pair_of_columns():
         "means": {0: "region"},
         "skill": {0: "away or home"},
     }
+
+
+def test_a_labelled_element_can_still_be_put_in_focus_by_its_number():
+    def model(county, floor, y):
+        observe(vector("b", 4)[county] * floor, y)
+
+    data = {"county": COUNTY, "floor": FLOOR, "y": Y}
+    plan = Plan(make_study({"model": model, "data": data, "vary": {}, "focus": ["b[2]"]}))
+    assert plan.focus == ["b[becker]"]
