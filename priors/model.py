@@ -8,7 +8,7 @@ are needed they are drawn given the position and the data, with the position as 
 """
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import numpy as np
@@ -21,6 +21,7 @@ from priors.linear import Shapes
 from priors.margins import Margins
 from priors.parts import coordinates_of
 from priors.sites import Sites
+from priors.source_code import Code
 from priors.standardising.levels import Level
 from priors.uses import Use
 
@@ -29,20 +30,44 @@ Levels = Mapping[str, Sequence[str]]
 Labels = dict[str, dict[int, Sequence[str]]]
 """For each site, the names along some of its axes."""
 
+AxisNames = dict[str, dict[int, str]]
+"""For those axes, the column or dimension that each runs over."""
+
+
+@dataclass
+class Statements:
+    """A model written out under one setting, site by site and in its own order."""
+
+    priors: dict[str, str] = field(default_factory=dict)
+    """As "Normal(mu, 2.5)" or "Normal(f(a, b), tau)". Sites that only aid sampling are left out."""
+    likelihood: dict[str, str] = field(default_factory=dict)
+    """The same for the observed sites. No array of the data is listed."""
+    originals: dict[str, str] = field(default_factory=dict)
+    """The priors in the model's code that the study changes."""
+    auxiliary: dict[str, str] = field(default_factory=dict)
+    """For each site that only aids sampling, the one that it stands in for."""
+    forms: dict[str, str] = field(default_factory=dict)
+    """The priors and the likelihood again, with run-time names in place of the numbers that those reach."""
+    exact: set[str] = field(default_factory=set)
+    """The sites whose forms have such names, each as a parameter in itself."""
+    names: dict[str, frozenset[str]] = field(default_factory=dict)
+    """The run-time names that reach each prior, given the sample sites' values."""
+    in_likelihood: set[str] = field(default_factory=set)
+    """Those that reach the likelihood so."""
+
 
 class Inspection(Protocol):
-    """What checking some settings has shown. The priors are written out at the first of them."""
+    """What checking some settings has shown."""
 
     observed: list[np.ndarray]
     """Per setting: the count, sum and sum of squares of the observed values."""
     flat_bounds: list[float]
     """Per setting: the sum of the bounds of improper priors."""
+    statements: Statements
+    """At the first of the settings."""
     priors: dict[str, str]
-    """Each latent site's prior."""
-    likelihood: dict[str, str]
-    """Each observed site's family."""
     originals: dict[str, str]
-    """The priors in the model's code that the study changes."""
+    """As in `statements`."""
 
     def extend(self, hyper: np.ndarray) -> None:
         """Check more settings, one in each row."""
@@ -79,6 +104,7 @@ class Model(Protocol):
     keeps a derived site in the place of one, that."""
     reported_shapes: Shapes
     labels: Labels
+    axis_names: AxisNames
     has_angles: bool
     moves_supports: bool
     random_sites: frozenset[str]
@@ -170,6 +196,10 @@ class Model(Protocol):
     @property
     def prior_replicate(self) -> Partial:
         """The same for a position from the prior."""
+
+    @property
+    def code(self) -> Code:
+        """The user's functions that make the sites, and the helpers that those call."""
 
     @property
     def identity(self) -> Identity:

@@ -12,14 +12,15 @@ import numpy as np
 import numpyro
 from jax.tree_util import Partial
 
-from priors.hoisting import hoisted
+from priors.hoisting import example_key, hoisted
 from priors.identity import Identity, identify
 from priors.isolation import MODEL_LOCK, isolated
 from priors.linear import Shapes
 from priors.margins import Margins
-from priors.model import Labels, NamedConstants
+from priors.model import AxisNames, Labels, NamedConstants
 from priors.numpyro_model import drawing, observations
 from priors.numpyro_model.audit import Audit
+from priors.numpyro_model.authorship import code_of
 from priors.numpyro_model.density import Density
 from priors.numpyro_model.dependence import POSITION
 from priors.numpyro_model.inspection import Inspection
@@ -27,6 +28,7 @@ from priors.numpyro_model.levels import described, may_have_levels
 from priors.numpyro_model.margins import NumPyroMargins
 from priors.numpyro_model.structure import blaming_the_model
 from priors.numpyro_model.top_level import TopLevel
+from priors.source_code import Code
 from priors.standardising.levels import Level, find_levels
 
 T = TypeVar("T")
@@ -35,13 +37,13 @@ T = TypeVar("T")
 class NumPyroModel:
     """See `priors.model.Model` for the meaning of each member."""
 
-    def __init__(self, audit: Audit, labels: Labels) -> None:
+    def __init__(self, audit: Audit, labels: Labels, axis_names: AxisNames) -> None:
         density = audit.density
         self.binding, self.names, self.size = density.binding, density.binding.names, density.size
         self.latent_shapes: Shapes = density.latent_shapes
         self.value_shapes: Shapes = density.value_shapes
         self.reported_shapes: Shapes = density.reported_shapes
-        self.labels, self.has_angles = labels, density.has_angles
+        self.labels, self.axis_names, self.has_angles = labels, axis_names, density.has_angles
         self.moves_supports, self.random_sites = audit.moves_supports, frozenset(audit.random_sites)
         self.drawn_sites, self.parts = frozenset(audit.drawn_sites), audit.parts
         self.sites_behind: Mapping[str, frozenset[str]] = audit.sites_behind
@@ -110,7 +112,7 @@ class NumPyroModel:
     @property
     def share_inside(self) -> Partial:
         share = partial(drawing.log_share_inside, self.density)
-        return self._function("share_inside", share, _key(), self._hyper)
+        return self._function("share_inside", share, example_key(), self._hyper)
 
     @property
     def pointwise_likelihood(self) -> Partial:
@@ -125,7 +127,7 @@ class NumPyroModel:
     @property
     def replicate(self) -> Partial:
         replicate = partial(observations.replicate, self.density)
-        return self._function("replicate", replicate, _key(), self._position, self._hyper)
+        return self._function("replicate", replicate, example_key(), self._position, self._hyper)
 
     @property
     def levels(self) -> tuple[Level, ...]:
@@ -140,7 +142,13 @@ class NumPyroModel:
         if not self.density.discrete:
             return self.replicate
         replicate = partial(observations.replicate, self.density, given_data=False)
-        return self._function("prior_replicate", replicate, _key(), self._position, self._hyper)
+        return self._function(
+            "prior_replicate", replicate, example_key(), self._position, self._hyper
+        )
+
+    @property
+    def code(self) -> Code:
+        return self._once("code", lambda: code_of(self.density))
 
     @property
     def identity(self) -> Identity:
@@ -165,7 +173,9 @@ class NumPyroModel:
     def draw_prior_given(self, sites: Collection[str]) -> Partial:
         given = frozenset(sites)
         draw = partial(drawing.prior_position, self.density, given=given)
-        return self._function(("draw_prior", given), draw, _key(), self._position, self._hyper)
+        return self._function(
+            ("draw_prior", given), draw, example_key(), self._position, self._hyper
+        )
 
     def top_level_log_priors(self, hyper: np.ndarray) -> Partial:
         top = self._top_level(hyper)
@@ -251,10 +261,6 @@ def _of_these_sites(
 ) -> Any:
     """A fit holds other sites too, and a hoisted function knows its arguments by their order."""
     return function({site: values[site] for site in sites}, hyper)
-
-
-def _key() -> jax.ShapeDtypeStruct:
-    return jax.eval_shape(partial(jax.random.key, 0, impl="threefry2x32"))
 
 
 def _unpickled(state: bytes) -> NumPyroModel:
