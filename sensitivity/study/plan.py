@@ -12,6 +12,7 @@ import pandas as pd
 
 from priors.design import Values, limit_settings
 from priors.prior import named_parameters
+from priors.roles import Role
 from sensitivity.study import alone, automatic, names
 from sensitivity.study.assembly import make_variants
 from sensitivity.study.benchmarks import benchmark_structure
@@ -122,6 +123,14 @@ class Plan:
         """All model structures, the base's first."""
         variants = (variant for each in self.variants.values() for variant in each.values())
         return list(dict.fromkeys(s for variant in variants for s in variant.structures.values()))
+
+    @property
+    def roles(self) -> dict[str, Role]:
+        """Where scenarios make different things of one site, the first has the say."""
+        found: dict[str, Role] = {}
+        for structure in (each for each in self.structures if each.reported):
+            found |= {site: role for site, role in structure.roles.items() if site not in found}
+        return found
 
     def settings_at(
         self, scenario: str, points: list[Values], distinct: bool = False

@@ -15,6 +15,7 @@ from priors.design import Values
 from priors.model import Inspection
 from priors.parts import coordinates_of
 from priors.prior import parse_targets
+from priors.roles import Role
 from sensitivity.study.codebook import CodedData
 from sensitivity.study.front_ends import FRONT_END
 
@@ -179,6 +180,11 @@ class Structure:
     def layout(self) -> dict[str, tuple[int, ...]]:
         """The shapes of the sites that the tables show."""
         return {k: shape for k, shape in self.model.reported_shapes.items() if not is_hidden(k)}
+
+    @cached_property
+    def roles(self) -> dict[str, Role]:
+        roles = self.model.roles(self.base)
+        return {site: roles[site] for site in self.layout}
 
     @cached_property
     def shown(self) -> list[str]:
