@@ -20,6 +20,7 @@ from priors.identity import Identity
 from priors.linear import Shapes
 from priors.margins import Margins
 from priors.parts import coordinates_of
+from priors.roles import Role
 from priors.sites import Sites
 from priors.source_code import Code
 from priors.standardising.levels import Level
@@ -227,6 +228,9 @@ class Model(Protocol):
 
     def at_margins(self, hyper: np.ndarray) -> Partial:
         """`Margins.at_position`, for this model's positions."""
+
+    def roles(self, hyper: np.ndarray) -> Mapping[str, Role]:
+        """What each reported site is to the analyst, under this setting."""
 
     def in_precision(self, precision: str) -> "Model":
         """This model with functions and data in "float64", the default, or "float32"."""

@@ -26,8 +26,10 @@ from priors.numpyro_model.dependence import POSITION
 from priors.numpyro_model.inspection import Inspection
 from priors.numpyro_model.levels import described, may_have_levels
 from priors.numpyro_model.margins import NumPyroMargins
+from priors.numpyro_model.roles import find_roles
 from priors.numpyro_model.structure import blaming_the_model
 from priors.numpyro_model.top_level import TopLevel
+from priors.roles import Role
 from priors.source_code import Code
 from priors.standardising.levels import Level, find_levels
 
@@ -197,6 +199,10 @@ class NumPyroModel:
 
     def at_margins(self, hyper: np.ndarray) -> Partial:
         return self.margins(hyper).at_position
+
+    def roles(self, hyper: np.ndarray) -> Mapping[str, Role]:
+        top = self._top_level(hyper)
+        return self._once((top, "roles"), lambda: find_roles(self._audit, top, self.levels))
 
     def in_precision(self, precision: str) -> "NumPyroModel":
         return self._twins[precision]

@@ -39,7 +39,7 @@ class _Flow:
             trace, replacer = density.run(position, hyper)
             sampled = {name: site for name, site in trace.items() if site["type"] == "sample"}
             terms = {name: log_elements(site) for name, site in sampled.items()}
-            self.stated, self.reparameterised = set(replacer.sampled), replacer.reparameterised
+            self.stated, self.reparameterised = set(replacer.sampled), set(replacer.stands_for)
             for name, site in sampled.items():
                 if not is_prior(site, density.binding.factors):
                     self.row_shapes |= {jnp.shape(site["value"]), terms[name].shape} - {(), (0,)}

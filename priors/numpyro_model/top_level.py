@@ -21,6 +21,8 @@ from priors.numpyro_model.replacement import PART_OF, Replacer
 from priors.numpyro_model.running import SEED, Trace, is_latent
 from priors.numpyro_model.terms import is_prior, log_term
 
+STANDARDISES = "it only standardises another site"
+
 
 class TopLevel:
     """`chosen` has each top-level prior, with its parameters at `hyper`; `left_out` has the
@@ -39,7 +41,7 @@ class TopLevel:
                 lambda *at: list(parameters(*at).values()), np.zeros(density.size), hyper
             )
         values = dict(zip(traced.keys, flat, strict=True))
-        scaled, self.chosen = traced.scaled_sites(), {}
+        self.scaled, self.chosen = traced.scaled_sites(), {}
         for name, tree in self._trees.items():
             keys = [(name, i) for i in range(tree.num_leaves)]
             fn = tree.unflatten([values[key] for key in keys])
@@ -48,8 +50,8 @@ class TopLevel:
             elif name in density.discrete:
                 self.left_out[name] = "it is discrete"
                 self._discrete.append(name)
-            elif name in scaled & self._vectors and _is_standard(fn):
-                self.left_out[name] = "it only standardises another site"
+            elif name in self.scaled & self._vectors and is_standard(fn):
+                self.left_out[name] = STANDARDISES
             else:
                 self.chosen[name] = fn
 
@@ -114,7 +116,7 @@ class TopLevel:
             # A distribution made inside a scan cannot be looked at outside; its stacked copy can.
             fn = site.get("fn") if is_helper or is_in_scan(site) else replacer.sampled[name]
             if name in replacer.stands_for or fn is None:
-                self.left_out[name] = "it only standardises another site"
+                self.left_out[name] = STANDARDISES
             elif is_improper(fn):
                 self.left_out[name] = "its prior is flat"
             else:
@@ -123,7 +125,7 @@ class TopLevel:
         return priors
 
 
-def _is_standard(fn: Distribution) -> bool:
+def is_standard(fn: Distribution) -> bool:
     return (
         isinstance(fn, dist.Normal | dist.StudentT)
         and not np.any(fn.loc)

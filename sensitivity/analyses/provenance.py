@@ -98,6 +98,7 @@ def about(scheduler: Scheduler) -> About:
             for site, axes in s.model.axis_names.items()
         },
         "layout_of": [layouts[setting.fits[FULL].structure] for setting in plan.settings],
+        "roles": plan.roles,
         "design": study.design if isinstance(study.design, str) else "table",
         "axes": {
             name: {"base": axis.base, "log": axis.is_logarithmic, "sites": reached[name]}

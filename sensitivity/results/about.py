@@ -132,6 +132,8 @@ class About(TypedDict):
     """For those axes, the column or dimension that each runs over."""
     layout_of: list[int]
     """Which layout each setting's posterior draws have."""
+    roles: NotRequired[dict[str, Literal["population", "group", "auxiliary", "fitted"]]]
+    """What each site of the layouts is to the analyst; see `priors.roles.Role`."""
     groups: dict[str, dict[str, Layout]]
     """The layouts of the other draws, by group and setting."""
     comparisons: NotRequired[list[list[str]]]
