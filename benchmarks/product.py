@@ -12,6 +12,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from benchmarks.counts import write_counts_study
+from benchmarks.folder_size import folder_size
 from benchmarks.measuring import ROOT, markdown, measure, write_study
 from benchmarks.workloads import workload
 
@@ -171,7 +172,7 @@ def million_rows():
 if __name__ == "__main__":
     usual, large = (
         (scaling, next_questions, constants, workers, features),
-        (wide_site, many_rows, million_rows),
+        (folder_size, wide_site, many_rows, million_rows),
     )
     parts = {part.__name__: part for part in (*usual, *large)}
     parser = argparse.ArgumentParser(description=__doc__)

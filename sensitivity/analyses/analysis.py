@@ -15,6 +15,7 @@ from runners.interrupts import Interruptible
 from runners.mapping import backend_for
 from sensitivity.analyses import averaging, evidence, loo, operating, provenance, summary
 from sensitivity.analyses.checks import Checker, checks_table
+from sensitivity.analyses.fitted_values import whole_base
 from sensitivity.analyses.importance import importance_table
 from sensitivity.analyses.inheriting import Inheritance
 from sensitivity.analyses.margins.tables import margin_tables
@@ -30,6 +31,7 @@ from sensitivity.engine.marginals import Marginals
 from sensitivity.engine.scheduler import Scheduler
 from sensitivity.engine.store import Store
 from sensitivity.result import Result
+from sensitivity.results.draws import UNTHINNED
 from sensitivity.study.plan import Plan
 from sensitivity.study.simulate import Simulation
 from sensitivity.study.spec import FULL
@@ -91,19 +93,19 @@ def analyse(plan: Plan, options: Options, extended: Result | None = None) -> Res
         old = old.still_true(scheduler)
         answers = {} if options.summary_only else _answers(scheduler, old)
 
-        fits = scheduler.store.fits
+        fits, (whole, base) = scheduler.store.fits, whole_base(scheduler)
         tables = {
-            "summary": summary.summary_table(plan, fits),
+            "summary": summary.summary_table(plan, fits, base, whole.shown),
             **answers,
             "diagnostics": summary.sampler_table(plan, fits),
         }
-        slots = {i: slot for i, s in enumerate(plan.settings) if (slot := fits[s.fits[FULL]].slot)}
+        own = [base, *(fits[setting.fits[FULL]] for setting in plan.settings[1:])]
         result = Result(
             plan.table(),
             tables,
-            provenance.about(scheduler),
+            provenance.about(scheduler, whole),
             scheduler.store.draws,
-            {"posterior": slots},
+            {"posterior": {i: fit.slot for i, fit in enumerate(own) if fit.slot}},
         )
         if simulation is not None:
             simulation.first = old.count
@@ -112,6 +114,8 @@ def analyse(plan: Plan, options: Options, extended: Result | None = None) -> Res
         if plan.never_samples and not options.summary_only:
             result.about["given"]["reach"] = reach_of(scheduler)
         old.add_to(result)
+        if slots := {i: fit.unthinned for i, fit in enumerate(own) if fit.unthinned}:
+            result.slots[UNTHINNED["posterior"]] = slots
         if plan.study.run.power_scaling and not (options.summary_only or old.count):
             _add_power_scaling(scheduler, result)
         if plan.study.run.predictive_checks and not options.summary_only:

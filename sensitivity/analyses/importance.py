@@ -92,7 +92,9 @@ def _outputs(
 ) -> tuple[list[str], np.ndarray, np.ndarray, list[str]]:
     """Names; (value, error, posterior sd) with axes (3, point, output); which are ok; and remarks."""
     structures = list(dict.fromkeys(reading.setting.fits[FULL].structure for reading in readings))
-    names = [name for name in structures[0].shown if all(name in s.quantities for s in structures)]
+    names = [
+        name for name in structures[0].summarised if all(name in s.quantities for s in structures)
+    ]
     places = {s: np.array([s.quantities[name] for name in names], int) for s in structures}
     pairs = comparisons(plan) if plan.study.hypotheses else []
     columns = ("mean", "mcse", "sd", "median", "median_mcse", "robust_sd")

@@ -8,6 +8,7 @@ import pandas as pd
 from sensitivity.engine.extending import Extending
 from sensitivity.engine.scheduler import Scheduler
 from sensitivity.result import Result
+from sensitivity.results.draws import UNTHINNED
 from sensitivity.study.plan import Plan
 from sensitivity.study.spec import FULL
 
@@ -56,7 +57,8 @@ class Inheritance:
         for name in (name for name in _OWN_ROWS if name in old.tables):
             parts = [each.tables[name] for each in (old, result) if name in each.tables]
             result.tables[name] = pd.concat(parts, ignore_index=True)
-        result.slots |= {name: dict(own) for name, own in old.slots.items() if name != "posterior"}
+        remade = "posterior", UNTHINNED["posterior"]
+        result.slots |= {name: dict(own) for name, own in old.slots.items() if name not in remade}
         result.about["groups"] = copy.deepcopy(old.about["groups"])
         result.unsaved = dict(old.unsaved)
         if before := old.about.get("simulation"):

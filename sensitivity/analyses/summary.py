@@ -13,7 +13,7 @@ from sensitivity.columns import (
     METHODS,
     STATUSES,
 )
-from sensitivity.engine.fit import PLACE
+from sensitivity.engine.fit import PLACE, Fit
 from sensitivity.engine.marginals import Fits
 from sensitivity.study.plan import Plan
 from sensitivity.study.spec import FULL
@@ -21,19 +21,17 @@ from sensitivity.study.spec import FULL
 NO_BASE = "no shift or CJS distance: the base has no such quantity that is ok"
 
 
-def summary_table(plan: Plan, fits: Fits) -> pd.DataFrame:
-    """One row for each setting and quantity."""
-    keys = [setting.fits[FULL] for setting in plan.settings]
-    own = [fits[key] for key in keys]
-    names = {structure: structure.shown for structure in dict.fromkeys(k.structure for k in keys)}
+def summary_table(plan: Plan, fits: Fits, base: Fit, of_base: list[str]) -> pd.DataFrame:
+    """One row for each setting and quantity. The `base` may show more quantities than the others."""
+    keys = [setting.fits[FULL] for setting in plan.settings[1:]]
+    own, kinds = [base, *(fits[key] for key in keys)], [None, *(key.structure for key in keys)]
+    names = {kind: kind.summarised if kind else of_base for kind in dict.fromkeys(kinds)}
     labels = pd.Index(list(dict.fromkeys(name for each in names.values() for name in each)))
-    codes = {structure: labels.get_indexer(pd.Index(each)) for structure, each in names.items()}
-    counts = np.array([len(names[key.structure]) for key in keys])
+    codes = {kind: labels.get_indexer(pd.Index(each)) for kind, each in names.items()}
+    counts = np.array([len(names[kind]) for kind in kinds])
     table = {
-        "setting": np.arange(len(keys)).repeat(counts),
-        "quantity": _categorical(
-            np.concatenate([codes[key.structure] for key in keys]), list(labels)
-        ),
+        "setting": np.arange(len(own)).repeat(counts),
+        "quantity": _categorical(np.concatenate([codes[kind] for kind in kinds]), list(labels)),
     }
     numbers = np.concatenate([fit.table[:, :n] for fit, n in zip(own, counts, strict=True)], 1)
     for column in (*ESTIMATES, *ERRORS, *DIAGNOSTICS, *DISTANCES):

@@ -7,6 +7,8 @@ import json
 import math
 import re
 import zipfile
+import zlib
+from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,12 +19,13 @@ from priors.errors import StudyError
 from priors.identity import digest
 from runners.draws import Outcome
 from sensitivity.engine.fit import Fit, Fitted
+from sensitivity.engine.rounding import Grid
 from sensitivity.results.folder import Folder, read_json
 from sensitivity.results.storage import FORMAT_VERSION, refuse_newer
 from sensitivity.stats.estimate import Estimate
+from sensitivity.study.sparing import LARGE
 
 _CHUNK_NAME = re.compile(r"[0-9a-f]{32}\.npz")
-_ARRAYS = ("table", "positions", "values", "ends", "picks", "sketch")
 _DAMAGE = (
     OSError,
     ValueError,
@@ -31,6 +34,7 @@ _DAMAGE = (
     NotImplementedError,
     RuntimeError,
     zipfile.BadZipFile,
+    zlib.error,
 )
 
 
@@ -113,36 +117,47 @@ class Checkpoint:
 
     def write(self, results: Mapping[str, Fitted], summaries: str) -> None:
         # Arrays of a kind are joined, since each member of an archive costs time.
-        arrays: dict[str, list[np.ndarray]] = {name: [] for name in _ARRAYS}
-        sizes, fits = dict.fromkeys(_ARRAYS, 0), {}
-        for key, (fit, positions, values, ends, picks, is_compared) in results.items():
-            places = {}
-            # Values can be made again from positions.
-            own = (
-                fit.table,
-                positions,
-                values if positions is None else None,
-                ends,
-                picks,
-                fit.sketch,
-            )
-            for name, array in zip(_ARRAYS, own, strict=True):
-                if array is not None:
-                    places[name] = sizes[name], array.shape
-                    arrays[name].append(array)
-                    sizes[name] += array.size
-            flags = list(fit.flags.items())
-            fits[key] = flags, fit.evidence, fit.outcome, fit.method, is_compared, summaries, places
-        text = np.frombuffer(json.dumps(fits).encode(), np.uint8)
-        vectors = {name: np.concatenate(parts, None) for name, parts in arrays.items() if parts}
+        arrays, sizes, fits = defaultdict(list), Counter[str](), {}
+        for key, result in results.items():
+            fit, places = result.fit, {}
+            for name, array in _arrays(result).items():
+                places[name] = sizes[name], array.shape
+                arrays[name].append(array)
+                sizes[name] += array.size
+            facts = list(fit.flags.items()), fit.evidence, fit.outcome, fit.method
+            fits[key] = *facts, result.is_compared, summaries, places
+        vectors = {name: np.concatenate(parts, None) for name, parts in arrays.items()}
+        vectors["fits"] = np.frombuffer(json.dumps(fits).encode(), np.uint8)
+        is_large = any(each.grid or len(each.fit["mean"]) > LARGE for each in results.values())
         path = self._chunks / f"{digest(list(results))}.npz"
         with self._folder.replacing(path) as partial:
-            np.savez(partial, fits=text, **vectors)
+            _save(partial, vectors, zipfile.ZIP_DEFLATED if is_large else zipfile.ZIP_STORED)
         self._files |= dict.fromkeys(results, path)
 
     def _update(self, section: str, values: Mapping[str, Any]) -> None:
         self._manifest[section] |= values
         self._folder.write_json(self._path, self._manifest)
+
+
+def _save(path: Path, vectors: Mapping[str, np.ndarray], compression: int) -> None:
+    """NumPy's own compression takes five times as long, and gains little more."""
+    with zipfile.ZipFile(path, "w", compression, compresslevel=1) as archive:
+        for name, vector in vectors.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, vector)
+
+
+def _arrays(result: Fitted) -> dict[str, np.ndarray]:
+    found = {name: getattr(result, name) for name in ("positions", "ends", "picks", "unthinned")}
+    # Values can be made again from positions.
+    found["values"] = result.values if result.positions is None else None
+    found |= {"table": result.fit.table, "sketch": result.fit.sketch}
+    if result.grid and result.positions is not None:
+        found["positions"], codes = result.grid.split(result.positions)
+        # The high bytes hardly vary, and compress well apart from the low ones.
+        found |= {"high": (codes >> 8).astype(np.int8), "low": codes.astype(np.uint8)}
+        found["grid"] = np.stack(result.grid)
+    return {name: array for name, array in found.items() if array is not None}
 
 
 def _decode(record: list[Any], vectors: Mapping[str, np.ndarray]) -> Entry:
@@ -154,4 +169,7 @@ def _decode(record: list[Any], vectors: Mapping[str, np.ndarray]) -> Entry:
     flags = {place: tuple(flag) for place, flag in flags}
     fit = Fit(arrays.pop("table"), flags, Estimate(*evidence), Outcome(*outcome), method)
     fit.sketch = arrays.pop("sketch", None)
-    return Entry(Fitted(fit, **arrays, is_compared=is_compared), summaries)
+    if grid := Grid(*arrays.pop("grid")) if "grid" in arrays else None:
+        codes = 256 * arrays.pop("high").astype(np.int16) + arrays.pop("low")
+        arrays["positions"] = grid.joined(arrays["positions"], codes)
+    return Entry(Fitted(fit, **arrays, is_compared=is_compared, grid=grid), summaries)

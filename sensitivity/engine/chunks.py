@@ -1,6 +1,7 @@
 """Cut one structure's fits into tasks, and name each fit for the checkpoint."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,13 +15,14 @@ from runners.starts import Summits
 from runners.warm_start import Start
 from sensitivity.engine import piloting, tasks
 from sensitivity.engine.checkpoint import Checkpoint
+from sensitivity.engine.fit import Fitted
 from sensitivity.engine.given import reweighting
 from sensitivity.engine.given.carrying import some_positions
 from sensitivity.engine.given.reweighting import GivenPool
 from sensitivity.engine.pool import CARD_SETTINGS, Pool
-from sensitivity.engine.pooling import NEIGHBOURS
+from sensitivity.engine.pooling import NEIGHBOURS, SPOT_CHECKS
 from sensitivity.engine.programs import Job, Layout, Programs
-from sensitivity.engine.tasks import Request
+from sensitivity.engine.tasks import Request, Thinning
 from sensitivity.stats.distance import Reference
 from sensitivity.study.given import Given
 from sensitivity.study.spec import RunOptions
@@ -38,14 +40,30 @@ class Chunk(NamedTuple):
     chunker: "Chunker"
     requests: list[Request]
     pool: Pool | None = None
-    is_thinned: bool = False
+    thinning: Thinning | None = None
     heights: np.ndarray | None = None
     """The log density at a given pool's draws, if they are to be moved."""
 
     @property
     def is_final(self) -> bool:
         """Whether a checkpoint holds the results as they are, and not draws to make them from."""
-        return self.is_thinned or self.pool is not None
+        return self.thinning is not None or self.pool is not None
+
+    def blanked(self, results: list[Fitted]) -> Iterator[Fitted]:
+        """Without the numbers of the sites that only the base shows, now that they have been judged."""
+        structure = self.chunker.structure
+        spared = slice(len(structure.summarised), len(structure.shown))
+        # A spot check compares every quantity.
+        is_check = self.pool is not None and len(results) <= SPOT_CHECKS
+        if is_check or not (self.is_final and structure.model.binding.last):
+            yield from results
+            return
+        for result in results:
+            fit = result.fit
+            table, values, sketch = (
+                _blanked(x, spared) for x in (fit.table.T, result.values, fit.sketch)
+            )
+            yield result._replace(fit=replace(fit, table=table.T, sketch=sketch), values=values)
 
 
 class Chunker:
@@ -117,25 +135,29 @@ class Chunker:
         keys = [f"{name}-{seed:x}" if name else "" for seed in seeds]
         return list(map(Request, rows, hyper, keys, seeds))
 
-    def sampling(self, requests: list[Request], is_thinned: bool = False) -> Iterator[Chunk]:
+    def sampling(
+        self, requests: list[Request], thinning: Thinning | None = None
+    ) -> Iterator[Chunk]:
         calls = len(requests) // LEAST_CHUNKS // self.layout.width
         calls = 1 if self.layout.is_card else int(np.clip(calls, 1, MOST_CALLS_PER_CHUNK))
         for start in range(0, len(requests), size := calls * self.layout.width):
-            yield Chunk(self, requests[start : start + size], is_thinned=is_thinned)
+            yield Chunk(self, requests[start : start + size], thinning=thinning)
 
-    def thinning(self, rows: list[int], base: Reference | None) -> Iterator[Chunk]:
+    def thinning(
+        self, rows: list[int], base: Reference | None, to: Thinning, purpose: str = ""
+    ) -> Iterator[Chunk]:
         """As `sampling`, keeping few draws. Such fits hold only for these summaries and this base."""
-        checkpoint, name = self.checkpoint, self._name(base)
+        checkpoint, name = self.checkpoint, self._name(base, to)
         whole, stored, new = (list[Request]() for _ in range(3))
-        for request in self.requests(rows):
+        for request in self.requests(rows, purpose):
             if checkpoint and request.key in checkpoint:
                 whole.append(request)
             else:
                 thinned = request._replace(key=f"{request.key}-{name}")
                 (stored if checkpoint and thinned.key in checkpoint else new).append(thinned)
         yield from self.sampling(whole)
-        yield from self.sampling(stored, is_thinned=True)
-        yield from self.sampling(new, is_thinned=True)
+        yield from self.sampling(stored, to)
+        yield from self.sampling(new, to)
 
     def reweighing(self, pool: Pool, rows: list[int], base: Reference | None) -> Iterator[Chunk]:
         runs = np.clip(round(len(rows) / LEAST_CHUNKS / NEIGHBOURS), 1, MOST_RUNS_PER_CHUNK)
@@ -163,7 +185,7 @@ class Chunker:
         if chunk.pool is not None:
             reweigh = reweighting.reweigh if isinstance(chunk.pool, GivenPool) else tasks.reweigh
             return Task(reweigh, (*shared, self._send(chunk.pool)), requests, chunk)
-        if self.checkpoint and not chunk.is_thinned:
+        if self.checkpoint and chunk.thinning is None:
             earlier, name = self.checkpoint.read([each.key for each in requests]), self.summaries
             requests = [
                 each._replace(earlier=found.result, is_current=found.summaries == name)
@@ -172,7 +194,7 @@ class Chunker:
                 for each in requests
             ]
         return Task(
-            tasks.sample, (*shared, self.learnt, self.start, chunk.is_thinned), requests, chunk
+            tasks.sample, (*shared, self.learnt, self.start, chunk.thinning), requests, chunk
         )
 
     def learning(self, visited: Summits) -> Task:
@@ -190,3 +212,10 @@ class Chunker:
         if self._sent.get(lasting, (None,))[0] is not value:
             self._sent[lasting] = value, self._backend.share(value, lasting)
         return self._sent[lasting][1]
+
+
+def _blanked(array: np.ndarray | None, rows: slice) -> Any:
+    if array is not None:
+        array = array.copy("K")
+        array[rows] = np.nan
+    return array

@@ -15,15 +15,13 @@ from sensitivity.engine.finished import Finished, Pooled, Work
 from sensitivity.engine.fit import Fitted
 from sensitivity.engine.pooling import Pooler, Round, by_likelihood
 from sensitivity.engine.programs import Job, Programs
-from sensitivity.engine.scheduler import NOT_TRIED, USUAL_GRADIENTS, Scheduler
+from sensitivity.engine.scheduler import NOT_TRIED, ONLY_ESTIMATES, USUAL_GRADIENTS, Scheduler
 from sensitivity.results.draws import COPIED_AT_ONCE, Draws
 from sensitivity.study.extension import ExtendedPlan
 from sensitivity.study.spec import FULL
 from sensitivity.study.structures import FitKey
 from sensitivity.study.twins import Twin
 
-# Fresh chains for these purposes are never asked for their draws.
-_ONLY_ESTIMATES = ("fit", "confirm")
 # Old anchors may take this share of a pool's room. The rest is for where the new settings lie.
 OLD_ANCHORS_SHARE = 2 / 3
 
@@ -33,7 +31,7 @@ class Keeping(Scheduler):
         keys, notes = list(keys), self.store.notes
         new = super().afresh((key for key in keys if (purpose, key) not in notes), purpose)
         for key, each in new.items():
-            notes[purpose, key] = Fitted(each.fit) if purpose in _ONLY_ESTIMATES else each
+            notes[purpose, key] = Fitted(each.fit) if purpose in ONLY_ESTIMATES else each
         return {key: notes[purpose, key] for key in keys}
 
     def finished(self, checked: list[int]) -> Finished:

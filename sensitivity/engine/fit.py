@@ -17,6 +17,7 @@ from sensitivity.columns import (
     SAMPLED,
     UNRELIABLE,
 )
+from sensitivity.engine.rounding import Grid
 from sensitivity.results.draws import Slot
 from sensitivity.stats.estimate import Estimate
 from sensitivity.stats.summaries import Columns
@@ -40,6 +41,8 @@ class Fit:
     method: str = SAMPLED
     slot: Slot | None = None
     """Where the draws of the quantities are stored."""
+    unthinned: Slot | None = None
+    """Where more of them are, for a few quantities of a large model's thinned fit."""
     troubled: frozenset[str] = frozenset()
     """The latent sites that seem to have spoilt the chains."""
     offset: Estimate | None = None
@@ -86,3 +89,6 @@ class Fitted(NamedTuple):
     """For a reweighted setting that passed: its draws, as places in the pool."""
     is_compared: bool = False
     """Whether the table has its distances from the base."""
+    grid: Grid | None = None
+    """What the positions were rounded to."""
+    unthinned: Float[np.ndarray, "quantity chain kept"] | None = None

@@ -21,6 +21,7 @@ from sensitivity.engine import geometry
 from sensitivity.engine.fit import Fit, Fitted
 from sensitivity.engine.pool import STRIDES, Anchor, Pool, by_anchor, forecast_ess
 from sensitivity.engine.programs import Layout, Programs
+from sensitivity.results.draws import evenly
 from sensitivity.stats.mixture import Mixture, mixtures
 from sensitivity.stats.noise import noise_multiple
 from sensitivity.study.structures import Structure
@@ -100,10 +101,12 @@ class Pooler:
         self._rates: dict[int, np.ndarray] = {}
         self._joining: set[int] = set()
         self._mixtures: dict[int, tuple[list[int], list[Mixture]]] = {}
+        self._spots: list[int] = []
         self._is_checked = False
 
-    def is_anchor(self, row: int) -> bool:
-        return row in self._joining
+    def needs_all_of(self, row: int) -> bool:
+        """Whether a row is sampled as an anchor, or as a check."""
+        return row in self._joining or row in self._spots
 
     def add(self, row: int, result: Fitted, is_sampled: bool) -> None:
         if not is_sampled:
@@ -117,7 +120,7 @@ class Pooler:
         elif row in self._joining and result.positions is not None and result.values is not None:
             positions = result.positions.reshape(-1, result.positions.shape[-1])
             values = result.values.reshape(len(result.values), -1)[: self.structure.estimated]
-            kept = np.arange(self._length) * len(positions) // self._length
+            kept = evenly(len(positions), self._length)
             # Thinning by a factor t takes t - 1 from the autocorrelation time, at most.
             ess = np.fmin.reduce(fit["ess"][~self.programs.is_passenger], initial=len(positions))
             efficiency = 1 / (self._length / ess + 1 - self._length / len(positions))
@@ -326,7 +329,7 @@ class Pooler:
             (pool, [rows[i] for i in geometry.spread_out(self._points[rows], taken, SPOT_CHECKS)])
             for pool, rows in pools
         ]
-        rows = [row for _, each in spots for row in each]
+        rows = self._spots = [row for _, each in spots for row in each]
         yield Round(rows, spots)
         self._is_checked = self._suspect.isdisjoint(rows)
         for row in rows:

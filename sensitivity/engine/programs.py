@@ -98,12 +98,11 @@ class Layout(NamedTuple):
 class Programs:
     @isolated()
     def __init__(self, job: Job, hardware: Hardware | None = None, known_bytes: int = 0) -> None:
-        self.job, self.model, self.rule = job, job.model, job.rule
+        self.job, self.rule = job, job.rule
         model, self.example = job.model, (np.zeros(job.model.size), job.landmarks[0])
-        self.quantity_count = sum(map(math.prod, model.reported_shapes.values()))
-        self.is_passenger = _passengers(model)
         self.draws = CHAINS * first_draws(job.rule.effort)
-        self.draw_bytes = 8 * self.draws * (model.size + self.quantity_count + 1)
+        per_draw = model.size + sum(map(math.prod, model.reported_shapes.values())) + 1
+        self.draw_bytes = 8 * self.draws * per_draw
         self._evaluation_bytes = known_bytes or evaluation_bytes(model.log_parts, self.example)
         gradient_bytes = 2 * self._evaluation_bytes
 
@@ -127,7 +126,7 @@ class Programs:
         self._log_density = self.pointwise(model.log_parts, _log_density)
         slope = jax.value_and_grad(_log_density, 1)
         self._slopes = self.pointwise(model.log_parts, slope, most=2 * LEAST_POINTS_PER_CALL)
-        self._quantities = self.pointwise(model.quantities, outputs=self.quantity_count)
+        self._report(model)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Programs, (self.job,)
@@ -144,6 +143,18 @@ class Programs:
         twin = object.__new__(Programs)
         vars(twin).update(vars(self), rule=rule)
         return twin
+
+    def reporting(self, model: Model) -> "Programs":
+        """The same programs, for a model that differs only in what it reports. No evidence is made."""
+        twin = self.with_rule(replace(self.rule, knots=()))
+        twin.job = replace(self.job, model=model, with_evidence=False)
+        twin._report(model)
+        return twin
+
+    def _report(self, model: Model) -> None:
+        self.model, self.is_passenger = model, _passengers(model)
+        self.quantity_count = sum(map(math.prod, model.reported_shapes.values()))
+        self._quantities = self.pointwise(model.quantities, outputs=self.quantity_count)
 
     def of_part(self, sites: frozenset[str]) -> "Programs":
         """For some of the model's independent parts, with the others held at the highest summit."""

@@ -19,13 +19,17 @@ from sensitivity.engine.given.reaching import Reacher
 from sensitivity.engine.pool import Pool
 from sensitivity.engine.pooling import Pooler, Round, by_likelihood, least_pooled
 from sensitivity.engine.programs import Programs
+from sensitivity.engine.rounding import stored_bytes
 from sensitivity.engine.store import Store
+from sensitivity.engine.tasks import SPARSE_DRAWS, Thinning
 from sensitivity.results.draws import Slot
 from sensitivity.study.plan import Plan
 from sensitivity.study.structures import FitKey, Structure
 
 # Where sampled settings' draws would take more than this, only thinned ones are kept.
-MOST_DRAW_BYTES = 2**29
+MOST_DRAW_BYTES, MOST_STORED_BYTES = 2**29, 2**23
+# With more settings, a large model's curves borrow from their neighbours as a small one's do.
+MOST_UNTHINNED_SETTINGS = 1100
 # A few more settings join a pool that exists if one gradient of each adds up to this much work.
 LEAST_REPOOLED_BYTES = 10**7
 
@@ -34,6 +38,8 @@ LEAST_REPOOLED_BYTES = 10**7
 MOST_HOPELESS_BYTES, GRADIENT_OVERHEAD_BYTES = 4e11, 5000
 # What a fit is taken to cost where the base was given, and so shows no cost of its own.
 USUAL_GRADIENTS = 10_000
+# Fresh chains for these purposes are never asked for their draws.
+ONLY_ESTIMATES = ("fit", "confirm")
 NOT_TRIED = (
     "not fitted, since the base could not be; to go on regardless, use --keep-going "
     "(keep_going=True in Python)"
@@ -102,9 +108,13 @@ class Scheduler:
                 found |= {
                     k: each for k, each, _ in self._reacher.reached(structure, own, set(keys))
                 }
-        rows = _by_structure(key for key in keys if key not in found).items()
-        left = ((self.chunker(structure), own) for structure, own in rows)
-        chunks = [chunk for c, own in left for chunk in c.sampling(c.requests(own, purpose))]
+        chunks: list[Chunk] = []
+        for structure, rows in _by_structure(key for key in keys if key not in found).items():
+            chunker, base = self.chunker(structure), self.store.references.get(structure)
+            if purpose in ONLY_ESTIMATES and stored_bytes(chunker.programs):
+                chunks += chunker.thinning(rows, base, Thinning(1), purpose)
+            else:
+                chunks += chunker.sampling(chunker.requests(rows, purpose))
         return found | {key: each._replace(values=None) for _, key, each in self._results(chunks)}
 
     def _solve(self, keys: list[FitKey]) -> None:
@@ -193,7 +203,7 @@ class Scheduler:
         for program in () if chunker.layout.is_card else dict.fromkeys(needed):
             self._backend.prepare(program.compile)
         rounds = [Round(sample=sorted(unpooled))]
-        if len(unpooled) * programs.draw_bytes > MOST_DRAW_BYTES:
+        if _is_large(programs, len(unpooled)):
             # Thinned fits cannot be compared with the base later, so it goes first.
             first = sorted(featured.intersection(unpooled))
             rounds = [Round(sample=first), Round(sample=sorted(set(unpooled) - featured))]
@@ -231,16 +241,24 @@ class Scheduler:
     ) -> list[Chunk]:
         chunker, store = self.chunker(structure), self.store
         whole, thinned = list[int](), list[int]()
-        is_large = len(rows) * chunker.programs.draw_bytes > MOST_DRAW_BYTES
+        is_large = _is_large(chunker.programs, len(rows))
         for row in rows:
             pooler = owners[key := FitKey(structure, row)]
-            is_needed = key in store.featured or (pooler is not None and pooler.is_anchor(row))
+            is_needed = key in store.featured or (pooler is not None and pooler.needs_all_of(row))
             is_ready = key not in store.shown or store.base in store.fits
             (thinned if is_large and is_ready and not is_needed else whole).append(row)
-        return [
-            *chunker.sampling(chunker.requests(whole)),
-            *(chunker.thinning(thinned, store.references.get(structure)) if thinned else ()),
-        ]
+        chunks = list(chunker.sampling(chunker.requests(whole)))
+        if thinned:
+            base = store.references.get(structure)
+            chunks += chunker.thinning(thinned, base, self._thinning(structure))
+        return chunks
+
+    def _thinning(self, structure: Structure) -> Thinning:
+        names = self.plan.unthinned
+        if names is None or len(self.plan.settings) > MOST_UNTHINNED_SETTINGS:
+            return Thinning()
+        places = (i for i, name in enumerate(structure.summarised) if name in names)
+        return Thinning(SPARSE_DRAWS, tuple(places) if structure.reported else ())
 
     def _results(self, chunks: list[Chunk]) -> Iterator[Labelled]:
         """Each fit, as it comes from the checkpoint or from a task."""
@@ -285,12 +303,19 @@ class Scheduler:
         return bool(taught)
 
 
+def _is_large(programs: Programs, count: int) -> bool:
+    """Whether so many settings' draws are too many to keep whole."""
+    in_memory, on_disk = count * programs.draw_bytes, count * stored_bytes(programs)
+    return in_memory > MOST_DRAW_BYTES or on_disk > MOST_STORED_BYTES
+
+
 def _finished(task: Task, results: list[Fitted] | Exception) -> Iterator[Labelled]:
     chunk = task.label._replace(requests=task.items)
     checkpoint, keys = chunk.chunker.checkpoint, [request.key for request in task.items]
     if isinstance(results, Exception):
-        results = [_failure(chunk, results)]
-    elif checkpoint and not all(request.is_current for request in task.items):
+        return _labelled(chunk, [_failure(chunk, results)])
+    results = list(chunk.blanked(results))
+    if checkpoint and not all(request.is_current for request in task.items):
         checkpoint.write(dict(zip(keys, results, strict=True)), chunk.chunker.summaries)
     return _labelled(chunk, results)
 
@@ -302,7 +327,7 @@ def _labelled(chunk: Chunk, results: list[Fitted]) -> Iterator[Labelled]:
 
 def _bytes(chunk: Chunk) -> int:
     """What a task holds of the host's memory."""
-    stays_on_card = chunk.is_thinned and chunk.chunker.layout.holds_draws
+    stays_on_card = chunk.thinning is not None and chunk.chunker.layout.holds_draws
     is_light = chunk.pool is not None or stays_on_card
     return 1 + len(chunk.requests) * chunk.chunker.programs.draw_bytes // (16 if is_light else 1)
 

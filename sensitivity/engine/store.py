@@ -40,6 +40,7 @@ class Store:
             return
         if result.values is not None:
             fit.slot = self.draws.add(result.values)
+            fit.unthinned = None if result.unthinned is None else self.draws.add(result.unthinned)
         elif result.picks is not None and block is not None:
             fit.slot = self.draws.add_picks(block, result.picks)
         else:

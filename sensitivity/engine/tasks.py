@@ -7,6 +7,7 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Float
 
 from priors.parts import coordinates_of
 from runners import chains, variational
@@ -23,18 +24,30 @@ from sensitivity.engine.fit import Fit, Fitted
 from sensitivity.engine.judging import Values, judge
 from sensitivity.engine.pool import Neighbourhood, Pool
 from sensitivity.engine.programs import Programs
+from sensitivity.engine.rounding import Chains, Grid, long_vectors, rounded
 from sensitivity.engine.rows import exact, rows_of
 from sensitivity.engine.weighing import weighed
+from sensitivity.results.draws import evenly
 from sensitivity.stats.distance import Reference
 from sensitivity.stats.estimate import Estimate
 
 # Draws that pass the rule and yet miss part of the posterior get one run this many times as long.
 LONGER_RUN = 4
 THINNED_DRAWS = 40
+# A large model keeps fewer of each chain's draws for most quantities, and more for a few.
+SPARSE_DRAWS, UNTHINNED_DRAWS = 5, 250
 # A CPU weighs settings in slabs that suit its cache; a quantity takes the room of many draws.
 SLAB_VALUES = 3_000_000
 SLAB_SETTINGS = (32, 128)
 DRAWS_PER_QUANTITY = 400
+
+
+class Thinning(NamedTuple):
+    """What a fit keeps in place of its positions."""
+
+    draws: int = THINNED_DRAWS
+    unthinned: tuple[int, ...] = ()
+    """The quantities that keep `UNTHINNED_DRAWS` besides."""
 
 
 class Request(NamedTuple):
@@ -56,7 +69,7 @@ def sample(
     base: Reference | None,
     learnt: Summits | None,
     start: Start | None,
-    is_thinned: bool,
+    thinning: Thinning | None,
     requests: Sequence[Request],
 ) -> list[Fitted]:
     """Fit settings with their own chains, or from an earlier run's draws where those will do.
@@ -81,17 +94,24 @@ def sample(
             _draws(programs, hyper[left], seeds, int(effort), learnt, start) if seeds else ()
         ):
             places = left[draws.rows]
+            grids: list[Grid | None] = [None] * len(places)
+            if thinning is None:
+                draws, grids = _rounded(programs, hyper[places], draws)
             rows = rows_of(programs, hyper[places], draws, base)
-            results |= zip(places.tolist(), _kept(rows.fits, draws, is_thinned, base), strict=True)
+            kept = _kept(rows.fits, draws, thinning, base)
+            for i, result, grid in zip(places.tolist(), kept, grids, strict=True):
+                results[i] = result._replace(grid=grid)
             again += places[rows.misses_mass].tolist()
         left = np.array(sorted(again), int)
-    return [
-        _spared(programs, base, is_thinned, each, results[i]) for i, each in enumerate(requests)
-    ]
+    return [_spared(programs, base, thinning, each, results[i]) for i, each in enumerate(requests)]
 
 
 def _spared(
-    programs: Programs, base: Reference | None, is_thinned: bool, request: Request, spoilt: Fitted
+    programs: Programs,
+    base: Reference | None,
+    thinning: Thinning | None,
+    request: Request,
+    spoilt: Fitted,
 ) -> Fitted:
     """Sample again, alone, the parts of the model that are independent of its troubled sites."""
     model, fit = programs.model, spoilt.fit
@@ -103,7 +123,7 @@ def _spared(
     if not (spared and sites & model.latent_shapes.keys()):
         return spoilt
     alone = Request(request.row, request.hyper, seed=request.seed)
-    [part] = sample(programs.of_part(sites), base, None, None, is_thinned, [alone])
+    [part] = sample(programs.of_part(sites), base, None, None, thinning, [alone])
     if part.values is None or spoilt.values is None:
         return spoilt
     flags = {i: flag for i, flag in fit.flags.items() if not rows[i]}
@@ -111,12 +131,15 @@ def _spared(
     fit = replace(fit, table=np.where(rows, part.fit.table, fit.table), flags=flags)
     if fit.sketch is not None:
         fit.sketch = np.where(rows[:, None], part.fit.sketch, fit.sketch)
-    draws = np.arange(part.values.shape[-1]) * spoilt.values.shape[-1] // part.values.shape[-1]
+    draws = evenly(spoilt.values.shape[-1], part.values.shape[-1])
     values, positions = np.where(rows[:, None, None], part.values, spoilt.values[..., draws]), None
     if spoilt.positions is not None:
         positions = spoilt.positions[:, draws]
         positions[..., coordinates_of(model.latent_shapes, sites)] = part.positions
-    return spoilt._replace(fit=fit, values=values, positions=positions)
+    if thinning and part.unthinned is not None and spoilt.unthinned is not None:
+        own = rows[list(thinning.unthinned), None, None]
+        spoilt = spoilt._replace(unthinned=np.where(own, part.unthinned, spoilt.unthinned))
+    return spoilt._replace(fit=fit, values=values, positions=positions, grid=None)
 
 
 def _draws(
@@ -137,26 +160,49 @@ def _draws(
     return chains.sample(programs.kernels, hyper, keys, effort, judging, summits, rescue, start)
 
 
-def _kept(fits: list[Fit], draws: Draws, is_thinned: bool, base: Reference | None) -> list[Fitted]:
+def _rounded(programs: Programs, hyper: Hyper, draws: Draws) -> tuple[Draws, list[Grid | None]]:
+    """The draws as a checkpoint will hold them. What the judge found holds for these too."""
+    grids: list[Grid | None] = [None] * len(hyper)
+    if not (isinstance(draws.positions, np.ndarray) and long_vectors(programs).any()):
+        return draws, grids
+    positions, values = draws.positions.astype(float), np.array(draws.notes.values)
+    for i in (i for i, outcome in enumerate(draws.outcomes) if not outcome.fault):
+        chains, grid = rounded(programs, hyper[i], positions[i])
+        own = values_at(programs, hyper[i], chains)
+        if grid and (np.isfinite(own) == np.isfinite(values[i])).all():
+            positions[i], values[i], grids[i] = chains, own, grid
+    return draws._replace(positions=positions, notes=draws.notes._replace(values=values)), grids
+
+
+def values_at(
+    programs: Programs, hyper: Float[np.ndarray, " name"], chains: Chains
+) -> Float[np.ndarray, "quantity chain draw"]:
+    return np.moveaxis(programs.quantities(chains[None], hyper[None])[0], -1, 0)
+
+
+def _kept(
+    fits: list[Fit], draws: Draws, thinning: Thinning | None, base: Reference | None
+) -> list[Fitted]:
     if draws.positions is None:
         return [Fitted(fit) for fit in fits]
-    if is_thinned:
-        positions, (values, ends) = (
-            [None] * len(fits),
-            fetch(_thinned(draws.notes.values, draws.positions)),
-        )
-    else:
+    positions = unthinned = [None] * len(fits)
+    if thinning is None:
         positions, values = fetch((draws.positions, draws.notes.values))
         ends = positions[:, :, -1].copy()
-    each = zip(fits, positions, values, ends, strict=True)
-    return [Fitted(*own, is_compared=base is not None) for own in each]
+    else:
+        values, more, ends = fetch(_thinned(draws.notes.values, draws.positions, to=thinning))
+        unthinned = more if thinning.unthinned else unthinned
+    each = zip(fits, positions, values, ends, unthinned, strict=True)
+    return [Fitted(*own, is_compared=base is not None, unthinned=more) for *own, more in each]
 
 
 @portable
-def _thinned(values: Values, positions: Positions) -> tuple[Array, Array]:
-    """A few of each chain's values in float32, and the chains' ends."""
-    kept = np.arange(THINNED_DRAWS) * values.shape[-1] // THINNED_DRAWS
-    return values.take(kept, axis=-1).astype(np.float32), positions[:, :, -1].copy()
+def _thinned(values: Values, positions: Positions, *, to: Thinning) -> tuple[Array, Array, Array]:
+    """A few of each chain's values in float32, more of some quantities, and the chains' ends."""
+    length, chosen = values.shape[-1], values.take(np.array(to.unthinned, int), axis=1)
+    few = values.take(evenly(length, to.draws), axis=-1)
+    more = chosen.take(evenly(length, UNTHINNED_DRAWS), axis=-1)
+    return few.astype(np.float32), more.astype(np.float32), positions[:, :, -1].copy()
 
 
 def _reused(programs: Programs, request: Request) -> Fitted | None:
@@ -168,7 +214,7 @@ def _reused(programs: Programs, request: Request) -> Fitted | None:
     if request.is_current:
         # This study may have another base.
         table = fit.table_with(dict.fromkeys(DISTANCES, np.nan * fit["mean"]))
-        values = np.moveaxis(programs.quantities(positions, hyper)[0], -1, 0)
+        values = values_at(programs, hyper[0], earlier.positions)
         return earlier._replace(fit=replace(fit, table=table), values=values, is_compared=False)
     if fit.outcome.modes > 1 or (fit.outcome.fault and len(programs.model.parts) > 1):
         # These were made of more than the draws that are kept.
@@ -177,7 +223,9 @@ def _reused(programs: Programs, request: Request) -> Fitted | None:
     if needed > 1 and fit.trust[0] != UNRELIABLE:
         return None
     draws = Draws(row, [fit.outcome], positions, notes)
-    return _kept(rows_of(programs, hyper, draws, None).fits, draws, False, None)[0]
+    return _kept(rows_of(programs, hyper, draws, None).fits, draws, None, None)[0]._replace(
+        grid=earlier.grid
+    )
 
 
 @np.errstate(all="ignore")

@@ -19,6 +19,8 @@ PICKS = "picks"
 VALUES = {64: "values", 32: "values_float32"}
 """The vector that holds values of so many bits."""
 VECTORS = {VALUES[64]: np.float64, VALUES[32]: np.float32, PICKS: np.int32}
+UNTHINNED = {"posterior": "unthinned posterior", "prior": "unthinned prior"}
+"""Where a large model keeps more draws of a few of a group's quantities."""
 _BUFFERED_BYTES = 2**20
 
 
@@ -49,6 +51,11 @@ class Slot(NamedTuple):
         step = max(COPIED_AT_ONCE // self.length, 1)
         for start in range(0, self.quantities, step):
             yield self.rows(start, min(start + step, self.quantities))
+
+
+def evenly(length: int, count: int) -> np.ndarray:
+    """The places of `count` evenly spaced draws. Chains of equal length get equal shares."""
+    return np.arange(count) * length // count
 
 
 def by_site(block: np.ndarray, shapes: Mapping[str, Sequence[int]]) -> dict[str, np.ndarray]:

@@ -9,14 +9,14 @@ import pandas as pd
 
 from sensitivity.columns import DIAGNOSTICS, DISTANCES, ERRORS, ESTIMATES, WITHHELD
 from sensitivity.results.about import About
-from sensitivity.results.draws import Draws, DrawWriter, Slot
+from sensitivity.results.draws import UNTHINNED, Draws, DrawWriter, Slot
 from sensitivity.results.record import Record
 from sensitivity.results.storage import Contents, Slots
 
 LEFT_OUT = "left out of this shared result"
 CONSTANT = f"it is constant, so it may be an observation, and is {LEFT_OUT}"
 # The other groups hold the data, simulations that were given the data, or its likelihood.
-_GROUPS = ("posterior", "prior", "log_prior")
+_GROUPS = ("posterior", "prior", "log_prior", *UNTHINNED.values())
 _NUMBER = re.compile(r"(?<![\w.])-?((?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?)(?! by | values)(?![\w.])")
 
 
@@ -57,9 +57,9 @@ def _draws(record: Record) -> tuple[DrawWriter, Slots, np.ndarray]:
     with source.opened():
         for group, copied in slots.items():
             for setting, slot in record.slots[group].items():
-                own = record.summary_rows(setting) if group != "log_prior" else slice(0)
+                own = _rows_of(record, group, setting)[: slot.quantities]
                 if (place := (slot.bits, slot.offset)) not in blocks:
-                    is_exempt = varies[own] & (group == "posterior")
+                    is_exempt = varies[own] & group.endswith("posterior")
                     blocks[place] = _copy_block(source, slot, draws, is_single[own], is_exempt)
                 block, is_blank = blocks[place]
                 copied[setting] = (
@@ -68,6 +68,13 @@ def _draws(record: Record) -> tuple[DrawWriter, Slots, np.ndarray]:
                 if group == "posterior":
                     constants[own] = is_blank
     return draws, slots, constants
+
+
+def _rows_of(record: Record, group: str, setting: int) -> np.ndarray:
+    """The rows of the summary that name the first rows of a block."""
+    span = record.summary_rows(setting) if group != "log_prior" else slice(0, 0)
+    rows = np.arange(span.start, span.stop)
+    return rows[record.unthinned_places(setting)] if group in UNTHINNED.values() else rows
 
 
 def _copy_block(

@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Collection
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,7 @@ from sensitivity.study.limits import refuse_oversized
 from sensitivity.study.models import ModelLoader
 from sensitivity.study.rivalry import hypotheses_of
 from sensitivity.study.settings import Design, design_of
+from sensitivity.study.sparing import Spared, spared_sites, unthinned_quantities
 from sensitivity.study.spec import BASE, FULL, Scenario, Study
 from sensitivity.study.structures import FitKey, Structure
 from sensitivity.study.subsets import limit_fits, with_subsets
@@ -51,6 +53,7 @@ class Plan:
         self.automatic: dict[str, Any] = {}
         """The varied names that were chosen for the study, and the sites left out, if any."""
         self.given: Given | None = None
+        self.spared = Spared()
         study = with_subsets(study)
         if study.model is None and study.posterior is not None:
             self.given = draws_alone(study.posterior, study.folder)
@@ -63,6 +66,10 @@ class Plan:
                 )
                 study, self.automatic = automatic.complete(study, self.settings[0].fits, taken)
                 self._lay_out(study)
+            self.spared = spared_sites(study, self._shown_structures, bool(self.automatic))
+            if any(self.spared):
+                self._lay_out(study)
+            refuse_oversized(self._shown_structures, study.run.ess)
             self.checked = [
                 names.checked_setting(which, self.table(), list(self.axes))
                 for which in study.checks.settings
@@ -94,7 +101,9 @@ class Plan:
         self.design = self._design()
         self.axes, self.base = self.design.axes, self.design.rows[0]
         limit_fits(study, len(self.design.rows))
-        self.variants = make_variants(study, self.scenarios, self.base, self.decisions, self.load)
+        self.variants = make_variants(
+            study, self.scenarios, self.base, self.decisions, self.load, self.spared
+        )
         names.refuse_unknown(study, list(self.axes), self.variants)
         self.settings = self._settings()
         self.hypotheses = hypotheses_of(study, self.variants, self.decisions)
@@ -104,9 +113,16 @@ class Plan:
             list(self.axes), set().union(*map(self.used, self.scenarios)), self.structures
         )
         self.statistics = {text: names.statistic(text) for text in study.checks.statistics}
-        refuse_oversized([s.fits[FULL].structure for s in self.settings], study.run.ess)
         self.focus = names.expand_focus(study.focus, self.structures)
         self.display = names.displayed(study, list(self.axes), self.variants)
+
+    @cached_property
+    def unthinned(self) -> list[str] | None:
+        return unthinned_quantities(self._shown_structures[0], self.spared, self.focus)
+
+    @property
+    def _shown_structures(self) -> list[Structure]:
+        return [setting.fits[FULL].structure for setting in self.settings]
 
     def _design(self) -> Design:
         return design_of(self.study, named_parameters(self.model))
@@ -130,7 +146,7 @@ class Plan:
         found: dict[str, Role] = {}
         for structure in (each for each in self.structures if each.reported):
             found |= {site: role for site, role in structure.roles.items() if site not in found}
-        return found
+        return found | dict.fromkeys(self.spared.fitted, "fitted")
 
     def settings_at(
         self, scenario: str, points: list[Values], distinct: bool = False
@@ -210,4 +226,4 @@ class Plan:
             notes.append(
                 f"The text in '{name}' is coded {codes}{', …' * (len(levels) > SHOWN_LEVELS)}."
             )
-        return [*notes, *(self.given.notes if self.given else ())]
+        return [*notes, *self.spared.notes(), *(self.given.notes if self.given else ())]

@@ -191,6 +191,15 @@ class Structure:
         return list(self.quantities)[: sum(map(math.prod, self.layout.values()))]
 
     @cached_property
+    def summarised_layout(self) -> dict[str, tuple[int, ...]]:
+        """The first of those sites, which the tables show under every setting."""
+        return {k: shape for k, shape in self.layout.items() if k not in self.model.binding.last}
+
+    @cached_property
+    def summarised(self) -> list[str]:
+        return self.shown[: sum(map(math.prod, self.summarised_layout.values()))]
+
+    @cached_property
     def estimated(self) -> int:
         """How many of the quantities are wanted for more than to watch the chains. They come first."""
         if self.reported or self.is_counted:

@@ -11,7 +11,7 @@ from priors.parts import coordinates_of
 from runners.draws import Draws, Outcome
 from runners.randomness import keys_for
 from runners.starts import Summits
-from sensitivity.columns import GIVEN, UNRELIABLE, WITHHELD
+from sensitivity.columns import GIVEN, UNRELIABLE, WITHHELD, Flags
 from sensitivity.engine.fit import PLACE, Fit, Fitted
 from sensitivity.engine.given import horizon, vetting
 from sensitivity.engine.given.carrying import (
@@ -28,7 +28,7 @@ from sensitivity.engine.judging import judge
 from sensitivity.engine.pooling import MOST_POOLED_VALUES
 from sensitivity.engine.programs import Programs
 from sensitivity.engine.rows import rows_of
-from sensitivity.results.draws import STORED_CHAINS
+from sensitivity.results.draws import STORED_CHAINS, evenly
 from sensitivity.stats.estimate import Estimate
 from sensitivity.stats.mixture import BATCHES
 from sensitivity.stats.quality import Rule
@@ -70,14 +70,11 @@ class GivenBase:
             self.survey = vetting.Survey(programs, hyper, positions, learnt)
             fault = vetting.LOST_MODE * self.survey.misses_a_mode
 
-        rule, row = programs.rule, np.arange(1)
-        least = replace(rule, ess=min(rule.ess, LEAST_ESS), tail_share=LEAST_TAIL_SHARE)
-        lenient = programs.with_rule(least)
-        notes = judge(lenient, hyper[None], keys_for([seed]), row, chains[None])[1]
+        judging, row = lenient(programs), np.arange(1)
+        notes = judge(judging, hyper[None], keys_for([seed]), row, chains[None])[1]
         outcome = Outcome(GIVEN, given.count, given.divergences, fault=fault)
-        [fit] = rows_of(lenient, hyper[None], Draws(row, [outcome], chains[None], notes), None).fits
-        for place, (status, why) in fit.flags.items() if not fit.outcome.fault else ():
-            fit.flags[place] = status, why + TOO_SHORT * (status == UNRELIABLE)
+        [fit] = rows_of(judging, hyper[None], Draws(row, [outcome], chains[None], notes), None).fits
+        fit.flags = with_remedy(fit)
         fit.offset = Estimate.missing(WITHHELD, NO_EVIDENCE) if given.is_alone else fit.evidence
         fit.method, fit.evidence = GIVEN, Estimate(0.0, 0.0, *fit.trust)
         values = notes.values[0].reshape(programs.quantity_count, STORED_CHAINS, -1)
@@ -87,7 +84,7 @@ class GivenBase:
         most = MOST_POOLED_VALUES // (3 * programs.quantity_count + programs.model.size)
         count = min(given.count, int(np.clip(most, *POOLED_DRAWS)))
         count -= count % BATCHES
-        self._kept = np.arange(count) * given.count // count
+        self._kept = evenly(given.count, count)
         self._positions = positions[self._kept]
 
     @cached_property
@@ -205,6 +202,18 @@ class GivenBase:
         )
         share = float(np.clip(tail / rule.tail_ess, LEAST_TAIL_SHARE, 1))
         return replace(rule, ess=min(asked, max(LEAST_ESS, math.floor(ess))), tail_share=share)
+
+
+def lenient(programs: Programs) -> Programs:
+    """Given draws cannot be added to, and need only be enough for their errors to hold."""
+    ess = min(programs.rule.ess, LEAST_ESS)
+    return programs.with_rule(replace(programs.rule, ess=ess, tail_share=LEAST_TAIL_SHARE))
+
+
+def with_remedy(fit: Fit) -> Flags:
+    """The flags of a fit of given draws. Where a quantity falls short, they say what to do."""
+    remedy = "" if fit.outcome.fault else TOO_SHORT
+    return {i: (word, why + remedy * (word == UNRELIABLE)) for i, (word, why) in fit.flags.items()}
 
 
 def _latent_among(model: Model, named: set[str]) -> set[str]:

@@ -16,6 +16,7 @@ from sensitivity.engine.given.vetting import Survey
 from sensitivity.engine.pool import Pool
 from sensitivity.engine.pooling import by_likelihood, least_pooled
 from sensitivity.engine.store import Store
+from sensitivity.engine.tasks import values_at
 from sensitivity.results.draws import Slot
 from sensitivity.study.given import Given
 from sensitivity.study.spec import RunOptions
@@ -148,8 +149,8 @@ class Reacher:
             )
             for _, key, result in self._results(chunks):
                 if result.positions is not None and self._stands(result):
-                    values = chunker.programs.quantities(result.positions[None], key.hyper[None])
-                    yield key, result._replace(values=np.moveaxis(values[0], -1, 0)), None
+                    values = values_at(chunker.programs, key.hyper, result.positions)
+                    yield key, result._replace(values=values), None
                     del short[key]
         for key, result in short.items() if self._never_samples else ():
             yield key, result, None

@@ -15,6 +15,7 @@ from sensitivity.engine.given.carrying import Setting
 from sensitivity.engine.given.horizon import WIDENS, Horizon
 from sensitivity.engine.pool import Anchor, Neighbourhood, Pool
 from sensitivity.engine.programs import Programs
+from sensitivity.engine.rounding import rounded
 from sensitivity.engine.rows import rows_of
 from sensitivity.engine.tasks import DRAWS_PER_QUANTITY, SLAB_SETTINGS, SLAB_VALUES, Request
 from sensitivity.results.draws import STORED_CHAINS
@@ -207,7 +208,7 @@ def _matched(
                 moved = GivenPool(programs, hyper, points, below, pool.terms)
                 [result] = _weighed(programs, base, moved, hyper[None])
                 if result.picks is not None:
-                    return with_positions(result, moved)._replace(picks=None)
+                    return _alone(programs, hyper, with_positions(result, moved))
             idle = 0 if copies.effective > PROGRESS * best else idle + 1
             best = max(best, copies.effective)
             if idle >= PATIENCE + (best < 2 * PROGRESS) * PATIENCE or np.isnan(copies.effective):
@@ -215,6 +216,13 @@ def _matched(
     except np.linalg.LinAlgError:
         pass  # a move that degenerates has failed like any other
     return Fitted(Fit.failed(0, OUT_OF_REACH))
+
+
+def _alone(programs: Programs, hyper: Setting, result: Fitted) -> Fitted:
+    """A fit that keeps its positions in place of its picks."""
+    assert result.positions is not None
+    positions, grid = rounded(programs, hyper, result.positions)
+    return result._replace(positions=positions, grid=grid, picks=None)
 
 
 def with_positions(result: Fitted, pool: GivenPool) -> Fitted:
