@@ -35,6 +35,8 @@ class Binding:
     """The shapes of the sites as the model has them."""
     quantities: Mapping[str, Formula] = field(default_factory=dict)
     exclude: frozenset[str] = frozenset()
+    last: tuple[str, ...] = ()
+    """Sites to report in this order after all others, though before the quantities in brackets."""
     factors: Mapping[str, str] = field(default_factory=dict)
     bounds: tuple[Bound, ...] = ()
     padded: frozenset[str] = frozenset()

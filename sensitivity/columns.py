@@ -2,6 +2,10 @@
 
 OK, WITHHELD, UNRELIABLE, FAILED = STATUSES = ("ok", "withheld", "unreliable", "failed")
 """From best to worst."""
+Flag = tuple[str, str]
+"""A status and its reason."""
+Flags = dict[int, Flag]
+"""By the place of each quantity that has something to say."""
 
 GIVEN, SAMPLED, REWEIGHTED, VARIATIONAL = METHODS = (
     "given",

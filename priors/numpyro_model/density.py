@@ -228,7 +228,9 @@ class Density:
                 raise StudyError(f"The quantity '{name}' has the name of a site. Rename it.")
             scope[name] = values[name] = jnp.asarray(formula.evaluate(scope), float)
         last = (self.binding.internal and self.binding.unaveraged) or ()
-        names = sorted(values, key=lambda name: name in last)
+        ranks = {name: rank for rank, name in enumerate(self.binding.last, 1)}
+        ranks |= {name: len(ranks) + 1 for name in values if ranks and name.startswith("(")}
+        names = sorted(values, key=lambda name: (name in last, ranks.get(name, 0)))
         return {name: values[name] for name in names if name not in self.binding.exclude}
 
 

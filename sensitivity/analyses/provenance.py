@@ -13,6 +13,7 @@ from sensitivity.study.front_ends import libraries_of
 from sensitivity.study.plan import Plan
 from sensitivity.study.references import references
 from sensitivity.study.spec import BASE, FULL
+from sensitivity.study.structures import Structure
 
 # The run options that change draws or summaries.
 _BINDING_OPTIONS = ("seed", "ess", "method", "sampler", "interval", "mass")
@@ -70,8 +71,9 @@ def inputs(scheduler: Scheduler) -> dict[str, str]:
     return found
 
 
-def about(scheduler: Scheduler) -> About:
-    """The study as plain JSON values, so that a saved result can stand alone."""
+def about(scheduler: Scheduler, whole: Structure) -> About:
+    """The study as plain JSON values, so that a saved result can stand alone. `whole` has all the
+    sites that the base shows."""
     plan: Plan = scheduler.plan
     study, main = plan.study, plan.variants[BASE][FULL]
     base = plan.settings[0].fits[FULL].structure
@@ -84,14 +86,10 @@ def about(scheduler: Scheduler) -> About:
         "title": study.title,
         "focus": plan.focus,
         "display": plan.display,
-        "layouts": [{name: list(shape) for name, shape in s.layout.items()} for s in layouts],
-        "labels": [
-            {
-                name: {str(k): list(v) for k, v in axes.items()}
-                for name, axes in s.model.labels.items()
-            }
-            for s in layouts
+        "layouts": [
+            {name: list(shape) for name, shape in s.summarised_layout.items()} for s in layouts
         ],
+        "labels": list(map(_labels, layouts)),
         "axis_names": {
             site: {str(axis): name for axis, name in axes.items()}
             for s in reversed(layouts)
@@ -130,6 +128,12 @@ def about(scheduler: Scheduler) -> About:
         "command": study.command,
         "groups": {},
     }
+    if any(plan.spared):
+        found["layouts"].append({name: list(shape) for name, shape in whole.layout.items()})
+        found["labels"].append(_labels(whole))
+        found["layout_of"][0] = len(layouts)
+    if plan.unthinned is not None:
+        found["unthinned"] = plan.unthinned
     if (given := plan.given) is not None:
         found["hashes"]["posterior"] = given.fingerprint
         found["given"] = {
@@ -139,6 +143,11 @@ def about(scheduler: Scheduler) -> About:
             "reach": {},
         }
     return found
+
+
+def _labels(structure: Structure) -> dict[str, dict[str, list[str]]]:
+    labels = structure.model.labels
+    return {name: {str(k): list(v) for k, v in axes.items()} for name, axes in labels.items()}
 
 
 def _described(value: Any) -> str:

@@ -25,7 +25,7 @@ class Samples:
         self._sds = rows["sd"].fillna((rows["upper"] - rows["lower"]) / 4).to_numpy()
 
     def count(self, setting: int) -> int:
-        return self._record.slots["posterior"][setting].draw_count
+        return self._record.slot_of(self._quantity, setting).draw_count
 
     def ascending(self, setting: int) -> np.ndarray:
         is_short = self.count(setting) < FEW_DRAWS and setting in self._settings

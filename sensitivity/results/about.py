@@ -134,6 +134,10 @@ class About(TypedDict):
     """Which layout each setting's posterior draws have."""
     roles: NotRequired[dict[str, Literal["population", "group", "auxiliary", "fitted"]]]
     """What each site of the layouts is to the analyst; see `priors.roles.Role`."""
+    unthinned: NotRequired[list[str]]
+    """For a large model: the quantities that keep many draws where the others are thinned."""
+    is_thinned: NotRequired[bool]
+    """Whether that was done to make a file."""
     groups: dict[str, dict[str, Layout]]
     """The layouts of the other draws, by group and setting."""
     comparisons: NotRequired[list[list[str]]]

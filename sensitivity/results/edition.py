@@ -13,6 +13,7 @@ from sensitivity.results.csv_files import write_csv
 from sensitivity.results.folder import PAGE, Folder, read_json
 from sensitivity.results.record import Record
 from sensitivity.results.stamps import Stamp
+from sensitivity.results.thinning import for_a_file
 
 
 class Edition:
@@ -38,7 +39,7 @@ class Edition:
                 if file in tables:
                     write_csv(record.table(tables[file], plain=False), path)
                 else:
-                    storage.write(path, record.contents)
+                    storage.write(path, for_a_file(record))
 
     def writing(self, name: str) -> AbstractContextManager[Path]:
         return self._folder.writing(name)

@@ -12,7 +12,7 @@ from priors.errors import StudyError, unknown
 from sensitivity.columns import FAILED, UNRELIABLE
 from sensitivity.results.about import About
 from sensitivity.results.display import Display
-from sensitivity.results.draws import Draws, DrawWriter, by_site
+from sensitivity.results.draws import UNTHINNED, Draws, DrawWriter, Slot, by_site
 from sensitivity.results.focus import Selection, select
 from sensitivity.results.storage import Contents, Slots
 from sensitivity.results.wording import number
@@ -160,12 +160,27 @@ class Record:
 
         A reweighted setting's are resampled, and most of a large sweep's are thinned.
         """
-        setting = self.find(setting)
+        return self.stored_draws.read(self.slot_of(quantity, self.find(setting), group), 0)
+
+    def slot_of(self, quantity: str, setting: int, group: str = "posterior") -> Slot:
+        """Where the most draws of one quantity are."""
         rows, (code_of, codes) = self.summary_rows(setting), self._quantity_codes
-        places = np.flatnonzero(codes[rows] == code_of[self.spelt(quantity)])
-        if not len(places) or setting not in self.slots.get(group, ()):
-            raise StudyError(f"Setting {setting} has no {group} draws of '{quantity}'.")
-        return self.stored_draws.read(self.slots[group][setting], int(places[0]))
+        places = np.flatnonzero(codes[rows] == code_of[self.spelt(quantity)]).tolist()
+        slot = self.slots.get(group, {}).get(setting)
+        if not places or slot is None or places[0] >= slot.quantities:
+            is_spared = not places and self.spelt(quantity) in self.quantities_of(0)
+            remedy = " If it is summarised at the base only, name it in focus." * is_spared
+            raise StudyError(f"Setting {setting} has no {group} draws of '{quantity}'.{remedy}")
+        place, longer = places[0], self.slots.get(UNTHINNED.get(group, ""), {}).get(setting)
+        if longer and place in (unthinned := self.unthinned_places(setting)):
+            slot, place = longer, unthinned.index(place)
+        return slot.rows(place, place + 1)
+
+    def unthinned_places(self, setting: int) -> list[int]:
+        """Which of a setting's rows of the summary have their draws in an unthinned group too."""
+        code_of, codes = self._quantity_codes
+        wanted = [code_of[name] for name in self.about.get("unthinned", ())]
+        return list(np.flatnonzero(np.isin(codes[self.summary_rows(setting)], wanted)).tolist())
 
     def group(self, group: str, setting: int) -> dict[str, np.ndarray]:
         """A setting's stored arrays, by name, with the draws along their first axis."""

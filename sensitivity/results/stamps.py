@@ -16,7 +16,10 @@ Stamp = dict[str, str]
 
 STUDY, SHARED = "study", "shared"
 # These depend on how the run was started, or on how much of it was asked for.
-_INCIDENTAL = ("command", "device", "groups", "layouts", "labels", "layout_of", "simulation")
+_INCIDENTAL = (
+    *("command", "device", "groups", "layouts", "labels", "layout_of", "simulation"),
+    *("roles", "unthinned", "is_thinned"),
+)
 _SUMMARY_ONLY = {STUDY, "summary", "diagnostics"}
 
 

@@ -173,7 +173,8 @@ def sample(
         tasks.Request(0, (*hyper[item.columns[0]], *item.observed), seed=item.seed)
         for item in items
     ]
-    results = tasks.sample(programs, None, None, None, not wanted.with_deciles, requests)
+    thinning = None if wanted.with_deciles else tasks.Thinning()
+    results = tasks.sample(programs, None, None, None, thinning, requests)
     numbers = np.full((len(items), len(places) + 1, len(wanted.columns)), np.nan)
     columns = [PLACE[name] for name in wanted.columns if name in PLACE]
     flags: dict[int, tuple[str, str]] = {}

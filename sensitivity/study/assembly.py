@@ -18,6 +18,7 @@ from sensitivity.study.front_ends import own_data
 from sensitivity.study.meanings import settle
 from sensitivity.study.models import ModelLoader
 from sensitivity.study.nulls import shared_nulls
+from sensitivity.study.sparing import Spared
 from sensitivity.study.spec import BASE, FULL, Hypothesis, Scenario, Study
 from sensitivity.study.structures import is_hidden
 from sensitivity.study.subsets import Subset
@@ -30,6 +31,7 @@ def make_variants(
     base: Values,
     decisions: dict[str, Decision],
     load: ModelLoader,
+    spared: Spared,
 ) -> Variants:
     hypotheses = {FULL: Hypothesis.model_construct(), **study.hypotheses}
     for name in filter(is_hidden, study.quantities):
@@ -98,12 +100,13 @@ def make_variants(
     shared = Shared(
         base,
         quantities,
-        frozenset(study.exclude),
+        frozenset(study.exclude) | spared.left_out,
         study.factors,
         {},
         _relies_on_codes(study),
         averaged if study.hypotheses else None,
         frozenset(name.partition("[")[0] for name in study.focus),
+        spared.watched,
     )
     asked: dict[Data, set[str]] = {}
     for recipe in recipes.values():

@@ -14,6 +14,7 @@ from priors.isolation import forget_traces
 from sensitivity.study import alone
 from sensitivity.study.benchmarks import benchmark_structure
 from sensitivity.study.growth import grown, with_values
+from sensitivity.study.limits import refuse_oversized
 from sensitivity.study.plan import Plan, Setting
 from sensitivity.study.settings import Design, as_frame
 from sensitivity.study.spec import BASE, FULL, Scenario, Study, make_study
@@ -64,12 +65,13 @@ class ExtendedPlan(Plan):
         forget_traces()
         self.load, self.automatic, self.given = finished.load, finished.automatic, finished.given
         self.checked, self.first_new = finished.checked, len(finished.settings)
-        self._finished, self._more = finished, more
+        self._finished, self._more, self.spared = finished, more, finished.spared
         study = _joined(finished.study, more.study)
         if self.given is not None and self.given.is_alone:
             study = alone.with_stand_in(study, self.given)
         with jax.enable_x64(True):
             self._lay_out(study)
+            refuse_oversized(self._shown_structures, study.run.ess)
             self._refuse_idle_values()
             self.benchmark = benchmark_structure(self.structures[0], study.benchmark)
             self.twins = twins_of(finished, marks, self)

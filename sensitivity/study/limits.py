@@ -16,7 +16,7 @@ def values_per_setting(structure: Structure, ess: int) -> int:
 
 def refuse_oversized(structures: list[Structure], ess: int) -> None:
     """`structures` has one entry for each setting."""
-    if (rows := sum(len(structure.shown) for structure in structures)) > MAX_ROWS:
+    if (rows := sum(len(structure.summarised) for structure in structures)) > MAX_ROWS:
         raise StudyError(
             f"The summary would have {rows:,} rows, and the limit is {MAX_ROWS:,}. Use fewer "
             "settings, or leave large sites out with exclude."

@@ -65,6 +65,8 @@ class Shared:
     averaged: Mapping[str, Formula] | None
     """The quantities that hypotheses report too; None if there are no hypotheses."""
     focus: frozenset[str]
+    base_only: tuple[str, ...] = ()
+    """The sites that every fit computes, and only the base shows."""
     returning: dict[Any, Callable[..., Any]] = field(default_factory=dict, init=False)
     """For each function that returns a PyMC or Bambi model, with its data, what runs that."""
 
@@ -225,7 +227,7 @@ class Variant:
             binding = replace(binding, earlier=(values_before, power))
         if recipe.reported:
             binding = self._with_quantities(binding, sites, self.shared.quantities, strict)
-            binding = replace(binding, exclude=self.shared.exclude)
+            binding = replace(binding, exclude=self.shared.exclude, last=self.shared.base_only)
         else:
             binding = self._restrict(replace(binding, internal=True), sites, values)
         sites.check(binding.priors)
@@ -235,6 +237,7 @@ class Variant:
         if self.shared.averaged is None or COUNTED in binding.quantities:
             return binding
         large = {name for name, shape in sites.shapes.items() if math.prod(shape) > MOST_AVERAGED}
+        large.update(self.shared.base_only)
         # The chains are watched through a switched site's value.
         watched = {prior.targets[0].site for prior in recipe.switches}
         left_out = (self.shared.exclude | large - self.shared.focus) - watched
