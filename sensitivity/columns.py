@@ -23,6 +23,7 @@ ESTIMATES = ("mean", "sd", "median", "mode", "lower", "upper")
 ERRORS = ("mcse", "sd_mcse", "median_mcse", "mode_mcse", "lower_mcse", "upper_mcse")
 DIAGNOSTICS = ("ess", "tail_ess", "r_hat")
 DISTANCES = ("shift", "shift_noise", "cjs", "cjs_noise")
+TRAILING = ["method", "status", "reason"]
 ERROR_OF = dict(zip(ESTIMATES, ERRORS, strict=True))
 
 PRIOR_PROBABILITIES = (0.1, 0.25, 0.5, 0.75, 0.9)

@@ -9,7 +9,7 @@ import pandas as pd
 
 from sensitivity.analyses.parts import stacked
 from sensitivity.analyses.reading import Reading, flagged
-from sensitivity.columns import ERROR_OF, OK, UNRELIABLE, WITHHELD
+from sensitivity.columns import ERROR_OF, OK, TRAILING, UNRELIABLE, WITHHELD
 from sensitivity.stats.averaging import averaged
 from sensitivity.stats.odds import Weights
 from sensitivity.study.decisions import Decision
@@ -19,7 +19,7 @@ from sensitivity.study.spec import FULL
 ESTIMATES = ("mean", "sd", "median", "lower", "upper")
 # So many parts are blended at once, which suits a CPU's cache.
 PARTS_AT_ONCE = 4000
-_TRAILING = ["method", "status", "reason"]
+_NOT_FINITE = UNRELIABLE, "it is not finite under some hypothesis"
 
 
 def model_tables(readings: list[Reading]) -> dict[str, pd.DataFrame]:
@@ -55,13 +55,13 @@ def model_tables(readings: list[Reading]) -> dict[str, pd.DataFrame]:
     }
     with np.errstate(over="ignore"):
         tables["inclusion"].insert(6, "bf", np.exp(tables["inclusion"]["log_bf"]))
-    words = tables["averaged"][["quantity", *_TRAILING]]
+    words = tables["averaged"][["quantity", *TRAILING]]
     tables["averaged"][words.columns] = words.astype("category")
     return tables
 
 
 def _by_setting(rows: list[tuple[Any, ...]], label: str, *numbers: str) -> pd.DataFrame:
-    table = pd.DataFrame(rows, columns=["setting", label, *numbers, "mcse", *_TRAILING])
+    table = pd.DataFrame(rows, columns=["setting", label, *numbers, "mcse", *TRAILING])
     table = table.astype({"setting": int} | dict.fromkeys([*numbers, "mcse"], float))
     return table.sort_values("setting", kind="stable", ignore_index=True)
 
@@ -119,6 +119,3 @@ def _averages(readings: list[Reading], joint: Joint, names: Sequence[str]) -> pd
     words.loc[(words["status"] == OK) & table["median_mcse"].isna()] = _NOT_FINITE
     table.loc[words["status"] == WITHHELD] = np.nan
     return table.join(words)
-
-
-_NOT_FINITE = UNRELIABLE, "it is not finite under some hypothesis"

@@ -14,7 +14,7 @@ from runners.randomness import as_key, random_bits
 from runners.starts import draw_from_prior
 from sensitivity.columns import OK, WITHHELD, worst
 from sensitivity.engine.scheduler import Scheduler
-from sensitivity.results.draws import STORED_CHAINS, by_site
+from sensitivity.results.draws import STORED_CHAINS, by_site, evenly
 from sensitivity.study.spec import FULL
 from sensitivity.study.structures import FitKey
 
@@ -192,7 +192,7 @@ def _coarsened(curves: np.ndarray) -> np.ndarray:
 
 
 def _thinned(positions: np.ndarray, count: int) -> np.ndarray:
-    return positions[np.arange(count) * len(positions) // count]
+    return positions[evenly(len(positions), count)]
 
 
 def _tail(observed: float, replicated: np.ndarray, status: str, reason: str) -> dict[str, Any]:

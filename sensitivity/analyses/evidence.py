@@ -6,11 +6,9 @@ from scipy.special import expit, logit
 
 from sensitivity.analyses.averaging import add_averages
 from sensitivity.analyses.reading import Reading, fits_for
-from sensitivity.columns import PRIOR_PROBABILITIES, posterior_column
+from sensitivity.columns import PRIOR_PROBABILITIES, TRAILING, posterior_column
 from sensitivity.study.plan import Plan
 from sensitivity.study.spec import BASE, FULL
-
-_TRAILING = ["method", "status", "reason"]
 
 
 def evidence_table(readings: list[Reading]) -> pd.DataFrame:
@@ -22,7 +20,7 @@ def evidence_table(readings: list[Reading]) -> pd.DataFrame:
             rows.append(
                 (number, name, found.value, found.error, method, found.status, found.reason)
             )
-    return pd.DataFrame(rows, columns=["setting", "hypothesis", "log_evidence", "mcse", *_TRAILING])
+    return pd.DataFrame(rows, columns=["setting", "hypothesis", "log_evidence", "mcse", *TRAILING])
 
 
 def comparisons(plan: Plan) -> list[tuple[str, str]]:
@@ -48,12 +46,10 @@ def bayes_factor_table(plan: Plan, readings: list[Reading]) -> pd.DataFrame:
                 (number, *sides, ratio.value, ratio.error, method, ratio.status, ratio.reason)
             )
     table = pd.DataFrame(
-        rows, columns=["setting", "numerator", "denominator", "log_bf", "mcse", *_TRAILING]
+        rows, columns=["setting", "numerator", "denominator", "log_bf", "mcse", *TRAILING]
     )
     derived = probabilities(table["log_bf"].to_numpy(float), plan.study.run.threshold)
-    return pd.concat(
-        [table.drop(columns=_TRAILING), pd.DataFrame(derived), table[_TRAILING]], axis=1
-    )
+    return pd.concat([table.drop(columns=TRAILING), pd.DataFrame(derived), table[TRAILING]], axis=1)
 
 
 def probabilities(log_bf: np.ndarray, threshold: float) -> dict[str, np.ndarray]:
@@ -85,5 +81,5 @@ def decision_table(plan: Plan, readings: list[Reading]) -> pd.DataFrame:
             outcome = found.verdict, method, margin.status, margin.reason
             rows.append((number, name, shown.value, shown.error, *outcome))
     return pd.DataFrame(
-        rows, columns=["setting", "decision", "value", "mcse", "verdict", *_TRAILING]
+        rows, columns=["setting", "decision", "value", "mcse", "verdict", *TRAILING]
     )

@@ -5,12 +5,12 @@ from dataclasses import replace
 import numpy as np
 
 from priors.parts import coordinates_of
-from priors.standardising.model import Standardised
 from runners.draws import Draws
 from runners.randomness import keys_for
 from sensitivity.columns import OK, SAMPLED, UNRELIABLE
 from sensitivity.engine.fit import Fit
 from sensitivity.engine.given.base import lenient, with_remedy
+from sensitivity.engine.given.carrying import in_coordinates_of
 from sensitivity.engine.judging import judge
 from sensitivity.engine.rows import compared, rows_of
 from sensitivity.engine.scheduler import Scheduler
@@ -46,11 +46,8 @@ def whole_base(scheduler: Scheduler) -> tuple[Structure, Fit]:
 def _of_the_bases_draws(scheduler: Scheduler, key: FitKey) -> tuple[Fit, np.ndarray]:
     """A fit of all the quantities, and their values with axes (quantity, draw)."""
     store, row, hyper = scheduler.store, np.arange(1), key.hyper[None]
-    programs, model = scheduler.programs(store.base.structure), key.structure.model
-    if isinstance(own := programs.model, Standardised):
-        programs = programs.reporting(Standardised(model, own.reference, own.likelihoods))
-    else:
-        programs = programs.reporting(model)
+    programs = scheduler.programs(store.base.structure)
+    programs = programs.reporting(in_coordinates_of(programs.model, key.structure.model))
     programs = programs if scheduler.plan.given is None else lenient(programs)
     chains, outcome = store.positions[store.base][None], store.fits[store.base].outcome
     notes = judge(programs, hyper, keys_for([0]), row, chains)[1]

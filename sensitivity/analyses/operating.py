@@ -12,7 +12,7 @@ from runners.devices import Hardware
 from runners.mapping import Backend
 from sensitivity.analyses.parts import COUNTED, LACKING
 from sensitivity.analyses.reading import Reading, fits_for, flagged
-from sensitivity.columns import FAILED, OK, STATUSES, UNRELIABLE, WITHHELD
+from sensitivity.columns import FAILED, OK, STATUSES, UNRELIABLE, WITHHELD, Flag
 from sensitivity.engine.fit import Fit
 from sensitivity.engine.marginals import Fits, Marginals
 from sensitivity.engine.scheduler import Scheduler
@@ -41,8 +41,6 @@ RECOVERY = (
     *("quantity", "bias", "bias_mcse", "rmse", "rmse_mcse"),
     *("coverage", "coverage_mcse", "rank_p_value", "failed"),
 )
-
-Flag = tuple[str, str]
 
 
 def operating_tables(

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from sensitivity.columns import OK, STATUSES, UNRELIABLE, WITHHELD
+from sensitivity.columns import DIAGNOSTICS, OK, STATUSES, UNRELIABLE, WITHHELD, Flags
 from sensitivity.engine.fit import COLUMNS, PLACE, Fit
 from sensitivity.stats.quality import Rule
 from sensitivity.stats.sketch import Sketch, knot_levels
@@ -19,6 +19,7 @@ LEAST_ESS, LEAST_TAIL_ESS, MAX_R_HAT = 200, 100, 1.05
 LACKING = "the model has no such quantity"
 COUNTED = "the region is found by counting draws; state it on sample sites"
 TOO_FEW = "the draws of this quantity fall short: raise ess"
+_DIAGNOSTICS = [PLACE[name] for name in DIAGNOSTICS]
 
 
 class Part(NamedTuple):
@@ -26,14 +27,14 @@ class Part(NamedTuple):
 
     table: Float[np.ndarray, "column quantity"]
     sketch: Float[np.ndarray, "quantity number"]
-    flags: dict[int, tuple[str, str]]
+    flags: Flags
 
 
 def part_of(
     fit: Fit, structure: Structure, places: np.ndarray, rule: Rule, may_be_event: np.ndarray
 ) -> Part:
     """A site that is fixed at 0 looks like an event that never happened, and has no such error."""
-    own, flags = places.tolist(), dict[int, tuple[str, str]]()
+    own, flags = places.tolist(), Flags()
     if fit.sketch is None or structure.is_counted:
         table, sketch = (np.full((len(own), n), np.nan) for n in (len(COLUMNS), _packed_size(rule)))
         status, reason = max(fit.trust, fit.evidence[2:], key=lambda flag: STATUSES.index(flag[0]))
@@ -69,6 +70,3 @@ def stacked(parts: Sequence[Sequence[Part]]) -> tuple[dict[str, np.ndarray], Ske
 @lru_cache
 def _packed_size(rule: Rule) -> int:
     return Sketch(knot_levels(rule.ess, rule.tail), np.zeros(3), np.array(False)).packed.size
-
-
-_DIAGNOSTICS = [PLACE[name] for name in ("ess", "tail_ess", "r_hat")]

@@ -20,8 +20,9 @@ from sensitivity.engine.given import reweighting
 from sensitivity.engine.given.carrying import some_positions
 from sensitivity.engine.given.reweighting import GivenPool
 from sensitivity.engine.pool import CARD_SETTINGS, Pool
-from sensitivity.engine.pooling import NEIGHBOURS, SPOT_CHECKS
+from sensitivity.engine.pooling import NEIGHBOURS
 from sensitivity.engine.programs import Job, Layout, Programs
+from sensitivity.engine.spot_checks import SPOT_CHECKS
 from sensitivity.engine.tasks import Request, Thinning
 from sensitivity.stats.distance import Reference
 from sensitivity.study.given import Given

@@ -13,7 +13,8 @@ from runners.starts import Summits
 from sensitivity.engine.chunks import Chunker
 from sensitivity.engine.finished import Finished, Pooled, Work
 from sensitivity.engine.fit import Fitted
-from sensitivity.engine.pooling import Pooler, Round, by_likelihood
+from sensitivity.engine.grouping import by_likelihood
+from sensitivity.engine.pooling import Pooler, Round
 from sensitivity.engine.programs import Job, Programs
 from sensitivity.engine.scheduler import NOT_TRIED, ONLY_ESTIMATES, USUAL_GRADIENTS, Scheduler
 from sensitivity.results.draws import COPIED_AT_ONCE, Draws

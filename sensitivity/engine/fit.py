@@ -16,6 +16,8 @@ from sensitivity.columns import (
     OK,
     SAMPLED,
     UNRELIABLE,
+    Flag,
+    Flags,
 )
 from sensitivity.engine.rounding import Grid
 from sensitivity.results.draws import Slot
@@ -33,7 +35,7 @@ PLACE = {name: place for place, name in enumerate(COLUMNS)}
 class Fit:
     table: Float[np.ndarray, "column quantity"]
     """In the order of `COLUMNS`; NaN where there is no number."""
-    flags: dict[int, tuple[str, str]]
+    flags: Flags
     """The status and reason of those quantities that have something to say."""
     evidence: Estimate
     """The log normalising constant, before any rule on proper priors applies."""
@@ -71,7 +73,7 @@ class Fit:
         return np.stack(list((self.columns | columns).values()))
 
     @property
-    def trust(self) -> tuple[str, str]:
+    def trust(self) -> Flag:
         """The status and reason that the draws pass on. A fault counts even where no row shows it."""
         bad = (flag for flag in self.flags.values() if flag[0] in (UNRELIABLE, FAILED))
         return next(bad, (UNRELIABLE if self.outcome.fault else OK, self.outcome.fault))

@@ -4,10 +4,8 @@ A `Pooler` looks after settings of one structure that differ only in their prior
 likelihood cancels between them. It works in rounds, each of which depends only on finished ones.
 """
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from itertools import compress
 
 import numpy as np
 
@@ -15,31 +13,22 @@ from runners.arrays import Array, namespace
 from runners.batches import fetch, widths
 from runners.executables import upload
 from runners.programs import portable
-from runners.target import CHAINS
-from sensitivity.columns import ERROR_OF, OK
+from sensitivity.columns import OK
 from sensitivity.engine import geometry
 from sensitivity.engine.fit import Fit, Fitted
+from sensitivity.engine.grouping import capacity
 from sensitivity.engine.pool import STRIDES, Anchor, Pool, by_anchor, forecast_ess
 from sensitivity.engine.programs import Layout, Programs
+from sensitivity.engine.spot_checks import SPOT_CHECKS, disagree
 from sensitivity.results.draws import evenly
 from sensitivity.stats.mixture import Mixture, mixtures
-from sensitivity.stats.noise import noise_multiple
 from sensitivity.study.structures import Structure
 
-LEAST_POOLED = 48
-# Pooling takes about this many rounds of sampling, one after another.
-POOLING_ROUNDS = 4
-# A card moves about this many bytes in the time that it takes to launch one gradient's kernels.
-LAUNCH_BYTES = 10**8
-MOST_UNPOOLED = 512
 LEAST_CARD_ANCHORS = 16
-MOST_ANCHORS = 96
-MOST_POOLED_VALUES = 20_000_000
 MOST_ROUNDS = 16
 SCREENED = 96
 # A forecast ESS must pass by this factor, since the least of many noisy ESS estimates must pass.
 SCREENING_MARGIN = 1.5
-SPOT_CHECKS = 3
 # Rows are put in an order in which each run of this many lies close together.
 NEIGHBOURS = 16
 # Fewer settings than this are quicker to sample than to plan another round for.
@@ -56,36 +45,6 @@ class Round:
     @property
     def rows(self) -> list[int]:
         return [*self.sample, *(row for _, rows in self.reweigh for row in rows)]
-
-
-def capacity(programs: Programs) -> int:
-    """How many anchors fit in memory."""
-    per_draw = programs.quantity_count + programs.model.size // 4 + 1
-    return min(MOST_ANCHORS, MOST_POOLED_VALUES // (programs.draws * per_draw))
-
-
-def least_pooled(programs: Programs, layout: Layout) -> float:
-    """The number of settings from which pooling is cheaper than sampling them all.
-
-    A round takes a card the same time for any number of settings up to those that keep it busy.
-    """
-    if not programs.model.size or capacity(programs) <= 2:
-        return math.inf
-    busy = (
-        LAUNCH_BYTES / (CHAINS * programs.kernels.gradient_bytes)
-        if layout.is_card
-        else layout.width
-    )
-    return float(np.clip(POOLING_ROUNDS * busy, LEAST_POOLED, MOST_UNPOOLED))
-
-
-def by_likelihood(structure: Structure, rows: list[int]) -> dict[tuple[float, ...], list[int]]:
-    """Rows in groups within which the likelihood cancels, by the values that reach beyond priors."""
-    is_beyond = [name not in structure.model.prior_only for name in structure.names]
-    groups: dict[tuple[float, ...], list[int]] = {}
-    for row in rows:
-        groups.setdefault(tuple(compress(structure.vectors[row], is_beyond)), []).append(row)
-    return groups
 
 
 class Pooler:
@@ -333,7 +292,7 @@ class Pooler:
         yield Round(rows, spots)
         self._is_checked = self._suspect.isdisjoint(rows)
         for row in rows:
-            if row in self.reweighted and _disagree(self._sampled[row], self.reweighted[row]):
+            if row in self.reweighted and disagree(self._sampled[row], self.reweighted[row]):
                 self._suspect.add(row)
                 self._is_checked = False
 
@@ -343,16 +302,3 @@ def _forecast(log_priors: Array, log_density: Array, efficiency: Array) -> tuple
     weights = by_anchor(log_priors - log_density)
     roots = namespace(weights).sqrt(weights.reshape(len(weights), -1))
     return roots @ roots.T, forecast_ess(weights, efficiency)
-
-
-def _disagree(sampled: Fit, reweighted: Fit) -> bool:
-    gap = sampled.evidence.plus(reweighted.evidence.times(-1))
-    pairs = [(np.array([gap.value]), gap.error)]
-    for name in ("mean", "sd", "median") if reweighted.table.size else ():
-        own = slice(len(reweighted[name]))
-        error = np.hypot(sampled[ERROR_OF[name]][own], reweighted[ERROR_OF[name]])
-        pairs.append((sampled[name][own] - reweighted[name], error))
-    limit = noise_multiple(sum(len(difference) for difference, _ in pairs), chance=0.001)
-    return any(
-        ((np.abs(difference) > limit * error) & (error > 0)).any() for difference, error in pairs
-    )

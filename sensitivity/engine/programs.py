@@ -23,6 +23,7 @@ from runners.ensemble import Kernels
 from runners.folding import Folding
 from runners.programs import Pointwise, Program, apply
 from runners.scouting import Scout
+from runners.starts import Summits
 from runners.target import CHAINS, Hyper, Target, evaluation_bytes
 from sensitivity.engine import geometry
 from sensitivity.engine.varied_prior import VariedPrior
@@ -163,6 +164,11 @@ class Programs:
             job = replace(self.job, model=part, count=1, with_evidence=False)
             self._of_parts.setdefault(sites, Programs(job, self._offered))
         return self._of_parts[sites]
+
+    def summits(self, learnt: Summits | None) -> Summits:
+        """Those that scouting finds, and any that chains have found since."""
+        found = self.scout.summits()
+        return found if learnt is None else found.joined(learnt)
 
     def layout(self) -> Layout:
         hardware = self.kernels.hardware

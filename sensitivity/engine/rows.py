@@ -16,7 +16,16 @@ from runners.batches import fetch, take
 from runners.diagnostics import Convergence
 from runners.draws import Draws, Shares
 from runners.target import Hyper
-from sensitivity.columns import ERRORS, OK, REWEIGHTED, SAMPLED, UNRELIABLE, VARIATIONAL, WITHHELD
+from sensitivity.columns import (
+    ERRORS,
+    OK,
+    REWEIGHTED,
+    SAMPLED,
+    UNRELIABLE,
+    VARIATIONAL,
+    WITHHELD,
+    Flags,
+)
 from sensitivity.engine.estimates import Estimates, estimates_of
 from sensitivity.engine.fit import COLUMNS, UNSEEN, Fit
 from sensitivity.engine.programs import Programs
@@ -202,7 +211,7 @@ def _events(programs: Programs, binary: Bool[np.ndarray, "setting quantity"]) ->
     return events
 
 
-def _remarks(k: np.ndarray, undefined: np.ndarray) -> dict[int, tuple[str, str]]:
+def _remarks(k: np.ndarray, undefined: np.ndarray) -> Flags:
     """The status and reason of quantities that lack some estimate, however well they were sampled."""
     heavy = {int(i): (OK, summaries.NO_VARIANCE.format(k[i])) for i in np.flatnonzero(~np.isnan(k))}
     blank = (WITHHELD, "the quantity is not finite in some draws")

@@ -16,8 +16,9 @@ from sensitivity.engine.checkpoint import Checkpoint
 from sensitivity.engine.chunks import Chunk, Chunker
 from sensitivity.engine.fit import Fit, Fitted
 from sensitivity.engine.given.reaching import Reacher
+from sensitivity.engine.grouping import by_likelihood, least_pooled
 from sensitivity.engine.pool import Pool
-from sensitivity.engine.pooling import Pooler, Round, by_likelihood, least_pooled
+from sensitivity.engine.pooling import Pooler, Round
 from sensitivity.engine.programs import Programs
 from sensitivity.engine.rounding import stored_bytes
 from sensitivity.engine.store import Store

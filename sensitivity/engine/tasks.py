@@ -76,7 +76,7 @@ def sample(
 
     `learnt` has modes that scouting missed, and that other settings' chains found.
     """
-    hyper = _hyper(requests)
+    hyper = hyper_of(requests)
     if not programs.model.size:
         failure = Estimate.missing(FAILED, "the density is not finite")
         logs = programs.log_density(np.zeros((len(hyper), 0)), hyper).tolist()
@@ -150,8 +150,7 @@ def _draws(
     learnt: Summits | None,
     start: Start | None,
 ) -> Iterator[Draws]:
-    keys, summits = keys_for(seeds), programs.scout.summits()
-    summits = summits if learnt is None else summits.joined(learnt)
+    keys, summits = keys_for(seeds), programs.summits(learnt)
     judging = partial(judge, programs, hyper, keys)
     if programs.rule.sampler == "vi":
         fit = programs.approximation
@@ -192,8 +191,8 @@ def _kept(
     else:
         values, more, ends = fetch(_thinned(draws.notes.values, draws.positions, to=thinning))
         unthinned = more if thinning.unthinned else unthinned
-    each = zip(fits, positions, values, ends, unthinned, strict=True)
-    return [Fitted(*own, is_compared=base is not None, unthinned=more) for *own, more in each]
+    each = zip(zip(fits, positions, values, ends, strict=True), unthinned, strict=True)
+    return [Fitted(*own, is_compared=base is not None, unthinned=more) for own, more in each]
 
 
 @portable
@@ -207,7 +206,7 @@ def _thinned(values: Values, positions: Positions, *, to: Thinning) -> tuple[Arr
 
 def _reused(programs: Programs, request: Request) -> Fitted | None:
     """A result from an earlier run's draws; None if they fall short for what is now asked."""
-    earlier, hyper = request.earlier, _hyper([request])
+    earlier, hyper = request.earlier, hyper_of([request])
     if earlier is None or earlier.positions is None:
         return earlier if request.is_current else None
     fit, positions, row = earlier.fit, earlier.positions[None], np.arange(1)
@@ -233,12 +232,10 @@ def reweigh(
     programs: Programs, base: Reference | None, pool: Pool, requests: Sequence[Request]
 ) -> list[Fitted]:
     """Fit neighbouring settings from a pool. One that needs its own chains gets no picks."""
-    hyper, left = _hyper(requests), np.arange(len(requests))
+    hyper, left = hyper_of(requests), np.arange(len(requests))
     results = [Fitted(Fit.failed(0, "its anchors carry no weight"))] * len(left)
     for local in pool.neighbourhoods(programs, hyper):
-        cost = len(local.origins) + DRAWS_PER_QUANTITY * len(pool.values)
-        size = pool.width(programs) or np.clip(SLAB_VALUES / cost, *SLAB_SETTINGS)
-        for places in np.array_split(left, math.ceil(len(left) / size)):
+        for places in slabs(left, programs, pool, len(local.origins)):
             draws = _weighted(programs, pool, local, hyper, places)
             fits, _, picks = rows_of(programs, hyper[places], draws, base)
             assert picks is not None
@@ -248,6 +245,13 @@ def reweigh(
         if not (left := left[[results[i].picks is None for i in left]]).size:
             break
     return results
+
+
+def slabs(settings: np.ndarray, programs: Programs, pool: Pool, draws: int) -> list[np.ndarray]:
+    """The settings, in parts that can each be weighed at once on so many of a pool's draws."""
+    cost = draws + DRAWS_PER_QUANTITY * len(pool.values)
+    size = pool.width(programs) or np.clip(SLAB_VALUES / cost, *SLAB_SETTINGS)
+    return np.array_split(settings, math.ceil(len(settings) / size))
 
 
 def _weighted(
@@ -268,5 +272,5 @@ def unknown_modes(programs: Programs, visited: Sequence[Summits]) -> Summits:
     return programs.scout.unknown(visited[0])
 
 
-def _hyper(requests: Sequence[Request]) -> Hyper:
+def hyper_of(requests: Sequence[Request]) -> Hyper:
     return np.array([request.hyper for request in requests], float)

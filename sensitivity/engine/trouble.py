@@ -72,10 +72,16 @@ def trouble_of(
     return found or Trouble()
 
 
+def sites_at(programs: Programs, coordinates: np.ndarray) -> list[str]:
+    """The latent sites of some coordinates, each once."""
+    shapes = programs.model.latent_shapes
+    sites = np.repeat(list(shapes), list(map(math.prod, shapes.values())))
+    return list(dict.fromkeys(sites[coordinates].tolist()))
+
+
 class _Setting:
     def __init__(self, programs: Programs, hyper: Float[np.ndarray, " name"]) -> None:
-        self._programs, self._hyper, shapes = programs, hyper[None], programs.model.latent_shapes
-        self._sites = np.repeat(list(shapes), list(map(math.prod, shapes.values())))
+        self._programs, self._hyper = programs, hyper[None]
 
     def of_chains(self, outcome: Outcome, chains: np.ndarray) -> Trouble | None:
         flat = chains.reshape(-1, chains.shape[-1])
@@ -125,7 +131,7 @@ class _Setting:
         return state.logdensity, state.logdensity_grad
 
     def _trouble(self, text: str, coordinates: Bool[np.ndarray, " coordinate"]) -> Trouble:
-        sites = list(dict.fromkeys(self._sites[coordinates].tolist()))
+        sites = sites_at(self._programs, coordinates)
         named = ", ".join(f"'{site}'" for site in sites[:NAMED_SITES])
         named += " and others" * (len(sites) > NAMED_SITES)
         return Trouble(f". {text.format(named)}", frozenset(sites))

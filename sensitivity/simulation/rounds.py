@@ -15,7 +15,7 @@ from runners.progress import progress_bar
 from sensitivity.columns import ERROR_OF, OK
 from sensitivity.engine.checkpoint import Checkpoint
 from sensitivity.engine.fit import Fit, Fitted
-from sensitivity.engine.pooling import by_likelihood
+from sensitivity.engine.grouping import by_likelihood
 from sensitivity.engine.scheduler import Scheduler
 from sensitivity.simulation import tasks
 from sensitivity.simulation.families import Family, share

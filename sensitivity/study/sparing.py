@@ -59,7 +59,7 @@ def spared_sites(study: Study, structures: Sequence[Structure], is_automatic: bo
     large = [site for site, size in sizes.items() if size > LARGE and site not in named]
     if not large:
         return Spared()
-    roles, spared = base.roles, set()
+    roles, spared = base.roles, set[str]()
     kept = sum(size for site, size in sizes.items() if site not in named)
     most = max(MOST_ROWS // len(structures), 0 if is_automatic else FEW_QUANTITIES)
     order = ["fitted", "auxiliary", "group", "population"]

@@ -1,5 +1,6 @@
 """Hold some priors of one site against what the data say of it."""
 
+import itertools
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -51,12 +52,8 @@ class Appraisal:
         is_tied, is_lost = (x.reshape(len(hyper), -1).any(1) for x in (is_tied, is_lost))
         self._reasons = np.select([is_tied, is_lost], [TIED, NO_TABLE], "").astype(object)
 
-    def _rows(self, element: int) -> slice:
-        columns = self._margin.columns
-        return slice(element % columns, None, columns)
-
     def _priors(self, element: int) -> Tabulated:
-        return self._all.take(self._rows(element))
+        return self._all.take(slice(element % self._margin.columns, None, self._margin.columns))
 
     def _table(self, columns: dict[str, Any], reasons: Any = "") -> pd.DataFrame:
         reasons = np.where(self._reasons != "", self._reasons, reasons)
@@ -86,11 +83,9 @@ class Appraisal:
         error = np.maximum(np.abs(ends - p).max(0), conflict.QUADRATURE * p)
         is_clear = np.abs(p - CONFLICT_LEVEL) > CERTAINTY * error
         finding = np.select([~is_clear, p < CONFLICT_LEVEL], [UNDETERMINED, CONFLICT], COMPATIBLE)
-        logs = {
-            i: self._on_line(self._site.evaluator, self._hyper, i, own.curve)
-            - self._priors(i).log_total[:, None]
-            for i, own in known.items()
-        }
+        curves = {i: own.curve for i, own in known.items()}
+        logs = self._on_lines(self._site.evaluator, self._hyper, curves)
+        logs = {i: own - self._priors(i).log_total[:, None] for i, own in logs.items()}
         pulls = np.array([conflict.pull(own, logs[i]) for i, own in known.items()])
         columns = {"p_value": p, "mcse": error, "pull": pulls[worst], "finding": finding}
         columns["element"] = self._named(np.array(list(known))[worst[0]])
@@ -102,9 +97,7 @@ class Appraisal:
         curves = {i: own.curve for i, own in known.items()}
         if self._site.benchmark is not None:
             text, evaluator, hyper = self._site.benchmark
-            benchmarks = [
-                self._on_line(evaluator, hyper[None], *each)[0] for each in curves.items()
-            ]
+            benchmarks = [own for [own] in self._on_lines(evaluator, hyper[None], curves).values()]
         elif any(curve.plateaus.any() for curve in curves.values()):
             # A vague benchmark would put nearly all of its posterior on the plateau.
             return {}
@@ -127,15 +120,24 @@ class Appraisal:
         dac, error = np.where(is_lost, np.nan, [dac, np.where(np.isinf(dac), 0, error)])
         return {"dac": dac, "dac_mcse": error, "benchmark": text}
 
-    def _on_line(
-        self, evaluator: Evaluator, hyper: Hyper, element: int, curve: Curve
-    ) -> np.ndarray:
-        """One element's log priors at a curve's nodes."""
-        name, values = self._site.name, curve.line.value(curve.nodes)
+    def _on_lines(
+        self, evaluator: Evaluator, hyper: Hyper, curves: dict[int, Curve]
+    ) -> dict[int, np.ndarray]:
+        """Each element's log priors at its curve's nodes. One evaluation serves every column."""
+        name, found = self._site.name, {}
         columns, (low, high) = evaluator.margins.sites[name].columns, evaluator.line(name, hyper)
-        logs = evaluator.log_priors(name, hyper, self._point, np.tile(values, (len(low), 1)))
-        logs = np.where((values > low) & (values < high), logs, -np.inf)
-        return logs[element % columns :: columns] + curve.line.log_stretch(curve.nodes)
+        for _, row in itertools.groupby(curves, lambda element: element // columns):
+            own = {element: curves[element] for element in row}
+            values = np.zeros((columns, max(len(curve.nodes) for curve in own.values())))
+            for element, curve in own.items():
+                values[element % columns, : len(curve.nodes)] = curve.line.value(curve.nodes)
+            values = np.tile(values, (len(hyper), 1))
+            logs = evaluator.log_priors(name, hyper, self._point, values)
+            logs = np.where((values > low) & (values < high), logs, -np.inf)
+            for element, curve in own.items():
+                at_nodes = logs[element % columns :: columns, : len(curve.nodes)]
+                found[element] = at_nodes + curve.line.log_stretch(curve.nodes)
+        return found
 
     def worth(self) -> pd.DataFrame:
         """Of the element whose prior is worth most."""

@@ -6,12 +6,12 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from priors.margins import TIED
+from priors.margins import TIED, Margin
 from runners.programs import Pointwise, apply
 from sensitivity.analyses.margins.domains import domain_of
 from sensitivity.analyses.margins.evaluating import Evaluator
 from sensitivity.analyses.margins.informing import Informer
-from sensitivity.columns import OK, WITHHELD
+from sensitivity.columns import OK, WITHHELD, Flag
 from sensitivity.engine.fit import Fitted
 from sensitivity.engine.scheduler import Scheduler
 from sensitivity.stats.conflict import Confidence, confidence
@@ -33,8 +33,6 @@ MOST_DRAWS, SAMPLE_POINTS, POINTS_PER_CALL = 8000, 8, 64
 UNINFORMED = "the data say nothing about it"
 BEYOND = "the draws do not show where the data alone would put it"
 MODES = "the likelihood has separate modes"
-
-Flag = tuple[str, str]
 
 
 class Element(NamedTuple):
@@ -100,28 +98,19 @@ class Reader:
         for site, margin in margins.sites.items():
             if site not in self._lines:
                 self._lines[site] = domain_of(evaluator, site, key.hyper, centre)
-            line, is_tied = self._lines[site], evaluator.is_tied(site, key.hyper[None], few).any()
-            said.sites[site], wanted = [], []
+            if evaluator.is_tied(site, key.hyper[None], few).any():
+                said.sites[site] = [Element(TIED, TIED)] * len(margin.places)
+                continue
+            line, said.sites[site], wanted = self._lines[site], [], []
             for place in margin.places:
                 draws = line.free(points[:, place]).clip(*line.limits)
                 own = slopes[place] * np.exp(line.log_stretch(draws)) / stretches[:, place]
                 own = np.nan_to_num(own, posinf=0, neginf=0)
-                if is_tied or np.abs(own[0]).max() * draws.std() < 1e-9:
-                    said.sites[site].append(Element(*[TIED if is_tied else UNINFORMED] * 2))
-                    continue
-                curve = curve_of(line, draws, own)
-                information = informer(place, curve, draws)
-                known = None if isinstance(information, str) else information
-                found = confidence(curve, known, margin.shapes_others)
-                unseen = found.unseen.max()
-                most = MOST_UNSEEN_OF_SCALE if margin.shapes_others else MOST_UNSEEN
-                if may_widen and (not unseen <= most or (has_modes and margin.is_mixture)):
-                    wanted.append(_wide_for(line, draws, own[-1]))
-                reason = MODES if has_modes else "" if unseen <= MOST_UNSEEN_AT_LAST else BEYOND
-                said.sites[site].append(
-                    Element(reason or found, MODES if has_modes else information)
-                )
-            said.wide.update({site: _covering(wanted)} if wanted else {})
+                element, is_narrow = _element(informer, margin, place, line, draws, own, has_modes)
+                said.sites[site].append(element)
+                wanted += [_wide_for(line, draws, own[-1])] if is_narrow and may_widen else []
+            if wanted:
+                said.wide[site] = _covering(wanted)
         return said
 
     def _slopes(
@@ -146,6 +135,29 @@ class Reader:
         kinds = np.stack([gradients[:, places], steadied(positions, gradients, places)])
         slopes = np.moveaxis(kinds - priors[:, places], -1, 0)
         return points, stretches, dict(zip(places.tolist(), slopes, strict=True))
+
+
+def _element(
+    informer: Informer,
+    margin: Margin,
+    place: int,
+    line: Line,
+    draws: np.ndarray,
+    slopes: np.ndarray,
+    has_modes: bool,
+) -> tuple[Element, bool]:
+    """What the data say of one number, and whether a wider prior would show more."""
+    if np.abs(slopes[0]).max() * draws.std() < 1e-9:
+        return Element(UNINFORMED, UNINFORMED), False
+    curve = curve_of(line, draws, slopes)
+    information = informer(place, curve, draws)
+    known = None if isinstance(information, str) else information
+    found = confidence(curve, known, margin.shapes_others)
+    unseen = found.unseen.max()
+    is_narrow = not unseen <= (MOST_UNSEEN_OF_SCALE if margin.shapes_others else MOST_UNSEEN)
+    if has_modes:
+        return Element(MODES, MODES), is_narrow or margin.is_mixture
+    return Element(found if unseen <= MOST_UNSEEN_AT_LAST else BEYOND, information), is_narrow
 
 
 def _wide_for(line: Line, draws: np.ndarray, slopes: np.ndarray) -> tuple[float, float]:

@@ -12,8 +12,8 @@ from priors.errors import first_line
 from priors.margins import shown_site
 from sensitivity.analyses.margins.appraising import Appraisal, Benchmark, Site
 from sensitivity.analyses.margins.evaluating import Evaluator
-from sensitivity.analyses.margins.likelihoods import Flag, Reader, Said
-from sensitivity.columns import OK, WITHHELD
+from sensitivity.analyses.margins.likelihoods import Reader, Said
+from sensitivity.columns import OK, WITHHELD, Flag
 from sensitivity.engine.scheduler import Scheduler
 from sensitivity.study.spec import FULL
 from sensitivity.study.structures import FitKey, Structure

@@ -24,8 +24,8 @@ from sensitivity.engine.given.carrying import (
 )
 from sensitivity.engine.given.horizon import Horizon
 from sensitivity.engine.given.reweighting import GivenPool, Terms, varied_prior
+from sensitivity.engine.grouping import MOST_POOLED_VALUES
 from sensitivity.engine.judging import judge
-from sensitivity.engine.pooling import MOST_POOLED_VALUES
 from sensitivity.engine.programs import Programs
 from sensitivity.engine.rows import rows_of
 from sensitivity.results.draws import STORED_CHAINS, evenly

@@ -13,7 +13,7 @@ from priors.standardising.model import Coordinates, Standardised
 from runners.arrays import Array
 from runners.programs import Pointwise
 from sensitivity.engine.programs import Programs
-from sensitivity.results.draws import by_site
+from sensitivity.results.draws import by_site, evenly
 from sensitivity.study.front_ends import with_radii
 from sensitivity.study.given import Arrays, Given, discrete_sites, latent_values, variables_of
 from sensitivity.study.structures import FitKey, Structure
@@ -76,12 +76,15 @@ class Carrier:
             binding = replace(
                 model.binding, exclude=frozenset(), internal=False, quantities={}, predictions={}
             )
-            base = dict(zip(own.names, own.base.tolist(), strict=True))
-            whole: Any = Structure(binding, base, own.label, own.data, own.call[1]).model
-            if isinstance(model, Standardised):
-                whole = Standardised(whole, model.reference, model.likelihoods)
-            model = whole
+            model = in_coordinates_of(model, own.with_binding(binding, "with all its sites").model)
         return model.reported_shapes, self._programs.pointwise(model.quantities)
+
+
+def in_coordinates_of(sampled: Model, plain: Model) -> Model:
+    """`plain` has the same density as `sampled`, and is to take its positions."""
+    if isinstance(sampled, Standardised):
+        return Standardised(plain, sampled.reference, sampled.likelihoods)
+    return plain
 
 
 def _measured(functions: tuple[Partial, Partial], position: Array, hyper: Array) -> Any:
@@ -111,7 +114,7 @@ def some_positions(
     positions = positions[np.isfinite(positions).all(1)]
     if len(positions) < count:
         return None
-    return positions[np.arange(count) * len(positions) // count]
+    return positions[evenly(len(positions), count)]
 
 
 def renamed(model: Model) -> set[str]:

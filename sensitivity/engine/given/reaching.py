@@ -13,8 +13,8 @@ from sensitivity.engine.given.base import GivenBase
 from sensitivity.engine.given.carrying import Carrier, obstacle
 from sensitivity.engine.given.reweighting import GivenPool
 from sensitivity.engine.given.vetting import Survey
+from sensitivity.engine.grouping import by_likelihood, least_pooled
 from sensitivity.engine.pool import Pool
-from sensitivity.engine.pooling import by_likelihood, least_pooled
 from sensitivity.engine.store import Store
 from sensitivity.engine.tasks import values_at
 from sensitivity.results.draws import Slot
@@ -50,6 +50,8 @@ class Reacher:
         key, chunker = self._store.base, self._chunker(self._store.base.structure)
         self._base = GivenBase(self._given, key, chunker.programs, self._run, chunker.learnt)
         self._surveys = {key.structure: self._base.survey}
+        self._own_pool: GivenPool | None = None
+        """The base's, once some setting has needed it."""
         self._block: Slot | None = None
         chunker.start = self._base.survey and self._base.survey.start
         self._store.add(key, self._base.fitted)
@@ -90,10 +92,6 @@ class Reacher:
                     result = reweighting.with_positions(result, source)
                 yield key, result, source
 
-    @property
-    def _own_pool(self) -> GivenPool | None:
-        return vars(self._base).get("pool")
-
     def _pool(self, key: FitKey) -> GivenPool | str:
         """For this fit and those that share its likelihood; or else why there is none."""
         base, structure = self._base, key.structure
@@ -104,7 +102,7 @@ class Reacher:
             structure is base.key.structure
             and len(by_likelihood(structure, [base.key.row, key.row])) == 1
         ):
-            pool = base.pool
+            pool = self._own_pool = base.pool
         elif fault := obstacle(base.key.structure, structure):
             return fault
         else:

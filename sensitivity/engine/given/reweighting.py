@@ -1,6 +1,5 @@
 """The task that weighs given draws under other priors, and moves them where that falls short."""
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -17,7 +16,7 @@ from sensitivity.engine.pool import Anchor, Neighbourhood, Pool
 from sensitivity.engine.programs import Programs
 from sensitivity.engine.rounding import rounded
 from sensitivity.engine.rows import rows_of
-from sensitivity.engine.tasks import DRAWS_PER_QUANTITY, SLAB_SETTINGS, SLAB_VALUES, Request
+from sensitivity.engine.tasks import Request, hyper_of, slabs
 from sensitivity.results.draws import STORED_CHAINS
 from sensitivity.stats import weighted
 from sensitivity.stats.distance import Reference
@@ -103,12 +102,8 @@ def reweigh(
     programs: Programs, base: Reference | None, pool: GivenPool, requests: Sequence[Request]
 ) -> list[Fitted]:
     """A setting that is out of reach gets a fault, and no picks."""
-    hyper = np.array([request.hyper for request in requests], float)
-    cost = pool.below.size + DRAWS_PER_QUANTITY * len(pool.values)
-    slabs = np.array_split(
-        hyper, math.ceil(len(hyper) / np.clip(SLAB_VALUES / cost, *SLAB_SETTINGS))
-    )
-    return [result for own in slabs for result in _weighed(programs, base, pool, own)]
+    parts = slabs(hyper_of(requests), programs, pool, pool.below.size)
+    return [result for own in parts for result in _weighed(programs, base, pool, own)]
 
 
 def _weighed(

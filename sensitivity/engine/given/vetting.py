@@ -14,13 +14,13 @@ from runners.starts import Summits
 from runners.warm_start import Start
 from sensitivity.engine.given.carrying import Points, Setting
 from sensitivity.engine.programs import Programs
+from sensitivity.engine.trouble import NAMED_SITES, sites_at
 from sensitivity.stats import stein
 from sensitivity.stats.stein import Chains
 
 MOST_CHECKED_DRAWS = 8000
 PIECES = 16
 FITTED_POINTS = 256
-NAMED_SITES = 3
 # Draws that are given cannot go back to a mode, so one that is this much lighter again counts.
 LIGHTER = 2.0
 LOST_MODE = (
@@ -62,9 +62,7 @@ def refuse_foreign(programs: Programs, hyper: Setting, chains: Chains) -> None:
     if (impossible := np.mean(np.isneginf(heights))) > 0:
         raise StudyError(f"{start}: its density is 0 at {impossible:.1%} of them. {_ADVICE}")
     if misfit := stein.misfit(chains, heights, gradients, log_density):
-        shapes = programs.model.latent_shapes
-        sites = np.repeat(list(shapes), list(map(math.prod, shapes.values())))[misfit.coordinates]
-        named = [f"'{site}'" for site in dict.fromkeys(sites.tolist())][:NAMED_SITES]
+        named = [f"'{site}'" for site in sites_at(programs, misfit.coordinates)][:NAMED_SITES]
         size = f"{misfit.score:.0f}" if misfit.score < 1000 else "over 1,000"
         raise StudyError(
             f"{start}: the {misfit.aspect} of {' and '.join(named)} is off by {size} Monte Carlo "
@@ -87,8 +85,7 @@ class Survey:
         log_mass = np.median(heights) + np.log(fitted.scale).sum(1) - LIGHTER
         reach = Reach(points.min(0)[None], points.max(0)[None], log_mass)
 
-        summits = programs.scout.summits()
-        summits = summits if learnt is None else summits.joined(learnt)
+        summits = programs.summits(learnt)
         is_outside = reach.excludes(kernels.starter.offered(summits, hyper).position).any()
         self.misses_a_mode = False
         """Whether this posterior has mass that the draws lack."""
