@@ -29,6 +29,8 @@ from sensitivity.study.structures import FitKey
 
 # A row is unreliable if fits that failed, or that tie with the threshold, could move it this far.
 MOST_DOUBT = 0.05
+# An error that all data sets share is tried at this multiple, either way.
+SHAKE = 2.0
 OTHER_DATA = "the two sides explain different data"
 OWN_DATA = "this setting changes the likelihood, so it has data sets of its own"
 NO_MEAN = "the posterior's tail is too heavy for a mean"
@@ -169,9 +171,27 @@ class _Trial:
         found = rates.rate(margins, which, CERTAINTY)
         row: dict[str, Any] = {"undetermined": found.unclear, "failed": found.unknown}
         if found.unknown < len(which):
-            row |= {"rate": found.value, "mcse": found.error}
+            row |= {
+                "rate": found.value,
+                "mcse": math.hypot(found.error, *self._shared_errors(which, decision)),
+            }
         flags = (self._flags[decision][number] for number in which[np.isnan(margins)].tolist())
         return row | _trust(found, len(which), flags)
+
+    def _shared_errors(self, which: np.ndarray, name: str) -> Iterator[float]:
+        """What a rate owes to each region whose prior probability was simulated. That error is the
+        same in every data set, so it moves the rate as a change of the threshold would."""
+        decision, near = self._plan.decisions[name], np.abs(self._margins[name][which]) <= SHAKE
+        numbers, repeats = np.unique(which[near], return_counts=True)
+        fits = [_OfDataSet(self, number) for number in numbers.tolist()]
+
+        def holding(marginals: Marginals) -> int:
+            readings = (_SimulatedReading(self._setting, self._plan, f, marginals) for f in fits)
+            return int(repeats @ [decision.assess(each).margin.value > 0 for each in readings])
+
+        for key in self.places if decision.hypotheses else ():
+            if twins := self._marginals.shaken(key, SHAKE):
+                yield (holding(twins[0]) - holding(twins[1])) / (2 * SHAKE * len(which))
 
     def recovery(self, truth: int, quantity: str) -> dict[str, Any]:
         world, place = self._world, self.places[self._setting.fits[FULL]]

@@ -1,5 +1,6 @@
 """Evidence from fits: normalising priors, and the rules on when a model leaves it undefined."""
 
+import copy
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -123,6 +124,17 @@ class Marginals:
             evidence = _withheld(structure.model.undefined_evidence, evidence)
         return Marginal(key, evidence, improper, fit.offset)
 
+    def shaken(self, key: FitKey, errors: float) -> "tuple[Marginals, Marginals] | None":
+        """Twins in which a region's prior probability is so many of its errors lower, and higher.
+        None unless it has been simulated."""
+        if (share := self._shares.get(key)) is None or not share.error > 0:
+            return None
+        twins = copy.copy(self), copy.copy(self)
+        for twin, by in zip(twins, (-errors, errors), strict=True):
+            moved = share._replace(value=share.value + by * share.error)
+            twin._shares = self._shares | {key: moved}
+        return twins
+
     def _prior_share(self, key: FitKey) -> Estimate:
         """The prior probability of the hypothesis's region. All of a structure's settings use the
         same random numbers, so that it changes smoothly between them."""
@@ -174,8 +186,9 @@ class Marginals:
 
 
 def _posterior_share(fit: Fit, place: int) -> Estimate:
-    if np.isnan(fit["median"]).all():
-        return fit.evidence
+    if np.isnan(fit.table).all():
+        # With no draws, the fit's evidence says all that there is to say.
+        return Estimate(0.0)
     with np.errstate(all="ignore"):
         share, error = fit["mean"][place], fit["mcse"][place]
         found = Estimate(float(np.log(share)), float(error / share))
