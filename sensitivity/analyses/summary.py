@@ -18,6 +18,8 @@ from sensitivity.engine.marginals import Fits
 from sensitivity.study.plan import Plan
 from sensitivity.study.spec import FULL
 
+# In a long summary, further digits of errors, diagnostics and distances take a quarter of the file.
+ERROR_DIGITS = 6
 NO_BASE = "no shift or CJS distance: the base has no such quantity that is ok"
 
 
@@ -34,6 +36,8 @@ def summary_table(plan: Plan, fits: Fits, base: Fit, of_base: list[str]) -> pd.D
         "quantity": _categorical(np.concatenate([codes[kind] for kind in kinds]), list(labels)),
     }
     numbers = np.concatenate([fit.table[:, :n] for fit, n in zip(own, counts, strict=True)], 1)
+    for column in (*ERRORS, *DIAGNOSTICS, *DISTANCES) if any(plan.spared) else ():
+        numbers[PLACE[column]] = _shortened(numbers[PLACE[column]])
     for column in (*ESTIMATES, *ERRORS, *DIAGNOSTICS, *DISTANCES):
         if plan.study.run.interval == "hdi" or not column.startswith("mode"):
             table[column] = numbers[PLACE[column]]
@@ -64,6 +68,17 @@ def sampler_table(plan: Plan, fits: Fits) -> pd.DataFrame:
     table.insert(1, "method", [fit.method for fit in own])
     table["status"], table["reason"] = map(list, zip(*(fit.trust for fit in own), strict=True))
     return table
+
+
+@np.errstate(all="ignore")
+def _shortened(values: np.ndarray) -> np.ndarray:
+    """To `ERROR_DIGITS`. Only an exact power of ten leaves a number that is written shortly."""
+    places = ERROR_DIGITS - 1 - np.floor(np.log10(abs(values)))
+    is_exact = (places >= 0) & (places <= 22)
+    scale = np.array([float(10**power) for power in range(23)])[
+        np.where(is_exact, places, 0).astype(int)
+    ]
+    return np.where(is_exact, np.rint(values * scale) / scale, values)
 
 
 def _categorical(codes: np.ndarray, labels: Sequence[str]) -> pd.Categorical:

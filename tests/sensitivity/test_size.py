@@ -98,6 +98,7 @@ def test_fitted_and_auxiliary_sites_are_summarised_at_the_base_only(result):
     assert "z and fit are summarised at the base only" in result.about["notes"][-1]
     assert "reweighted" in set(result.diagnostics()["method"])
     assert_right(result)
+    assert all(float(f"{error:.6g}") == error for error in result.summary()["mcse"])
     with pytest.raises(sensitivity.StudyError, match="name it in focus"):
         result.draws("fit[0]", 7)
 
