@@ -37,7 +37,7 @@ from sensitivity.study.simulate import Simulation
 from sensitivity.study.spec import FULL
 from sensitivity.study.structures import FitKey
 
-CHECKED_SETTINGS = 12
+CHECKED_SETTINGS, CHECKED_COORDINATES = 12, 4200
 # The base keeps its pointwise likelihood, for ArviZ, up to this many observations.
 MOST_KEPT_OBSERVATIONS = 2000
 
@@ -81,7 +81,7 @@ def solving(
 def analyse(plan: Plan, options: Options, extended: Result | None = None) -> Result:
     """`extended` is the result that the plan adds to, if there is one."""
     old = Inheritance(extended)
-    checked = old.checked(plan, sorted({*plan.landmarks(CHECKED_SETTINGS), *plan.checked}))
+    checked = old.checked(plan, sorted({*_landmarks(plan), *plan.checked}))
     featured = (key for number in checked for key in plan.settings[number].needs([FULL]))
     simulation = Simulation(plan) if plan.study.simulate and not options.summary_only else None
     with solving(plan, options, featured, Keeping if extended is None else Extending) as scheduler:
@@ -124,6 +124,12 @@ def analyse(plan: Plan, options: Options, extended: Result | None = None) -> Res
         if options.keeps_work:
             result.finished = scheduler.finished(checked)
     return result
+
+
+def _landmarks(plan: Plan) -> list[int]:
+    """The settings to check. Each keeps all its draws, so a very large model gets fewer."""
+    affordable = CHECKED_COORDINATES // max(plan.structures[0].model.size, 1)
+    return plan.landmarks(min(CHECKED_SETTINGS, max(affordable, len(plan.scenarios))))
 
 
 def _answers(scheduler: Scheduler, old: Inheritance) -> dict[str, pd.DataFrame]:

@@ -11,6 +11,7 @@ import pytest
 
 import sensitivity
 from runners import chains
+from sensitivity.analyses import analysis
 from sensitivity.engine import scheduler
 from sensitivity.engine.programs import Job, Programs
 from sensitivity.engine.rounding import rounded
@@ -165,6 +166,14 @@ def test_a_given_fit_and_an_extension_have_the_bases_fitted_values(result):
 def test_a_named_site_and_a_short_summary_are_left_whole(asked, spared):
     study = {"model": multilevel, "data": DATA, "vary": {"s": [1.0, 2.0, 3.0, 4.0]}}
     assert Plan(make_study(study | asked)).spared == sparing.Spared(spared)
+
+
+def test_a_very_large_model_checks_fewer_settings():
+    def wide(s=1.0):
+        numpyro.sample("x", dist.Normal(0, s).expand([2000]))
+
+    plan = Plan(make_study({"model": wide, "vary": {"s": [1.0, 2.0, 3.0, 4.0]}}))
+    assert analysis._landmarks(plan) == [0, 3]
 
 
 def test_draws_on_a_thin_ridge_are_not_rounded():
