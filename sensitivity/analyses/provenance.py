@@ -5,10 +5,11 @@ from typing import Any, cast
 
 import numpy as np
 
+from priors import design
 from runners.cluster import versions
 from sensitivity.analyses.stating import scenario_of, sites_reached, source_code
 from sensitivity.engine.scheduler import Scheduler
-from sensitivity.results.about import About, Automatic, Run
+from sensitivity.results.about import About, Automatic, Axis, Run
 from sensitivity.study.front_ends import libraries_of
 from sensitivity.study.plan import Plan
 from sensitivity.study.references import references
@@ -98,10 +99,7 @@ def about(scheduler: Scheduler, whole: Structure) -> About:
         "layout_of": [layouts[setting.fits[FULL].structure] for setting in plan.settings],
         "roles": plan.roles,
         "design": study.design if isinstance(study.design, str) else "table",
-        "axes": {
-            name: {"base": axis.base, "log": axis.is_logarithmic, "sites": reached[name]}
-            for name, axis in plan.axes.items()
-        },
+        "axes": {name: _axis(axis, reached[name]) for name, axis in plan.axes.items()},
         "automatic": cast(Automatic, plan.automatic),
         "scenarios": {name: scenario_of(plan, name) for name in plan.scenarios},
         "hypotheses": {
@@ -122,6 +120,7 @@ def about(scheduler: Scheduler, whole: Structure) -> About:
         | {name: _sha256(content) for name, content in plan.load.sources().items()},
         "text": study.report.model_dump(),
         "notes": plan.notes(),
+        "advice": plan.spared.notes(),
         "run": cast(Run, study.run.model_dump() | {"precision": layout.precision}),
         "device": layout.devices,
         "versions": versions() | libraries_of(models),
@@ -148,6 +147,11 @@ def about(scheduler: Scheduler, whole: Structure) -> About:
 def _labels(structure: Structure) -> dict[str, dict[str, list[str]]]:
     labels = structure.model.labels
     return {name: {str(k): list(v) for k, v in axes.items()} for name, axes in labels.items()}
+
+
+def _axis(axis: design.Axis, sites: list[str]) -> Axis:
+    limits = list(axis.limits or ())
+    return {"base": axis.base, "log": axis.is_logarithmic, "range": limits, "sites": sites}
 
 
 def _described(value: Any) -> str:

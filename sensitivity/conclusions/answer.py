@@ -42,7 +42,15 @@ def as_text(record: Record) -> str:
     lines = [*filter(None, [record.about["title"]]), verdict(record)]
     for finding in (*estimates.at_base(record), *findings(record)):
         lines += [finding.text, *(f"  {detail}" for detail in finding.details)]
-    return "\n".join([*lines, *record.about["notes"], *automatic_lines(record.about["automatic"])])
+    return "\n".join([*lines, *record.about["notes"], *for_the_author(record)])
+
+
+def for_the_author(record: Record) -> list[str]:
+    automatic, roles = dict(record.about["automatic"]), record.about.get("roles", {})
+    if automatic:
+        left_out = record.about["automatic"]["left_out"].items()
+        automatic["left_out"] = {k: why for k, why in left_out if roles.get(k) != "auxiliary"}
+    return [*record.about.get("advice", ()), *automatic_lines(automatic)]
 
 
 def automatic_lines(automatic: Mapping[str, Any]) -> list[str]:

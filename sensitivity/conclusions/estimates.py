@@ -131,9 +131,12 @@ def clauses(record: Record, judged: list[Robustness]) -> Iterator[str]:
         )
     moved = sorted((each for each in judged if each.sensitive), key=lambda x: -x.largest_shift)
     for each in moved[:SHOWN]:
-        where = extent.only(record, each.sensitive)
-        where = f", though only {where}" * bool(where)
-        yield f"{record.display(each.subject)} is sensitive ({each.how}){where}"
+        name = record.display(each.subject)
+        if each is not moved[0] and set(each.sensitive) < set(moved[0].sensitive):
+            where = f"under some priors that move {record.display(moved[0].subject)}"
+        else:
+            where = extent.shortened(extent.only(record, each.sensitive), name)
+        yield f"{name} is sensitive ({each.how}){f', though only {where}' * bool(where)}"
     for rest, finding in (
         (moved[SHOWN:], "sensitive too"),
         ([each for each in steady if each.is_unclear], "too uncertain to judge"),
@@ -257,7 +260,8 @@ def culprits(record: Record) -> list[Finding]:
         named = rows.head(max(1, min(SHOWN, (rows["total"] >= NOTABLE_SHARE).sum())))
         degree = "almost wholly" if rows["total"][len(named) :].sum() < 0.1 else "mainly"
         names = listed(extent.called(record, name) for name in named["name"])
-        lines.append(f"{record.display(quantity)} moves {degree} with {names}.")
+        subject = record.display(quantity)
+        lines.append(f"{subject} moves {degree} with {extent.shortened(names, subject)}.")
     return [Finding("Which prior matters:", tuple(lines))] if lines else []
 
 

@@ -1,6 +1,7 @@
 """Say where among the priors something happens. A count of them would only describe the design."""
 
 import itertools
+import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
@@ -84,7 +85,9 @@ def _condition(record: Record, rows: pd.DataFrame, hits: pd.Series) -> _Conditio
 def _bound(record: Record, values: pd.Series, end: float, sign: int) -> _Condition:
     name = str(values.name)
     meets = sign * record.settings[name] >= sign * end
-    is_single = record.settings.loc[meets, name].nunique() == 1
+    # A value that was drawn at random means nothing in itself.
+    is_random = record.about["design"] in ("sobol", "latin")
+    is_single = record.settings.loc[meets, name].nunique() == 1 and not is_random
     side = "" if is_single else "at least " if sign > 0 else "at most "
     amount = record.display.amount(name, number(end))
     return _Condition(called(record, name), side + amount, meets, end)
@@ -112,3 +115,10 @@ def called(record: Record, name: str) -> str:
     """A varied name inside a sentence."""
     shown = record.display(name)
     return f"the {shown}" if shown.startswith("prior ") else shown
+
+
+def shortened(text: str, subject: str) -> str:
+    """Say "its" in a text about `subject`, where it names the constants of that one's own prior."""
+    return re.sub(
+        rf"the prior ([a-z ]+?) of {re.escape(subject)}(?= is | and |$|,)", r"its prior \1", text
+    )

@@ -36,6 +36,7 @@ def conflicts(record: Record) -> list[Finding]:
         row = own.loc[own.index[0] if own["setting"].iloc[0] == 0 else own["p_value"].idxmin()]
         prior = priors.of_site(record, row["setting"], site) if row["setting"] else "the base"
         where = extent.only(record, own["setting"]) if row["setting"] else ""
+        where = extent.shortened(where, record.display(site)).replace("its prior", "its")
         text = f"The prior for {record.display(site)} is in conflict with the data"
         if own["p_value"].nunique() > 1 and row["setting"]:
             text += f"{f' only {where}' * bool(where)}, most of all"

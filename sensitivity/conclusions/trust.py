@@ -57,13 +57,16 @@ def computation(record: Record) -> list[Finding]:
 def surprises(record: Record) -> list[Finding]:
     if (table := ok_rows(record, "checks")) is None:
         return []
+    rows = table[table["finding"] == "surprising"]
+    # One example is enough where each takes several lines.
+    count = 1 if len(rows) and len(record.changed(rows["setting"].iloc[0])) > 2 else SHOWN
     details = tuple(
         f"The {row.statistic} of {record.display(row.site)} is {number(row.observed) or 'not shown'}, "
         f"but the {row.check} predicts {number(row.lower)} to {number(row.upper)} under "
         f"{priors.in_brief(record, row.setting)}."
-        for row in table[table["finding"] == "surprising"].head(SHOWN).itertuples()
+        for row in rows.head(count).itertuples()
     )
-    is_base = ((table["setting"] == 0) & (table["finding"] == "surprising")).any()
+    is_base = (rows["setting"] == 0).any()
     which = "the base prior" if is_base else "some priors, though not the base"
     return [Finding(f"Predictive checks find the data surprising under {which}:", details)] * bool(
         details

@@ -71,11 +71,10 @@ def standard_plots(record: Record, priors: bool = False) -> Iterator[Plot]:
     for quantity in record.focus:
         yield from _overlays(record, quantity, priors and "prior" in record.slots)
         yield from _trends(record, quantity) if quantity in moving else ()
-    for site in record.selection.vectors:
-        caption = (
-            f"Every element of {record.display(site)}: its estimate and interval under the base "
-            "prior, and the range of that estimate over all priors."
-        )
+    for site, names in record.selection.vectors.items():
+        caption = f"Every element of {record.display(site)} under the base prior"
+        is_swept = len(record.rows(names[0])) > 1
+        caption += ", and the range of its estimate over all priors" * is_swept + "."
         yield Plot("vector", site, caption, partial(overview.plot_vector, record, site))
     yield from _of_chains(record) if 0 in record.slots["posterior"] else ()
     yield from _of_priors(record)

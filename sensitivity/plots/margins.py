@@ -12,7 +12,7 @@ from sensitivity.plots.trends import Against, Measure, plot_measure
 from sensitivity.results.record import Record
 
 # Smaller values are drawn at these.
-LEAST_P, LEAST_SIZE = 1e-4, 0.01
+LEAST_P, LEAST_SIZE = 1e-4, 1e-4
 
 
 def changing_sites(record: Record, name: str) -> list[str]:

@@ -15,6 +15,7 @@ from sensitivity.results.wording import number
 
 MOST_ROWS = 60
 MOST_PRIORS = 24
+LONGEST_LABEL = 64
 # Where many constants change at once, each prior takes several lines to write.
 FEW_PRIORS = 5
 REMARK = "Remark"
@@ -39,6 +40,11 @@ class Table:
     @property
     def title(self) -> str:
         return f"{self.caption} {self.note}".strip()
+
+    @property
+    def is_banded(self) -> bool:
+        """Whether the first column is so long that it should run across, above each row."""
+        return any(len(row[0]) > LONGEST_LABEL for row in self.rows)
 
     @property
     def is_text(self) -> list[bool]:

@@ -1,31 +1,36 @@
 """The report's tables of estimates and of their convergence."""
 
 from collections.abc import Callable, Iterator
-from functools import partial
 
 import pandas as pd
 
 from sensitivity.columns import OK
 from sensitivity.conclusions.estimates import estimate, scale_of
+from sensitivity.conclusions.priors import in_brief
 from sensitivity.report.cells import (
     MOST_ROWS,
     Cells,
     Table,
+    is_crowded,
     make_table,
     names,
     prior_cell,
     selection,
 )
-from sensitivity.results.focus import MOST_STATED, SHORT_VECTOR, by_site, site_of
+from sensitivity.results.choosing import evenly
+from sensitivity.results.focus import MOST_STATED, SHORT_VECTOR, by_site
 from sensitivity.results.record import Record
 from sensitivity.results.wording import fixed, number
 
 MOST_SITES = 200
+_ROLES = {"auxiliary": "auxiliary parameters (the worst)", "fitted": "fitted values (the worst)"}
 
 
-def estimate_cells(centre: str, scale: float | None = None) -> Cells:
+def estimate_cells(centre: str, like: Callable[[pd.Series], pd.Series] = lambda row: row) -> Cells:
+    """A row is rounded as suits the one that it is `like`."""
+
     def cell(column: str) -> Callable[[pd.Series], str]:
-        return lambda row: fixed(row[column], scale or scale_of(row))
+        return lambda row: fixed(row[column], scale_of(like(row)))
 
     ends = cell("lower"), cell("upper")
     return {
@@ -66,21 +71,20 @@ def at_base(record: Record) -> Table:
     cells = names(record, Quantity="quantity") | estimate_cells(record.centre)
     cells["MC error"] = lambda row: number(row["mcse"], 1)
     caption = f"Estimates under the base prior, with the {record.interval_name}."
-    return make_table(caption, rows, cells, "summary", len(record.quantities_of(0)))
+    caption += " summary.csv has the other quantities." * (len(rows) < len(record.quantities_of(0)))
+    return make_table(caption, rows, cells, "summary")
 
 
 def convergence(record: Record) -> Table:
     summary = record.tables["summary"]
+    roles = record.about.get("roles", {})
     sites = by_site(record.quantities)
-
-    def subject(name: str) -> str:
-        own = sites[site := site_of(name)]
-        is_whole = len(own) > SHORT_VECTOR
-        return (
-            f"{record.display(site)} (worst of {len(own):,})" if is_whole else record.display(name)
-        )
-
-    subjects = {name: subject(name) for name in record.quantities}
+    subjects = {}
+    for site, own in sites.items():
+        whole = _ROLES.get(roles.get(site, ""))
+        if not whole and len(own) > SHORT_VECTOR:
+            whole = f"{record.display(site)} (worst of {len(own):,})"
+        subjects |= {name: whole or record.display(name) for name in own}
 
     def worst(rows: pd.DataFrame) -> pd.DataFrame:
         rules = {"r_hat": "max", "ess": "min", "tail_ess": "min"}
@@ -110,23 +114,36 @@ def _change(first: pd.Series, row: pd.Series) -> str:
     return f"{round(100 * (row['mean'] / first['mean'] - 1)):+d}%"
 
 
+def _shift(row: pd.Series) -> str:
+    has_one = row["setting"] and pd.notna(row["shift"])
+    return f"{round(row['shift'], 2) + 0.0:+.2f} ± {row['shift_noise']:.2f}" if has_one else ""
+
+
 def by_prior(record: Record) -> Iterator[Table]:
-    for quantity in record.focus:
-        rows = record.rows(quantity)
-        first = rows.iloc[0]
-        cells: Cells = {
-            **prior_cell(record),
-            **estimate_cells(record.centre, scale_of(first)),
-            "Shift": lambda row: (
-                f"{row['shift']:+.2f} ± {row['shift_noise']:.2f}"
-                if row["setting"] and pd.notna(row["shift"])
-                else ""
-            ),
-            "Change": partial(_change, first),
-        }
-        caption = (
-            f"Estimates of {record.display.titled(quantity)} under each prior, with the "
-            f"{record.interval_name}. The shift is in base SDs, ± Monte Carlo noise; the change is "
-            "that of the mean."
+    """A table for each quantity or, where priors take lines to write, one of their extremes."""
+    explained = (
+        f"with the {record.interval_name}. The shift is in base SDs, ± Monte Carlo noise; the "
+        "change is that of the mean."
+    )
+    each = {name: record.rows(name) for name in record.focus}
+    firsts = {name: rows.iloc[0] for name, rows in each.items()}
+    cells = estimate_cells(record.centre, lambda row: firsts[row["quantity"]])
+    cells |= {"Shift": _shift, "Change": lambda row: _change(firsts[row["quantity"]], row)}
+    if is_crowded(record):
+        ends = (
+            part
+            for rows in each.values()
+            for part in (
+                rows.head(1),
+                evenly(rows[(rows["status"] == OK) & (rows["setting"] > 0)], "shift", 2),
+            )
         )
-        yield make_table(caption, selection(record, rows, "shift"), cells, "summary", len(rows))
+        labels = names(record, Quantity="quantity")
+        labels["Prior"] = lambda row: in_brief(record, row["setting"], row["quantity"])
+        caption = f"Each estimate at the base, and where it is least and greatest, {explained}"
+        yield make_table(caption, pd.concat(ends), labels | cells, "summary", labels=2)
+        return
+    for name, rows in each.items():
+        caption = f"Estimates of {record.display.titled(name)} under each prior, {explained}"
+        shown = selection(record, rows, "shift")
+        yield make_table(caption, shown, prior_cell(record) | cells, "summary", len(rows))

@@ -47,6 +47,7 @@ def table(content: Table) -> str:
     if not content.rows:
         return text(content.title)
     content, notes = _with_footnotes(content)
+    content, bands = _with_bands(content)
     widths = _widths(content)
     kinds, headings = [], []
     for heading, is_text, width in zip(content.header, content.is_text, widths, strict=True):
@@ -59,16 +60,22 @@ def table(content: Table) -> str:
                 _stacked(textwrap.wrap(heading, int(width), break_on_hyphens=False), "b")
             )
     head = [r"\toprule", _row(headings), r"\midrule"]
-    across = rf"\multicolumn{{{len(widths)}}}{{@{{}}p{{{widths.sum() / 2:.1f}em}}@{{}}}}"
+    # With bands, the columns spread over the whole line.
+    spread = r"\extracolsep{\fill}" * any(bands)
+    across = rf"\multicolumn{{{len(widths)}}}{{@{{}}p{{{(_LINE if any(bands) else widths.sum()) / 2:.1f}em}}@{{}}}}"
     return "\n".join(
         [
             # A table that is still too wide spreads into both margins.
             r"{\footnotesize\setlength{\tabcolsep}{0.375em}\setlength{\LTcapwidth}{\linewidth}",
             r"\setlength{\LTleft}{0pt plus 1fil minus 1fil}\setlength{\LTright}{\LTleft}",
-            rf"\begin{{longtable}}{{@{{}}{''.join(kinds)}@{{}}}}",
+            rf"\begin{{longtable}}{{@{{{spread}}}{''.join(kinds)}@{{}}}}",
             _row([rf"\caption{{{text(content.title)}}}"]),
             *(*head, r"\endfirsthead", *head, r"\endhead"),
-            *(_row(map(_cell, row)) for row in content.rows),
+            *(
+                (rf"\addlinespace{across}{{{text(band)}}} \\*" + "\n") * bool(band)
+                + _row(map(_cell, row))
+                for band, row in zip(bands, content.rows, strict=True)
+            ),
             r"\bottomrule",
             *(_row([rf"{across}{{{text(note)}}}"]) for note in notes),
             r"\end{longtable}}",
@@ -87,6 +94,15 @@ def _cell(content: str) -> str:
 
 def _row(cells: Iterable[str]) -> str:
     return " & ".join(cells) + r" \\"
+
+
+def _with_bands(content: Table) -> tuple[Table, list[str]]:
+    """Take out a first column that is too long to stand beside the numbers."""
+    if not content.is_banded:
+        return content, [""] * len(content.rows)
+    rest = [row[1:] for row in content.rows]
+    narrow = replace(content, header=content.header[1:], rows=rest, labels=content.labels - 1)
+    return narrow, [row[0] for row in content.rows]
 
 
 def _with_footnotes(content: Table) -> tuple[Table, list[str]]:

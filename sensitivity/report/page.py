@@ -52,8 +52,8 @@ def for_notebook(record: Record) -> str:
     plot = headline(record, list(standard_plots(record)))
     picture = Picture(plot, Renderer().contents(plot)["png"]) if plot else None
     parts = _answer(record, picture, Comparison(record).as_table())
-    automatic = "\n".join(answer.automatic_lines(record.about["automatic"]))
-    return _environment().get_template("notebook.html.jinja").render(automatic=automatic, **parts)
+    advice = "\n".join(answer.for_the_author(record))
+    return _environment().get_template("notebook.html.jinja").render(advice=advice, **parts)
 
 
 def as_html(
@@ -95,6 +95,7 @@ def as_html(
             "power_scaling": of("power_scaling", tables.power_scaling),
             "loo": of("loo", tables.loo),
         },
+        unvaried=specification.unvaried(record),
         simulation=operating.method(record),
         computation=methods.computation(record),
         checklists={

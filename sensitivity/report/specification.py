@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from sensitivity.conclusions.priors import ends_of, how_varied, values_of
 from sensitivity.report.cells import Table
 from sensitivity.results.record import Record
-from sensitivity.results.wording import number
+from sensitivity.results.wording import listed, number
 
 MOST_LISTED = 6
 
@@ -79,3 +79,13 @@ def glossary(record: Record) -> Iterator[Table]:
     if rows:
         caption = "What other names in the code stand for."
         yield _table(caption, ["In the code", "In this report"], rows)
+
+
+def unvaried(record: Record) -> str:
+    """Which of the listed priors an automatic study left alone, and why."""
+    sites: dict[str, list[str]] = {}
+    for site, reason in record.about["automatic"].get("left_out", {}).items():
+        if site in record.about["scenarios"]["base"]["priors"]:
+            sites.setdefault(reason, []).append(site)
+    parts = [f"for {listed(own, last='or')} ({reason})" for reason, own in sites.items()]
+    return f"No constant was varied {'; nor '.join(parts)}." * bool(parts)

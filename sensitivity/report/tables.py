@@ -202,9 +202,9 @@ def power_scaling(record: Record) -> Iterator[Table]:
         f"Power-scaling at the base: sensitivity to the top-level priors ({scaled or 'none'}) and to the "
         f"likelihood. Above 0.05 counts as sensitive. Pareto k is {k}."
     )
-    shown = table[table["quantity"].isin(record.selection.reported)]
-    shown = shown.sort_values("prior", ascending=False).head(MOST_ROWS // 4)
-    yield make_table(caption, shown, cells, "power_scaling", len(table), labels=3)
+    rows = table[table["quantity"].isin(record.selection.reported)]
+    shown = rows.sort_values("prior", ascending=False).head(MOST_ROWS // 4)
+    yield make_table(caption, shown, cells, "power_scaling", len(rows), labels=3)
 
 
 def loo(record: Record) -> Iterator[Table]:

@@ -11,6 +11,7 @@ class Axis(TypedDict):
     """A number, a word or a truth value."""
     log: bool
     range: NotRequired[list[float]]
+    """Its two ends, if the study states a range."""
     sites: NotRequired[list[str]]
     """Those whose priors it reaches, in any scenario. It is empty if it reaches the likelihood."""
 
@@ -113,6 +114,8 @@ class About(TypedDict):
     text: dict[str, str]
     """The author's, from [report]."""
     notes: list[str]
+    advice: NotRequired[list[str]]
+    """For the author, and not for the report."""
 
     data: dict[str, str]
     """A description of each variable."""

@@ -67,4 +67,4 @@ def outline(plan: Plan) -> str:
         count = len(simulation.truths) * simulation.asked.replicates
         lines.append(f"Each setting is also fitted to {count:,} data sets with new {drawn}.")
     lines += automatic_lines(plan.automatic)
-    return "\n".join([*lines, *plan.notes(), "The study is ready to run."])
+    return "\n".join([*lines, *plan.notes(), *plan.spared.notes(), "The study is ready to run."])

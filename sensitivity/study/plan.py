@@ -226,4 +226,4 @@ class Plan:
             notes.append(
                 f"The text in '{name}' is coded {codes}{', …' * (len(levels) > SHOWN_LEVELS)}."
             )
-        return [*notes, *self.spared.notes(), *(self.given.notes if self.given else ())]
+        return [*notes, *(self.given.notes if self.given else ())]

@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from sensitivity.results.wording import listed
 from sensitivity.study.spec import Study
 from sensitivity.study.structures import Structure
 
@@ -41,7 +42,7 @@ class Spared(NamedTuple):
     def notes(self) -> list[str]:
         kinds = {"at the base only": (*self.watched, *self.fitted), "nowhere": self.unaffordable}
         said = [
-            f"{_listed(sites)} {'is' if len(sites) == 1 else 'are'} summarised {where}"
+            f"{listed(sites, len(sites))} {'is' if len(sites) == 1 else 'are'} summarised {where}"
             for where, sites in kinds.items()
             if sites
         ]
@@ -97,7 +98,3 @@ def _questions(study: Study) -> Iterator[str]:
     yield from (text for text in study.quantities.values() if isinstance(text, str))
     yield from (hypothesis.condition or "" for hypothesis in study.hypotheses.values())
     yield from study.simulate.truths if study.simulate else ()
-
-
-def _listed(sites: Sequence[str]) -> str:
-    return " and ".join(filter(None, [", ".join(sites[:-1]), sites[-1]]))

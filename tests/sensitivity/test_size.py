@@ -96,7 +96,7 @@ def assert_resumes(result, folder, monkeypatch, **options):
 def test_fitted_and_auxiliary_sites_are_summarised_at_the_base_only(result):
     assert sites_of(result, 0) == ["slope", "a", "z", "fit"]
     assert sites_of(result, 7) == ["slope", "a"]
-    assert "z and fit are summarised at the base only" in result.about["notes"][-1]
+    assert "z and fit are summarised at the base only" in result.about["advice"][-1]
     assert "reweighted" in set(result.diagnostics()["method"])
     assert_right(result)
     assert all(float(f"{error:.6g}") == error for error in result.summary()["mcse"])
