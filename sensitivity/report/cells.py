@@ -44,7 +44,7 @@ class Table:
     @property
     def is_banded(self) -> bool:
         """Whether the first column is so long that it should run across, above each row."""
-        return any(len(row[0]) > LONGEST_LABEL for row in self.rows)
+        return len(self.header) > 3 and any(len(row[0]) > LONGEST_LABEL for row in self.rows)
 
     @property
     def is_text(self) -> list[bool]:

@@ -79,7 +79,7 @@ def convergence(record: Record) -> Table:
     summary = record.tables["summary"]
     roles = record.about.get("roles", {})
     sites = by_site(record.quantities)
-    subjects = {}
+    subjects: dict[str, str] = {}
     for site, own in sites.items():
         whole = _ROLES.get(roles.get(site, ""))
         if not whole and len(own) > SHORT_VECTOR:

@@ -61,8 +61,9 @@ def table(content: Table) -> str:
             )
     head = [r"\toprule", _row(headings), r"\midrule"]
     # With bands, the columns spread over the whole line.
+    room = _LINE if any(bands) else widths.sum()
     spread = r"\extracolsep{\fill}" * any(bands)
-    across = rf"\multicolumn{{{len(widths)}}}{{@{{}}p{{{(_LINE if any(bands) else widths.sum()) / 2:.1f}em}}@{{}}}}"
+    across = rf"\multicolumn{{{len(widths)}}}{{@{{}}p{{{room / 2:.1f}em}}@{{}}}}"
     return "\n".join(
         [
             # A table that is still too wide spreads into both margins.

@@ -132,3 +132,24 @@ def test_a_setting_is_found_by_its_scenario_or_its_values(decided):
     for which, message in (("kean", "keen"), ({"s": 7}, "3, 0.2"), ({"t": 1}, "name"), (99, "99")):
         with pytest.raises(sensitivity.StudyError, match=message):
             decided.to_arviz(which)
+
+
+def test_a_legend_lists_only_what_can_be_seen(decided):
+    # This scenario has one value of m, and its point gets a ring.
+    ax = decided.plot_bayes_factors("m")
+    [ring] = [line for line in ax.lines if line.get_markerfacecolor() == "none"]
+    assert "keen" in legend(ax) and ring.get_zorder() > max(
+        line.get_zorder() for line in ax.lines if line is not ring
+    )
+    settings, tables, *rest = decided.contents
+    exact = tables | {"bayes_factors": tables["bayes_factors"].assign(mcse=1e-6)}
+    ax = sensitivity.Result(settings, exact, *rest).plot_bayes_factors("s")
+    assert "95% Monte Carlo interval" not in legend(ax)
+
+
+def test_a_vector_is_one_picture(schools_result):
+    _, moves = schools_result.plot_vector("z").collections
+    medians = schools_result.rows("z[3]")["median"]
+    assert moves.get_segments()[3][:, 1].tolist() == [medians.min(), medians.max()]
+    panels = schools_result.plot_overview().child_axes
+    assert [panel.get_xlabel() for panel in panels] == ["mu", "tau"]

@@ -9,7 +9,8 @@ import numpyro.distributions as dist
 import pytest
 
 import sensitivity
-from sensitivity.report import checklists, latex, markdown, paper, tables
+from sensitivity.report import checklists, estimates, latex, markdown, paper
+from sensitivity.report.cells import Table
 from tests import support
 from tests.support import unweighed_modes
 
@@ -52,9 +53,9 @@ def test_a_grid_with_an_unreliable_corner_still_gets_its_report(ragged, tmp_path
 
 
 def test_nothing_stands_in_for_a_base_that_lacks_the_quantity(ragged):
-    _, of_b = tables.by_prior(ragged)
+    _, of_b = estimates.by_prior(ragged)
     assert [row[of_b.header.index("Change")] for row in of_b.rows] == ["", ""]
-    assert tables.convergence(ragged).rows[1][:3] == ["b", "", ""]
+    assert estimates.convergence(ragged).rows[1][:3] == ["b", "", ""]
 
 
 def test_the_page_opens_with_the_answer_and_needs_no_network(page):
@@ -66,15 +67,16 @@ def test_the_page_opens_with_the_answer_and_needs_no_network(page):
     assert all(
         link.startswith(("#", "data:")) for link in re.findall(r'(?:src|href)="(.{6})', text)
     )
+    answer = text.partition("</section>")[0].partition("<h2>")[2]
+    assert re.findall(r"<(p|table|img)\b", answer) == ["p", "table", "img"]
     assert "<script" not in text and "&lt;script&gt;" in text
     assert "def schools(" in text and "ess = 10000" in text
 
 
 def test_only_what_was_checked_is_ticked(schools_result):
-    marks = {
-        point.label.split(".")[0]: point.mark
-        for point in checklists.barg(schools_result) + checklists.wambs(schools_result)
-    }
+    points = checklists.barg(schools_result, []) + checklists.wambs(schools_result, ["trace"])
+    marks = {point.label.split(".")[0]: point.mark for point in points}
+    assert [marks[label] for label in ("1D", "2", "5")] == ["met", "met", "not met"]
     assert [marks[label] for label in ("Preamble A", "Preamble B", "2B", "2C", "6C", "6", "9")] == [
         "for the author", "met", "met", "not met", "for the author", "for the author", "not met",
     ]  # fmt: skip
@@ -92,6 +94,7 @@ def test_the_latex_compiles_and_stays_within_the_margins(schools_result, ragged,
     body = [
         paper.Paper(schools_result).as_latex().replace(" minus 1fil", ""),
         paper.Paper(ragged).as_latex(),
+        latex.table(Table("Banded.", list("abcd"), [["long " * 30, "1\n(0 to 2)", "2", "3"]])),
     ]
     lines = [r"\documentclass{article}", packages, r"\begin{document}", *body, r"\end{document}"]
     (tmp_path / "paper.tex").write_text("\n".join(lines), "utf-8")
@@ -101,7 +104,35 @@ def test_the_latex_compiles_and_stays_within_the_margins(schools_result, ragged,
 
 
 def test_a_notebook_shows_the_answer(schools_result):
-    assert "benefit (P(mu &gt; 0) &gt; 0.95)" in schools_result._repr_html_()
+    shown = schools_result._repr_html_()
+    assert "benefit (P(mu &gt; 0) &gt; 0.95)" in shown and shown.count("<img") == 1
+
+
+def test_a_page_stands_alone_and_is_known_again(ragged, tmp_path):
+    for _ in range(2):
+        page = ragged.report(tmp_path)
+    assert list(tmp_path.iterdir()) == [page]
+    ragged.save(tmp_path)
+    assert page.exists() and not (tmp_path / "superseded").exists()
+    (tmp_path / "own").mkdir()
+    (edited := tmp_path / "own" / "page.html").write_bytes(
+        page.read_bytes().replace(b"The", b"Our")
+    )
+    with pytest.raises(sensitivity.StudyError, match="changed since"):
+        ragged.report(edited)
+
+
+def test_display_names_are_used_everywhere(schools_result):
+    names = {"mu": "mean gain", "tau_scale": "spread", "no_effect": "nil", "benefit": "it helps"}
+    display = {key: {"name": name, "unit": "points" * (key == "mu")} for key, name in names.items()}
+    settings, tables, about, *draws = schools_result.contents
+    named = sensitivity.Result(settings, tables, about | {"display": display}, *draws)
+    for text in (str(named), paper.Paper(named).as_markdown().replace("\\", "")):
+        assert not re.search(rf"\b({'|'.join(names)})\b", text) and "mean gain (points)" in text
+    ax = named.plot_estimate("mu", "tau_scale")
+    assert "mean gain (points)" in ax.get_ylabel() and ax.get_xlabel().startswith("spread")
+    with pytest.raises(sensitivity.StudyError, match="'mu'"):
+        sensitivity.sweep(support.normal_mean, {"y": 1.0}, vary={}, display={"muu": "mean"})
 
 
 def test_a_users_own_file_is_not_replaced(schools_result, tmp_path):
