@@ -2,21 +2,60 @@
 
 import os
 import time
+import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import jax
 import platformdirs
-from filelock import FileLock
-from jax._src.compilation_cache import decompress_executable
-from jax.experimental.compilation_cache import compilation_cache
+from jax._src import compilation_cache
 
 VARIABLE = "SENSITIVITY_CACHE"
 MAX_BYTES = 2**30
-LOCK_SECONDS = 10
-# Some file systems round times down by this much.
-TIME_STEP_SECONDS = 2
+TRIM_EVERY_SECONDS = 600
+
+
+class _Store:
+    """Stands in for JAX's own, which opens a file for every entry whenever it adds one, and never
+    replaces an entry that a kill or a full disk cut short. A file's time is that of its last use."""
+
+    def __init__(self, folder: Path) -> None:
+        self._path = folder
+
+    def get(self, key: str) -> bytes | None:
+        entry = self._path / f"{key}-cache"
+        try:
+            program = entry.read_bytes()
+            compilation_cache.decompress_executable(program)
+            os.utime(entry)
+        except Exception:  # each of the codecs that JAX may use has errors of its own
+            return None
+        return program
+
+    def put(self, key: str, program: bytes) -> None:
+        draft = self._path / uuid.uuid4().hex
+        with suppress(OSError):
+            self._trim()
+            draft.write_bytes(program)
+            draft.replace(self._path / f"{key}-cache")
+        draft.unlink(missing_ok=True)
+
+    def _trim(self) -> None:
+        """Now and then, remove the files that do not fit, the longest unused first."""
+        marker = self._path / "trimmed"
+        if marker.exists() and abs(time.time() - marker.stat().st_mtime) < TRIM_EVERY_SECONDS:
+            return
+        marker.touch()
+        files = {}
+        for file in self._path.iterdir():
+            with suppress(FileNotFoundError):  # another process may be at work here
+                files[file] = file.stat()
+        total = 0
+        for file in sorted(files, key=lambda file: -files[file].st_mtime):
+            total += files[file].st_size
+            if total > MAX_BYTES:
+                file.unlink(missing_ok=True)
 
 
 def _private_folder() -> Path | None:
@@ -27,36 +66,9 @@ def _private_folder() -> Path | None:
     folder = Path(chosen, "programs")
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        _remove_damaged(folder)
     except OSError:
         return None
     return folder if os.access(folder, os.W_OK) else None
-
-
-def _remove_damaged(folder: Path) -> None:
-    """JAX writes an entry in place, and never replaces one that a kill or a full disk cut short."""
-    marker, now = folder / "checked", time.time() - TIME_STEP_SECONDS
-    since = marker.stat().st_mtime if marker.exists() else 0
-    for entry in folder.glob("*-cache"):
-        stamp = entry.with_name(f"{entry.name.removesuffix('-cache')}-atime")
-        if not _is_whole(entry, stamp, since):
-            # Another process may be writing it, under JAX's own lock.
-            with FileLock(folder / ".lockfile", timeout=LOCK_SECONDS):
-                if not _is_whole(entry, stamp, since):
-                    entry.unlink(missing_ok=True)
-                    stamp.unlink(missing_ok=True)
-    marker.touch()
-    os.utime(marker, (now, now))
-
-
-def _is_whole(entry: Path, stamp: Path, since: float) -> bool:
-    """Only entries that were written or read `since` the last check are unpacked."""
-    try:
-        if max(entry.stat().st_mtime, stamp.stat().st_mtime) >= since:
-            decompress_executable(entry.read_bytes())
-    except Exception:  # each of the codecs that JAX may use has errors of its own
-        return False
-    return True
 
 
 @contextmanager
@@ -68,12 +80,12 @@ def programs_on_disk() -> Iterator[None]:
         return
     wanted = {
         "jax_compilation_cache_dir": str(folder),
-        "jax_compilation_cache_max_size": MAX_BYTES,
         "jax_persistent_cache_min_compile_time_secs": 0,
     }
     before = {name: jax.config.values[name] for name in wanted}
     try:
         _apply(wanted)
+        compilation_cache._cache = _Store(folder)
         yield
     finally:
         _apply(before)
