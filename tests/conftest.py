@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 
@@ -9,6 +10,8 @@ from hypothesis import settings
 import sensitivity
 from tests.support import SCHOOLS, schools
 
+# As the command does: tracing makes millions of objects, and hardly any garbage in cycles.
+gc.set_threshold(100_000)
 matplotlib.use("Agg")
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
