@@ -17,7 +17,8 @@ from sensitivity.study.decisions import Decision, Estimate
 from sensitivity.study.plan import Plan
 from sensitivity.study.spec import make_study
 from tests import support
-from tests.support import assert_close, public_data
+from tests.public_facts import PRIORSENSE
+from tests.support import assert_close
 
 
 class Fixed:
@@ -236,7 +237,7 @@ def test_power_scaling_finds_the_conflict_that_arviz_finds():
         )
         numpyro.sample("y", dist.Normal(mu, sigma), obs=y)
 
-    result = sensitivity.sweep(model, public_data("priorsense_univariate_normal.csv"), vary={})
+    result = sensitivity.sweep(model, PRIORSENSE.rebuilt(), vary={})
     rows, tree = result.power_scaling(), result.to_arviz()
     assert (
         rows["diagnosis"].tolist() == ["prior-data conflict"] * 2 and rows["pareto_k"].notna().all()

@@ -15,6 +15,7 @@ from runners import chains, ensemble
 from sensitivity import StudyError
 from sensitivity.engine.programs import Programs
 from tests import support
+from tests.public_facts import PRIORSENSE
 from tests.support import (
     SCHOOLS,
     all_ok,
@@ -261,7 +262,7 @@ def test_power_scaling_agrees_with_priorsense():
         )
         numpyro.sample("y", dist.Normal(mu, sigma), obs=y)
 
-    y = pd.read_csv(support.public_data("priorsense_univariate_normal.csv"))["y"].to_numpy()
+    y = PRIORSENSE.rebuilt()["y"].to_numpy()
     rng, grid, n = np.random.default_rng(0), np.linspace(0.2, 8, 8000), len(y)
     logs = stats.norm(0, 2.5).logpdf(grid) - (n - 1) * np.log(grid) - n * y.var() / (2 * grid**2)
     sigma = on_a_grid(grid, logs + normal_evidence(y.mean(), grid / np.sqrt(n), 0, 1), rng)

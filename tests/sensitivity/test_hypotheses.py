@@ -4,7 +4,6 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
-import pandas as pd
 import pytest
 from jax.scipy.special import log_ndtr
 from scipy import special, stats
@@ -13,6 +12,7 @@ from sensitivity.analyses.evidence import probabilities
 from sensitivity.study.plan import Plan
 from sensitivity.study.spec import make_study
 from tests import support
+from tests.public_facts import SLEEP_DIFFERENCES
 from tests.support import assert_close, public_data, quick_sweep
 
 
@@ -23,6 +23,8 @@ def assert_factors(result, exact):
 
 
 def test_sleep():
+    """The Bayes factors of the R package BayesFactor."""
+
     def t_test(d):
         variance = numpyro.sample(
             "variance", dist.ImproperUniform(dist.constraints.positive, (), ())
@@ -31,11 +33,10 @@ def test_sleep():
         delta = numpyro.sample("delta", dist.Cauchy(0, 0.5**0.5))
         numpyro.sample("d", dist.Normal(delta * variance**0.5, variance**0.5), obs=d)
 
-    extra = pd.read_csv(public_data("sleep.csv")).pivot(index="ID", columns="group", values="extra")
     hypotheses = {"null": "delta == 0", "positive": "delta > 0"}
     result = quick_sweep(
         t_test,
-        {"d": extra[2] - extra[1]},
+        {"d": SLEEP_DIFFERENCES},
         vary={},
         hypotheses=hypotheses,
         factors={"jeffreys": "prior"},
@@ -45,6 +46,8 @@ def test_sleep():
 
 
 def test_turtles():
+    """The Bayes factor of Sinharay and Stern (2005)."""
+
     def survival(x, y, clutch=None):
         a = numpyro.sample("a", dist.Normal(0, 10**0.5).expand([2]))
         score = a[0] + a[1] * x

@@ -1,4 +1,4 @@
-"""Published answers on public data, with default options."""
+"""Published answers on public data, with default options. Only Pima needs its file."""
 
 import jax.numpy as jnp
 import numpy as np
@@ -6,6 +6,7 @@ import numpyro
 import numpyro.distributions as dist
 import pandas as pd
 
+from tests import public_facts as facts
 from tests import support
 from tests.support import assert_close, public_data, quick_sweep
 
@@ -20,6 +21,8 @@ def check(result, quantity, setting, mean, sd=None, *, reference_ess=10_000, sla
 
 
 def test_phd_delays():
+    """The brms and WAMBS tutorials of Smeets and van de Schoot."""
+
     def delays(y, age, age2):
         b1 = numpyro.sample("b1", dist.ImproperUniform(dist.constraints.real, (), ()))
         b2 = numpyro.sample("b2", dist.ImproperUniform(dist.constraints.real, (), ()))
@@ -40,7 +43,7 @@ def test_phd_delays():
     wambs = {"b0": "Normal(-35, 4.47)", "b1": "Normal(0.8, 2.24)", "b2": "Normal(0, 3.16)"}
     result = quick_sweep(
         delays,
-        public_data("phd-delays.csv"),
+        facts.PHD_DELAYS.rebuilt(),
         columns={"y": "B3_difference_extra", "age": "E22_Age", "age2": "E22_Age_Squared"},
         priors=normal,
         design=pd.DataFrame(list(published), columns=["m1", "s1", "m2", "s2"]),
@@ -60,12 +63,17 @@ def test_phd_delays():
         check(result, name, 5, *values, reference_ess=1500, slack=0.003)
 
 
-def test_posteriordb_eight_schools():
+def test_eight_schools_of_posteriordb_and_bayesmeta():
+    unrounded = {"data": facts.UNROUNDED_SCHOOLS, "values": {"mu_sd": 50, "tau_scale": 25}}
+    vary = {"mu_sd": [5], "tau_scale": [5]}
     result = quick_sweep(
-        support.schools, public_data("posteriordb/eight_schools.json"), vary={"mu_sd": [5]}
+        support.schools, support.SCHOOLS, vary=vary, scenarios={"rubin": unrounded}
     )
     check(result, "mu", 0, 4.411, 3.309)
     check(result, "tau", 0, 3.602, 3.199)
+    # These come from numerical integration.
+    check(result, "mu", 1, 7.986, 4.996, reference_ess=np.inf, slack=5e-4)
+    check(result, "tau", 1, 5.885, 4.870, reference_ess=np.inf, slack=5e-4)
 
 
 def test_posteriordb_kidiq():
@@ -74,7 +82,7 @@ def test_posteriordb_kidiq():
         sigma = numpyro.sample("sigma", dist.HalfCauchy(scale))
         numpyro.sample("y", dist.Normal(b[0] + b[1] * mom_iq, sigma), obs=kid_score)
 
-    result = quick_sweep(kidiq, public_data("posteriordb/kidiq.json"), vary={"scale": [2.5, 10]})
+    result = quick_sweep(kidiq, facts.KIDIQ.rebuilt(), vary={"scale": [2.5, 10]})
     check(result, "b[0]", 0, 25.92, 5.97)
     check(result, "b[1]", 0, 0.6086, 0.0590)
     check(result, "sigma", 0, 18.276, 0.624)
@@ -95,7 +103,8 @@ def test_posteriordb_sblrc():
         sigma = numpyro.sample("sigma", dist.HalfNormal(10))
         numpyro.sample("y", dist.Normal(X @ b, sigma), obs=y)
 
-    result = quick_sweep(sblrc, public_data("posteriordb/sblrc.json"), vary={"scale": [10]})
+    rows = facts.SBLRC.rebuilt().to_numpy()
+    result = quick_sweep(sblrc, {"X": rows[:, :-1], "y": rows[:, -1]}, vary={"scale": [10]})
     check(result, "b[0]", 0, 0.999647, 0.000983)
     check(result, "sigma", 0, 1.0423, 0.0767)
 
@@ -109,7 +118,7 @@ def test_radiata_pine():
 
     result = quick_sweep(
         strength,
-        public_data("radiata_pine.csv"),
+        facts.RADIATA_PINE.rebuilt(),
         vary={"shape": [3]},
         hypotheses={"adjusted": {"model": lambda y, z, shape: strength(y, z, shape)}},
     )
@@ -120,6 +129,8 @@ def test_radiata_pine():
 
 
 def test_pima():
+    """The evidences of Hubin and Storvik."""
+
     def diabetes(x, y, tau):
         x = (x - x.mean(0)) / x.std(0, ddof=1)
         b = numpyro.sample("b", dist.Normal(0, tau**-0.5).expand([x.shape[1] + 1]))
