@@ -11,7 +11,9 @@ import pytest
 from scipy import stats
 
 import sensitivity
+from runners.cache import programs_on_disk
 from sensitivity.study.plan import Plan
+from sensitivity.study.simulate import Simulation
 from sensitivity.study.spec import FULL, make_study
 
 ROOT = Path(__file__).parents[1]
@@ -28,10 +30,20 @@ def quick_sweep(*arguments, **study):
     return sensitivity.sweep(*arguments, **extras | study)
 
 
+def planned(model, data=None, **study):
+    """The `Plan` of a study, which varies nothing unless told to. `vary=None` is automatic."""
+    fields = {"model": model, "data": data, "vary": {}, **study}
+    with programs_on_disk():
+        return Plan(make_study({name: x for name, x in fields.items() if x is not None}))
+
+
+def simulation_of(model, data, simulate, **study):
+    return Simulation(planned(model, data, simulate=simulate, **study))
+
+
 def built(model, data, **study):
     """The `Model` of a study's base."""
-    plan = Plan(make_study({"model": model, "data": data, "vary": {}, **study}))
-    return plan.settings[0].fits[FULL].structure.model
+    return planned(model, data, **study).settings[0].fits[FULL].structure.model
 
 
 def all_ok(table):
@@ -82,8 +94,7 @@ def assert_calibrated(estimate, error, exact):
 
 def assert_matches(rows, posterior, check=assert_close, mass=0.95):
     """Hold summary rows against a frozen SciPy distribution with one entry per row."""
-    assert (rows["status"] == "ok").all(), rows["reason"].unique()
-    check(rows["mean"], rows["mcse"], posterior.mean())
+    check(all_ok(rows)["mean"], rows["mcse"], posterior.mean())
     check(rows["sd"], rows["sd_mcse"], posterior.std())
     for name, level in {"median": 0.5, "lower": (1 - mass) / 2, "upper": (1 + mass) / 2}.items():
         check(rows[name], rows[f"{name}_mcse"], posterior.ppf(level))

@@ -18,11 +18,7 @@ from priors.numpyro_model.log_likelihood import from_log_likelihood
 from priors.numpyro_model.structure import build_density
 from priors.prior import Formula, Prior, parse_targets
 
-
-@pytest.fixture(autouse=True)
-def float64():
-    with jax.enable_x64(True):
-        yield
+pytestmark = pytest.mark.usefixtures("float64")
 
 
 def bind(model, priors=(), names=(), **constants):

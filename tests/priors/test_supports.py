@@ -13,11 +13,7 @@ from priors.binding import Binding
 from priors.numpyro_model.density import Density
 from priors.numpyro_model.distributions.mending import mended
 
-
-@pytest.fixture(autouse=True)
-def float64():
-    with jax.enable_x64(True):
-        yield
+pytestmark = pytest.mark.usefixtures("float64")
 
 
 def evaluate(model, positions, sign=1.0):

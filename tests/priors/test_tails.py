@@ -14,11 +14,7 @@ from priors.expressions import Expression
 from priors.numpyro_model.distributions.mending import mended
 from priors.numpyro_model.distributions.tails import log_mass
 
-
-@pytest.fixture(autouse=True, scope="module")
-def float64():
-    with jax.enable_x64(True):
-        yield
+pytestmark = pytest.mark.usefixtures("float64")
 
 
 def family(text):

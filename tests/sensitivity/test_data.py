@@ -1,27 +1,20 @@
 """Files as people save them."""
 
-import contextlib
 import datetime
 import json
 import subprocess
 import sys
 
 import numpy as np
-import numpyro
-import numpyro.distributions as dist
 import pandas as pd
 import polars as pl
 import pytest
 import xlsxwriter
-from hypothesis import given
-from hypothesis import strategies as st
 
 from sensitivity import StudyError
 from sensitivity.study import files, grid
 from sensitivity.study.codebook import Codebook, Findings
 from sensitivity.study.data import Data
-from sensitivity.study.plan import Plan
-from sensitivity.study.spec import Study, make_study, read_study
 from tests import support
 
 CLEAN = {"y": [1.5, -2.25, 0.123456789012], "n": [3, 4, 5]}
@@ -255,101 +248,6 @@ def test_a_long_file_is_read_in_pieces(tmp_path, monkeypatch):
 def test_gaps_in_a_frame_become_nan():
     frame = pd.DataFrame({"y": pd.array([True, None], "boolean"), "n": pd.array([1, None], "Int8")})
     np.testing.assert_equal(read(frame), {"y": [1, np.nan], "n": [1, np.nan]})
-
-
-@pytest.mark.parametrize(
-    ("typed", "message"),
-    [
-        ("title = \u201cTrial\u201d", "line 2.*straight quotes"),
-        ('title =\xa0"Trial"', "special space"),
-        ('data = "C:\\Users\\trial.csv"', "backslash"),
-        ('data = "data\\trial.csv"', "backslash"),
-        ("[priors]\nb = Normal(0, s)", r"`b = Normal\(0, s\)`. Put text and expressions in quotes"),
-        ('[priors]\nb[2] = "Normal(0, s)"', "Put the name in quotes"),
-        ("[vary]\ns = [1, .5]", "digit on each side"),
-        ("[run]\nimportance = False", "lower case"),
-        ('[run]\nfocus = "mu"', "above the first"),
-        ('[data]\ny = 1\nexclude = ["z"]', "above the first"),
-    ],
-)
-def test_a_slip_in_the_study_file_is_named(tmp_path, typed, message):
-    (tmp_path / "study.toml").write_text(f'model = "model.py:model"\n{typed}\n', "utf-8")
-    with pytest.raises(StudyError, match=message):
-        Data(read_study(tmp_path / "study.toml").data, {}, tmp_path, ["y"])
-
-
-def grouped(town, y, count=2):
-    effect = numpyro.deterministic(
-        "effect", 2 * numpyro.sample("z", dist.Normal(0, 1).expand([count]))
-    )
-    b = numpyro.sample("b", dist.Normal(0, 1).expand([2]))
-    numpyro.sample("y", dist.Normal(effect[town] + b[0] + b[1] * town, 1), obs=y)
-
-
-def test_labels_name_only_the_vector_that_they_index():
-    frame = pd.DataFrame({"town": ["York", "Leeds", "York"], "y": [1.0, 2.0, 3.0]})
-    data = {"file": frame, "count": {"levels": "town"}}
-    plan = Plan(make_study({"model": grouped, "data": data, "vary": {}, "focus": "effect[York]"}))
-    assert plan.structures[0].shown == [
-        "z[Leeds]",
-        "z[York]",
-        "effect[Leeds]",
-        "effect[York]",
-        "b[0]",
-        "b[1]",
-    ]
-    assert plan.notes() == ["The text in 'town' is coded Leeds = 0, York = 1."]
-
-
-def test_codes_that_start_at_1_are_refused():
-    with pytest.raises(StudyError, match=r"'town' holds the index 2.*subtract 1"):
-        Plan(make_study({"model": grouped, "data": {"town": [1, 2, 2], "y": np.ones(3)}}))
-
-
-WORDS = st.sampled_from(
-    [
-        "mu",
-        "s",
-        "m",
-        "y",
-        "base",
-        "range",
-        "n",
-        "values",
-        "data",
-        "model",
-        "priors",
-        "sobol",
-        "Normal(0, s)",
-        "mu > 0",
-        "mu == s",
-        "P(mu > 0) > 0.5",
-        "",
-        "[",
-    ]
-)
-VALUES = st.recursive(
-    WORDS | st.integers(-2, 5) | st.floats() | st.booleans(),
-    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(WORDS, inner, max_size=2),
-    max_leaves=5,
-)
-
-
-@given(
-    st.dictionaries(
-        st.sampled_from(list(Study.model_fields)),
-        VALUES | st.dictionaries(WORDS, VALUES, max_size=2),
-        max_size=2,
-    )
-)
-def test_any_study_gives_a_plan_or_a_message(fields):
-    with contextlib.suppress(StudyError):
-        plan = Plan(
-            make_study(
-                {"model": support.normal_mean, "data": {"y": 1.0}, "vary": {"s": [1, 2]}} | fields
-            )
-        )
-        assert plan.settings
 
 
 def test_later_changes_in_place_do_not_reach_the_study():

@@ -14,11 +14,9 @@ from scipy import optimize, stats
 import sensitivity
 from sensitivity.stats import sobol
 from sensitivity.study.decisions import Decision, Estimate
-from sensitivity.study.plan import Plan
-from sensitivity.study.spec import make_study
 from tests import support
 from tests.public_facts import PRIORSENSE
-from tests.support import assert_close
+from tests.support import all_ok, assert_close, planned
 
 
 class Fixed:
@@ -123,7 +121,7 @@ def test_tipping_points_match_closed_forms(conjugate):
     rows = conjugate.tipping_points()
     tips = rows.dropna(subset="value").query("name == 's'")
     assert tips["decision"].tolist() == ["benefit", "clear", "evidence", "evidence"]
-    assert (rows["status"] == "ok").all()
+    all_ok(rows)
     for row in tips.itertuples():
         exact = optimize.brentq(
             lambda s, row=row: MARGINS[row.decision](0, s), row.value / 1.6, row.value * 1.6
@@ -206,7 +204,7 @@ def test_constants_are_found_and_standardising_sites_left_out():
         numpyro.sample("y", dist.Poisson(jnp.exp(x @ b + tau * z + u + cuts.sum())), obs=y)
 
     study = {"model": model, "data": {"x": np.ones((3, 2)), "y": [1, 2, 3]}}
-    plan = Plan(make_study(study))
+    plan = planned(**study, vary=None)
     assert list(plan.axes) == [
         "b_loc",
         "b_scale",
@@ -219,13 +217,13 @@ def test_constants_are_found_and_standardising_sites_left_out():
     assert plan.axes["cuts_loc_0"].limits == (-3, 1) and plan.axes["b_scale"].limits == (0.25, 4)
     assert set(plan.automatic["left_out"]) == {"z", "u", "u_decentered"}
     assert plan.notes() == []
-    edited = Plan(make_study(study | tomllib.loads(plan.automatic["block"])))
+    edited = planned(**study | tomllib.loads(plan.automatic["block"]))
     assert edited.table().equals(plan.table())
 
 
 def test_a_rival_keeps_its_own_prior_when_constants_are_found():
     rival = {"wide": lambda y: support.normal_mean(y, s=9.0)}
-    plan = Plan(make_study({"model": support.normal_mean, "data": {"y": 1.0}, "hypotheses": rival}))
+    plan = planned(support.normal_mean, {"y": 1.0}, hypotheses=rival, vary=None)
     assert plan.settings[0].fits["wide"].structure.inspect().priors == {"mu": "Normal(0, 9)"}
 
 

@@ -9,11 +9,11 @@ from numpyro.infer.reparam import CircularReparam
 from scipy import special, stats
 
 from tests import support
-from tests.support import assert_close, assert_matches, quick_sweep
+from tests.support import all_ok, assert_close, assert_matches, quick_sweep
 
 
 def assert_ok_and_close(rows, column, exact):
-    assert (rows["status"] == "ok").all(), rows["reason"].unique()
+    all_ok(rows)
     assert_close(rows[column], rows["mcse"], np.asarray(exact))
 
 

@@ -103,6 +103,6 @@ def test_vague_priors_do_not_leave_every_chain_on_a_plateau():
 
     vary = {"spread": np.geomspace(0.5, 8, 24)}
     rows = quick_sweep(ratings, vary=vary, method="sample", summary_only=True).rows("inner[0]")
-    assert (rows["status"] == "ok").all()
+    all_ok(rows)
     # The pooled shares put it at 1.5 + 3 (z(0.322) - z(0.197)) / (z(0.698) - z(0.197)) = 2.36.
     assert (np.abs(rows["mean"] - 2.36) < rows["sd"]).all()

@@ -9,16 +9,14 @@ from jax.scipy.special import log_ndtr
 from scipy import special, stats
 
 from sensitivity.analyses.evidence import probabilities
-from sensitivity.study.plan import Plan
-from sensitivity.study.spec import make_study
 from tests import support
 from tests.public_facts import SLEEP_DIFFERENCES
-from tests.support import assert_close, public_data, quick_sweep
+from tests.support import all_ok, assert_close, planned, public_data, quick_sweep
 
 
 def assert_factors(result, exact):
     rows = result.bayes_factors()
-    assert (rows["status"] == "ok").all(), rows["reason"].unique()
+    all_ok(rows)
     assert_close(rows["log_bf"], rows["mcse"], exact, slack=5e-4)
 
 
@@ -139,7 +137,7 @@ def test_ties_and_orders_in_any_spelling():
         "above the mean": "m[1] > mean(m) - 0.5",
     }
     rows = quick_sweep(groups, {"y": y}, vary={}, hypotheses=hypotheses).evidence()
-    assert (rows["status"] == "ok").all(), rows["reason"].unique()
+    all_ok(rows)
     each = support.normal_posterior(y, se, 0, 1)
     mean, sd = each.mean(), each.std()[0]
     pair = support.normal_posterior(y[1:].mean(), se / 2**0.5, 0, 1)
@@ -163,11 +161,7 @@ def test_a_bound_that_another_site_moves_is_simulated():
     for sign in "<>":
         # The share is 0 or 1 at almost every draw, so a few draws can make it look constant.
         model = (
-            Plan(
-                make_study(
-                    {"model": pair, "vary": {"s": [9]}, "hypotheses": {"h": f"narrow {sign} wide"}}
-                )
-            )
+            planned(pair, vary={"s": [9]}, hypotheses={"h": f"narrow {sign} wide"})
             .structures[1]
             .model
         )
@@ -224,7 +218,7 @@ def test_borrowing_at_a_varied_power(study):
     )
     rows = result.evidence()
     a, b = 1 + 12 * rows["a0"], 1 + 28 * rows["a0"]
-    assert (rows["status"] == "ok").all()
+    all_ok(rows)
     assert_close(rows["log_evidence"], rows["mcse"], stats.betabinom(15, a, b).logpmf(9))
     support.assert_matches(result.rows("p"), stats.beta(a + 9, b + 6))
     prior = result.draws("p", 3, "prior")
@@ -251,7 +245,7 @@ def test_with_no_data_the_evidence_is_1():
     rows = quick_sweep(
         priors_only, vary={}, priors={"cuts": "Ordered(Normal(0, 2), 3)"}, hypotheses=hypotheses
     ).evidence()
-    assert (rows["status"] == "ok").all()
+    all_ok(rows)
     assert_close(rows["log_evidence"], rows["mcse"], 0)
 
 

@@ -9,8 +9,7 @@ import pandas as pd
 import pytest
 
 from sensitivity import StudyError
-from sensitivity.study.plan import Plan
-from sensitivity.study.spec import make_study
+from tests.support import planned
 
 Y = np.array([0.3, -1.0, 0.8, 2.0, 0.1, -0.4])
 FROM_0, FROM_1 = np.array([0, 2, 1, 1, 0, 2]), np.array([1, 3, 2, 2, 1, 3])
@@ -25,7 +24,7 @@ def plan(mean, g, **study):
         numpyro.sample("y", dist.Normal(mean(a, g, size) + decoy, 1), obs=y)
 
     data = {"decoy": np.array([-1, 0, 1, 2, 3, 999]), "g": g, "size": TABLE, "y": Y}
-    return Plan(make_study({"model": model, "data": data, "vary": {}, **study}))
+    return planned(model, data, **study)
 
 
 READERS = {
@@ -131,7 +130,7 @@ def test_padding_under_a_mask_may_be_reported():
         mean = numpyro.deterministic("fitted", a[g])
         numpyro.sample("y", dist.Normal(mean, 1).mask(g >= 0), obs=y)
 
-    assert Plan(make_study({"model": model, "data": {"g": PADDED, "y": Y}, "vary": {}})).settings
+    assert planned(model, {"g": PADDED, "y": Y}).settings
 
 
 def test_correlated_slopes_on_a_dummy():
@@ -141,4 +140,4 @@ def test_correlated_slopes_on_a_dummy():
         numpyro.sample("y", dist.Normal(v[g, 0] + v[g, 1] * x, 1), obs=y)
 
     data = {"g": FROM_0, "x": [0, 1, 0, 1, 0, 1], "y": Y}
-    assert Plan(make_study({"model": model, "data": data, "vary": {}})).settings
+    assert planned(model, data).settings

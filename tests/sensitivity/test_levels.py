@@ -9,32 +9,10 @@ import pandas as pd
 import pytest
 
 from sensitivity import StudyError
-from sensitivity.study.plan import Plan
-from sensitivity.study.spec import FULL, make_study
+from tests.sensitivity.coding import TOWNS, Y, arriving, frame, observe, slope, vector
+from tests.support import planned
 
-TOWNS = ["York", "Hull", "Leeds", "Hull"]
 DOSES = ["low", "high", "medium", "low"]
-Y = [0.5, 1.0, -1.0, 2.0]
-
-
-def plan(model, data, **study):
-    return Plan(make_study({"model": model, "data": data, "vary": {}, **study}))
-
-
-def arriving(made, name, scenario="base"):
-    return np.asarray(made.variants[scenario][FULL].data[name]).tolist()
-
-
-def frame(**columns):
-    return pd.DataFrame(columns)
-
-
-def vector(size, name="a"):
-    return numpyro.sample(name, dist.Normal(0, 1).expand([size]))
-
-
-def observe(mean, y):
-    numpyro.sample("y", dist.Normal(mean, 1), obs=y)
 
 
 def rate(y):
@@ -47,10 +25,6 @@ def rate_as_factor(y):
 
 def likert(y):
     numpyro.sample("y", dist.Categorical(numpyro.sample("p", dist.Dirichlet(np.ones(3)))), obs=y)
-
-
-def slope(x, y):
-    observe(vector(1) * x, y)
 
 
 def groups(g, y, count=3):
@@ -75,7 +49,7 @@ def counted_groups(g, y):
 )
 def test_an_outcome_has_the_levels_that_were_meant(model, y, levels, codes):
     for data in (frame(y=y), {"y": pd.Series(y)}):
-        assert arriving(plan(model, data, levels=levels), "y") == codes
+        assert arriving(planned(model, data, levels=levels), "y") == codes
 
 
 @pytest.mark.parametrize(
@@ -113,7 +87,7 @@ def test_an_outcome_has_the_levels_that_were_meant(model, y, levels, codes):
 )
 def test_a_guess_is_refused(model, data, message):
     with pytest.raises(StudyError, match=message):
-        plan(model, data)
+        planned(model, data)
 
 
 @pytest.mark.parametrize(
@@ -126,7 +100,7 @@ def test_a_guess_is_refused(model, data, message):
 )
 def test_stated_levels_must_fit(levels, message):
     with pytest.raises(StudyError, match=message):
-        plan(groups, frame(g=TOWNS, y=Y), levels=levels)
+        planned(groups, frame(g=TOWNS, y=Y), levels=levels)
 
 
 @pytest.mark.parametrize(
@@ -141,12 +115,12 @@ def test_stated_levels_must_fit(levels, message):
     ],
 )
 def test_labels_that_only_select_need_no_order(mean):
-    made = plan(lambda g, y: observe(mean(g), y), frame(g=["5 mg", "10 mg", "1 g", "5 mg"], y=Y))
+    made = planned(lambda g, y: observe(mean(g), y), frame(g=["5 mg", "10 mg", "1 g", "5 mg"], y=Y))
     assert arriving(made, "g") == [2, 1, 0, 2]
 
 
 def test_scenarios_earlier_data_and_predictions_share_levels():
-    made = plan(
+    made = planned(
         groups,
         {"file": frame(g=["York", "Leeds"], y=Y[:2]), "count": {"levels": "g"}},
         earlier={"data": frame(g=["Hull", "York"], y=Y[:2])},
@@ -166,7 +140,7 @@ def test_scenarios_earlier_data_and_predictions_share_levels():
 
 def test_two_levels_in_a_matrix_are_shared_too():
     data = frame(arm=["drug", "placebo"], age=[3.0, 4.0], y=Y[:2])
-    made = plan(
+    made = planned(
         lambda x, y: observe(x @ vector(2), y),
         data,
         columns={"x": ["arm", "age"]},
@@ -180,7 +154,7 @@ def test_a_predictor_of_two_levels_needs_no_order():
         numpyro.factor("f", -((y - vector(1) * x) ** 2))
 
     for model in (slope, as_factor):
-        assert arriving(plan(model, frame(x=list("mffm"), y=Y)), "x") == [1, 0, 0, 1]
+        assert arriving(planned(model, frame(x=list("mffm"), y=Y)), "x") == [1, 0, 0, 1]
 
 
 def test_an_intercept_takes_no_label_where_one_level_is_left():
@@ -189,25 +163,25 @@ def test_an_intercept_takes_no_label_where_one_level_is_left():
         observe(b[0] + b[1] * x, y)
 
     data = frame(x=list("mffm"), y=Y)
-    made = plan(model, data, scenarios={"women": {"data": data[1:3]}})
+    made = planned(model, data, scenarios={"women": {"data": data[1:3]}})
     assert made.structures[1].shown == ["a[0]", "a[1]"]
 
 
 def test_a_scenario_may_group_by_something_else():
     data = {"file": frame(g=TOWNS, sex=list("fmfm"), y=Y)}
-    made = plan(counted_groups, data, scenarios={"by_sex": {"columns": {"g": "sex"}}})
+    made = planned(counted_groups, data, scenarios={"by_sex": {"columns": {"g": "sex"}}})
     assert made.structures[1].shown == ["a[f]", "a[m]"]
 
 
 def test_a_model_may_count_the_levels_that_are_present():
     data = frame(g=pd.Categorical(TOWNS, ["Bath", "York", "Leeds", "Hull"]), y=Y)
-    assert plan(counted_groups, data).structures[0].shown == ["a[York]", "a[Leeds]", "a[Hull]"]
+    assert planned(counted_groups, data).structures[0].shown == ["a[York]", "a[Leeds]", "a[Hull]"]
     fewer = {"fewer": {"data": frame(g=["York", "Leeds"], y=Y[:2])}}
-    made = plan(counted_groups, frame(g=TOWNS, y=Y), scenarios=fewer)
+    made = planned(counted_groups, frame(g=TOWNS, y=Y), scenarios=fewer)
     assert made.structures[1].shown == ["a[Leeds]", "a[York]"]
     # Then a[1] would be Leeds in one scenario, and York in the other.
     with pytest.raises(StudyError, match=r'count = \{ levels = "g" \}'):
-        plan(counted_groups, frame(g=TOWNS, y=Y), scenarios=fewer, quantities={"q": "a[1]"})
+        planned(counted_groups, frame(g=TOWNS, y=Y), scenarios=fewer, quantities={"q": "a[1]"})
 
 
 @pytest.mark.parametrize(
@@ -222,7 +196,7 @@ def test_a_model_may_count_the_levels_that_are_present():
 )
 def test_columns_that_index_one_vector_share_levels(margin):
     games = frame(home=["Hull", "Hull", "Leeds"], away=["Leeds", "York", "York"], y=Y[:3])
-    made = plan(lambda home, away, y: observe(margin(vector(3), home, away), y), games)
+    made = planned(lambda home, away, y: observe(margin(vector(3), home, away), y), games)
     assert (arriving(made, "home"), arriving(made, "away")) == ([0, 0, 1], [1, 2, 2])
     assert made.structures[0].shown[:3] == ["a[Hull]", "a[Leeds]", "a[York]"]
 
@@ -233,9 +207,9 @@ def test_columns_that_are_compared_share_levels(array):
         rate(array(home) == array(winner))
 
     games = frame(home=["Hull", "Leeds"], winner=["York", "Leeds"])
-    assert arriving(plan(model, games), "winner") == [2, 1]
+    assert arriving(planned(model, games), "winner") == [2, 1]
     with pytest.raises(StudyError, match="'home' and 'winner' as one variable"):
-        plan(model, games, levels={"home": TOWNS[:3], "winner": TOWNS[2::-1]})
+        planned(model, games, levels={"home": TOWNS[:3], "winner": TOWNS[2::-1]})
 
 
 def test_a_count_covers_the_columns_that_index_one_vector_and_no_others():
@@ -248,93 +222,46 @@ def test_a_count_covers_the_columns_that_index_one_vector_and_no_others():
 
     games = frame(home=["Hull", "Hull", "Leeds"], away=["Leeds", "York", "York"], y=Y[:3])
     data = {"file": games, "n": {"levels": "home"}}
-    assert arriving(plan(shared, data), "n") == 3
-    assert plan(apart, data).structures[0].shown == ["a[Hull]", "a[Leeds]", "b[Leeds]", "b[York]"]
+    assert arriving(planned(shared, data), "n") == 3
+    assert planned(apart, data).structures[0].shown == [
+        "a[Hull]",
+        "a[Leeds]",
+        "b[Leeds]",
+        "b[York]",
+    ]
 
 
 def test_text_given_outright_is_left_to_a_model_that_takes_it():
     def model(g, arm, y):
         observe(vector(3)[g] + vector(1, "b") * (arm == "drug"), y)
 
-    made = plan(model, {"g": TOWNS, "arm": np.array(["drug", "none"] * 2), "y": Y})
+    made = planned(model, {"g": TOWNS, "arm": np.array(["drug", "none"] * 2), "y": Y})
     assert arriving(made, "g") == [2, 0, 1, 0] and arriving(made, "arm") == ["drug", "none"] * 2
 
 
-def looked_up(school, size, y, site="a"):
-    observe(vector(1, site) * size[school], y)
+def grouped(town, y, count=2):
+    effect = numpyro.deterministic(
+        "effect", 2 * numpyro.sample("z", dist.Normal(0, 1).expand([count]))
+    )
+    b = numpyro.sample("b", dist.Normal(0, 1).expand([2]))
+    numpyro.sample("y", dist.Normal(effect[town] + b[0] + b[1] * town, 1), obs=y)
 
 
-def group_level(school, size, y):
-    observe(numpyro.sample("a", dist.Normal(vector(1, "b") * size, 1))[school], y)
+def test_labels_name_only_the_vector_that_they_index():
+    frame = pd.DataFrame({"town": ["York", "Leeds", "York"], "y": [1.0, 2.0, 3.0]})
+    data = {"file": frame, "count": {"levels": "town"}}
+    plan = planned(grouped, data, focus="effect[York]")
+    assert plan.structures[0].shown == [
+        "z[Leeds]",
+        "z[York]",
+        "effect[Leeds]",
+        "effect[York]",
+        "b[0]",
+        "b[1]",
+    ]
+    assert plan.notes() == ["The text in 'town' is coded Leeds = 0, York = 1."]
 
 
-def row_level(school, size, y):
-    observe(vector(3)[school] + vector(1, "b") * size, y)
-
-
-def with_schools(model, school, keys, sizes, key_name="school", **entry):
-    size = {"file": frame(**{key_name: keys, "pupils": sizes}), "column": "pupils", **entry}
-    return plan(model, {"file": frame(school=school, y=Y[: len(school)]), "size": size})
-
-
-@pytest.mark.parametrize(
-    ("model", "school", "keys", "options", "sizes"),
-    [
-        (looked_up, TOWNS, TOWNS[:3], {}, [1, 2, 3]),
-        (looked_up, TOWNS[:3], TOWNS[:3], {}, [1, 2, 3]),
-        (group_level, TOWNS[:3], TOWNS[:3], {}, [1, 2, 3]),
-        (group_level, TOWNS, TOWNS[:3], {"key_name": "name"}, [1, 2, 3]),
-        (looked_up, ["York", "Leeds"] * 2, TOWNS[:3], {}, [1, 2, 3]),
-        (looked_up, TOWNS, TOWNS[:3], {"key": False}, [3, 1, 2]),
-        (looked_up, [2, 0, 1, 0], [2, 0, 1], {}, [1, 2, 3]),
-        (looked_up, [2, 0, 1, 0], [2, 0, 1], {"key_name": "id", "key": "id"}, [1, 2, 3]),
-        (row_level, TOWNS[:3], TOWNS[:3], {}, [3, 1, 2]),
-        (row_level, TOWNS[1:3] + TOWNS[:1], TOWNS[:3], {}, [1, 2, 3]),
-    ],
-)
-def test_a_second_file_follows_its_key(model, school, keys, options, sizes):
-    assert arriving(with_schools(model, school, keys, [3, 1, 2], **options), "size") == sizes
-
-
-@pytest.mark.parametrize(
-    ("school", "keys", "message"),
-    [
-        (TOWNS, ["York", "Hull"], "no row for 'Leeds'"),
-        (TOWNS, ["York", "Hull", "Leeds", "York"], "two rows for 'York'"),
-        (TOWNS, ["YORK", "HULL", "LEEDS"], "'YORK' and 'York'"),
-        (TOWNS, TOWNS[:3] * 2, "two rows for 'York'"),
-        ([0, 1, 2, 0], [0, 2, 3], "no row for '1'"),
-    ],
-)
-def test_a_second_file_needs_one_row_for_each_key(school, keys, message):
-    with pytest.raises(StudyError, match=message):
-        with_schools(looked_up, school, keys, np.arange(len(keys)) + 0.5)
-
-
-def test_other_ways_to_give_a_second_table():
-    pupils, schools = frame(school=TOWNS, y=Y), frame(school=TOWNS[:3], size=[3, 1, 2])
-    series = schools.set_index("school")["size"]
-    for data in (
-        {"file": [pupils, schools]},
-        {"file": pupils, "size": series},
-        {"file": schools, "school": {"file": pupils}, "y": {"file": pupils}},
-    ):
-        assert arriving(plan(looked_up, data), "size") == [1, 2, 3]
-
-
-def test_a_key_of_another_name_serves_earlier_data_and_every_column_of_its_file():
-    def model(school, size, rank, y):
-        numpyro.sample("rank", dist.Normal(vector(3), 1), obs=rank)
-        looked_up(school, size, y, "b")
-
-    schools = frame(name=TOWNS[:3], size=[3, 1, 2], rank=[30.0, 10, 20])
-    data = {"file": frame(school=TOWNS, y=Y), "size": {"file": schools}, "rank": {"file": schools}}
-    made = plan(model, data, earlier={"data": frame(school=["York"] * 2, y=Y[:2])})
-    binding = made.structures[0].model.binding
-    for values in (binding.constants, binding.earlier[0]):
-        assert values["size"].tolist() == [1, 2, 3] and values["rank"].tolist() == [10, 20, 30]
-
-
-def test_two_files_of_the_same_rows_are_matched_by_their_id():
-    files = [frame(id=[7, 8, 9], y=Y[:3]), frame(id=[9, 7, 8], x=[0.9, 0.7, 0.8])]
-    assert arriving(plan(slope, {"file": files}), "x") == [0.7, 0.8, 0.9]
+def test_codes_that_start_at_1_are_refused():
+    with pytest.raises(StudyError, match=r"'town' holds the index 2.*subtract 1"):
+        planned(grouped, {"town": [1, 2, 2], "y": np.ones(3)}, vary=None)

@@ -11,7 +11,6 @@ from scipy import stats
 from scipy.special import betaln, softmax
 
 import sensitivity
-from priors.errors import StudyError
 from runners import devices
 from runners.cache import programs_on_disk
 from runners.devices import Hardware
@@ -23,27 +22,17 @@ from sensitivity.results import sharing
 from sensitivity.results.folder import Folder
 from sensitivity.simulation import tasks
 from sensitivity.simulation.rounds import Rounds
-from sensitivity.stats import rates
-from sensitivity.study.plan import Plan
-from sensitivity.study.simulate import Simulation
-from sensitivity.study.spec import make_study
 from tests.support import (
-    SCHOOLS,
     all_ok,
     assert_calibrated,
     assert_close,
     binomial,
-    centred_schools,
     normal_evidence,
     normal_mean,
     normal_posterior,
     quick_sweep,
+    simulation_of,
 )
-
-
-def simulation_of(model, data, simulate, **study):
-    fields = {"model": model, "data": data, "simulate": simulate, "vary": {}, **study}
-    return Simulation(Plan(make_study(fields)))
 
 
 def tables_of(simulation, client=None, checkpoint=None):
@@ -323,85 +312,3 @@ def test_each_weighted_fit_has_calibrated_errors_on_a_card(monkeypatch):
         assert_calibrated(own["lower"], own["lower_mcse"], exact.ppf(0.025))
         evidence = found["mean"][1, column], found["mcse"][1, column]
         assert_calibrated(*evidence, normal_evidence(y, 1, 0, s))
-
-
-@pytest.mark.parametrize("threshold", [0, 1.96])
-def test_a_rate_has_a_calibrated_error_with_noisy_fits(threshold):
-    rng = np.random.default_rng(0)
-    margins = (rng.normal(size=(500, 1000)) - threshold) / 0.05 + rng.normal(size=(500, 1000))
-    found = np.array([rates.rate(own, np.arange(1000), 3)[:2] for own in margins])
-    assert_calibrated(*found.T, stats.norm.sf(threshold))
-
-
-def test_a_rate_admits_what_it_cannot_know():
-    rng, apart = np.random.default_rng(0), np.arange(1000)
-    assert rates.rate(np.full(1000, 50.0), apart, 3).error > 1e-3
-    # Every true margin is just above zero, so the true rate is 1.
-    tied = rates.rate(0.3 + rng.normal(size=1000), apart, 3)
-    assert 1 - tied.value < tied.error
-    # A fifth of the replicates share one data set, whose verdict is unclear.
-    shared = rates.rate(np.where(apart < 200, 2.0, -50), np.where(apart < 200, 0, apart), 3)
-    assert shared.error >= 0.1
-
-
-def test_kept_rows_stay_and_children_follow_their_truths():
-    truths = {"mu": 50, "tau": 0, "theta[3]": -100}
-    simulate = {"truths": truths, "keep": ["y[:2]", "y[sigma == 16]"], "replicates": 400}
-    scenarios = {"sparse": {"priors": {"theta": "Horseshoe(1)"}}}
-    base, sparse = simulation_of(centred_schools, SCHOOLS, simulate, scenarios=scenarios).worlds
-    assert sparse.data is base.data
-    y = base.data.observed
-    assert (y[:, :3] == SCHOOLS["y"][:3]).all()
-    assert_close(y[:, 3:].mean(0), SCHOOLS["sigma"][3:] / 20, [-100, 50, 50, 50, 50])
-
-
-def lagged(y):
-    mu = numpyro.sample("mu", dist.Normal(0, 1))
-    numpyro.sample("next", dist.Normal(mu * y[:-1], 1), obs=y[1:])
-
-
-def empirical(y):
-    numpyro.sample("y", dist.Normal(numpyro.sample("mu", dist.Normal(y.mean(), 1)), 1), obs=y)
-
-
-def residual(y):
-    numpyro.sample("e", dist.Normal(0, 1), obs=y - numpyro.sample("mu", dist.Normal(0, 1)))
-
-
-def by_factor(y):
-    numpyro.factor("fit", -((y - numpyro.sample("mu", dist.Normal(0, 1))) ** 2).sum())
-
-
-def discounted(y):
-    mu = numpyro.sample("mu", dist.Normal(0, 1))
-    with numpyro.handlers.scale(scale=0.5):
-        numpyro.sample("y", dist.Normal(mu, 1), obs=y)
-
-
-def flat_scale(y):
-    mu = numpyro.sample("mu", dist.Normal(0, 1))
-    sd = numpyro.sample("sd", dist.ImproperUniform(dist.constraints.positive, (), ()))
-    numpyro.sample("y", dist.Normal(mu, sd), obs=y)
-
-
-@pytest.mark.parametrize(
-    ("model", "simulate", "message"),
-    [
-        (lagged, {}, "uses 'y' for more than the observed site 'next'"),
-        (empirical, {}, "uses 'y' for more than"),
-        (residual, {}, "depends on a parameter"),
-        (by_factor, {}, "from the factor 'fit'"),
-        (discounted, {}, "is scaled"),
-        (flat_scale, {}, "cannot draw 'sd' from its prior, which is improper"),
-        (flat_scale, {"truths": {"sd": [1, -1]}}, "sd = -1, 'sd' lies outside the support"),
-        (flat_scale, {"truths": {"sd": 0}}, "the scale of Normal must be positive"),
-        (normal_mean, {"truths": {"muu": 0}}, "Did you mean 'mu'"),
-        (normal_mean, {"truths": {"y": 0}}, "'y' is observed"),
-        (normal_mean, {"truths": {"mu": [None]}}, "must be a finite number"),
-        (normal_mean, {"keep": "y"}, "no observation to draw"),
-        (normal_mean, {"replicates": 10**9}, "the limit is"),
-    ],
-)
-def test_what_cannot_be_simulated_is_refused(model, simulate, message):
-    with pytest.raises(StudyError, match=message):
-        simulation_of(model, {"y": np.array([0.3, -1.2, 0.8])}, {"replicates": 10, **simulate})

@@ -8,13 +8,11 @@ import pandas as pd
 import pytest
 
 from sensitivity import StudyError
-from sensitivity.study.plan import Plan
-from sensitivity.study.spec import make_study
-from tests.support import SCHOOLS, binomial, normal_mean, schools
+from tests.support import SCHOOLS, binomial, normal_mean, planned, schools
 
 
 def plan(model=schools, data=SCHOOLS, **study):
-    return Plan(make_study({"model": model, "data": data, "vary": {}, **study}))
+    return planned(model, data, **study)
 
 
 def discrete():
@@ -161,7 +159,7 @@ def test_ordered_cutpoints_are_varied_automatically():
         prior = dist.TransformedDistribution(dist.Normal(0, 1).expand([2]), ordered)
         numpyro.sample("y", dist.OrderedLogistic(0.0, numpyro.sample("c", prior)), obs=y)
 
-    made = Plan(make_study({"model": ordinal, "data": {"y": [0, 1, 2]}}))
+    made = planned(ordinal, {"y": [0, 1, 2]}, vary=None)
     assert list(made.axes) == ["c_loc", "c_scale"]
 
 

@@ -10,11 +10,9 @@ from scipy import stats
 
 import sensitivity
 from sensitivity.analyses import checks
-from sensitivity.study.plan import Plan
-from sensitivity.study.spec import make_study
 from tests import support
 from tests.sensitivity.regressions import Regression, random_design
-from tests.support import assert_close, assert_matches
+from tests.support import all_ok, assert_close, assert_matches, planned
 
 
 def line(x, y=None, s=2.0):
@@ -71,7 +69,7 @@ def test_predictions_have_independent_noise_and_may_follow_earlier_data():
 def test_a_prediction_cannot_hide_a_site():
     study = {"model": line, "data": LINE, "predictions": {"slope": {"data": {"x": [1.0]}}}}
     with pytest.raises(sensitivity.StudyError, match="name of a site"):
-        Plan(make_study(study))
+        planned(**study, vary=None)
 
 
 def test_a_model_that_centres_its_inputs_cannot_predict():
@@ -81,7 +79,7 @@ def test_a_model_that_centres_its_inputs_cannot_predict():
         "predictions": {"p": {"data": {"x": [1.0]}}},
     }
     with pytest.raises(sensitivity.StudyError, match="centres or scales"):
-        Plan(make_study(study))
+        planned(**study, vary=None)
 
 
 def test_tail_probabilities_for_any_setting(regression):
@@ -139,7 +137,7 @@ def test_loo_is_right_despite_an_observation_of_high_leverage():
     rows = support.quick_sweep(line, {"x": x, "y": y}, vary={"s": [1.0]}, scenarios=scenarios).loo()
     variance = 1 / (1 / np.r_[scales, 1][:, None] ** 2 + x @ x - x**2)
     left_out = stats.norm(x * variance * (x @ y - x * y), np.sqrt(1 + x**2 * variance))
-    assert (rows["status"] == "ok").all()
+    all_ok(rows)
     assert_close(rows["elpd"], rows["mcse"], left_out.logpdf(y).sum(1))
 
 
@@ -156,7 +154,7 @@ def test_loo_is_right_where_the_largest_weights_tie():
         terms = stats.norm(centre).pdf(y[:, None])
         posterior = stats.norm.pdf(b) * terms.prod(0)
         exact.append(np.log(posterior.sum() / (posterior / terms).sum(1)).sum())
-    assert (rows["status"] == "ok").all()
+    all_ok(rows)
     assert_close(rows["elpd"], rows["mcse"], exact)
 
 
@@ -172,7 +170,7 @@ def test_loo_is_right_with_half_as_many_slopes_as_rows():
     rows = support.quick_sweep(
         model, {"x": case.x, "y": case.y}, vary={}, scenarios=scenarios
     ).loo()
-    assert (rows["status"] == "ok").all()
+    all_ok(rows)
     assert_close(rows["elpd"], rows["mcse"], [case.elpd(), case._replace(prior_sd=1.0).elpd()])
 
 

@@ -8,7 +8,7 @@ import pandas as pd
 
 from tests import public_facts as facts
 from tests import support
-from tests.support import assert_close, public_data, quick_sweep
+from tests.support import all_ok, assert_close, public_data, quick_sweep
 
 
 def check(result, quantity, setting, mean, sd=None, *, reference_ess=10_000, slack=0.0):
@@ -123,7 +123,7 @@ def test_radiata_pine():
         hypotheses={"adjusted": {"model": lambda y, z, shape: strength(y, z, shape)}},
     )
     rows, factor = result.evidence(), result.bayes_factors()
-    assert (rows["status"] == "ok").all()
+    all_ok(rows)
     assert_close(rows["log_evidence"], rows["mcse"], [-310.12829, -301.70460])
     assert_close(factor["log_bf"], factor["mcse"], -310.12829 + 301.70460)
 
@@ -144,7 +144,7 @@ def test_pima():
         vary={"tau": [0.01, 1]},
         hypotheses={"with_age": lambda wider, y, tau: diabetes(wider, y, tau)},
     ).evidence()
-    assert (rows["status"] == "ok").all()
+    all_ok(rows)
     assert_close(
         rows["log_evidence"], rows["mcse"], [-257.23, -259.86, -247.30, -247.56], slack=0.005
     )

@@ -6,6 +6,7 @@ import numpyro
 import numpyro.distributions as dist
 
 from tests import support
+from tests.support import all_ok
 
 
 def test_a_normal_posterior_keeps_its_errors():
@@ -16,5 +17,5 @@ def test_a_normal_posterior_keeps_its_errors():
     rows = support.quick_sweep(model, {}, vary={"s": np.linspace(1, 2, 40)}).summary()
     # Errors widen to half of what the draws lack, so doubling takes a gap of four of them.
     is_doubled = rows["mcse"] > 2 * rows["sd"] / np.sqrt(rows["ess"])
-    assert (rows["status"] == "ok").all()
+    all_ok(rows)
     assert not is_doubled.any()
