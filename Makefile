@@ -1,19 +1,23 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
+PYTEST = $(BIN)/python -m pytest -n auto --maxprocesses 4 --dist worksteal
 
-.PHONY: demo test test-pymc audit audit-idioms audit-calibration lint bench bench-operating bench-product bench-pymc bench-peers-tuning bench-device-path accelerator
+.PHONY: demo test test-slow test-pymc audit audit-idioms audit-calibration lint bench bench-operating bench-product bench-pymc bench-peers-tuning bench-device-path accelerator
 
 demo: $(VENV)/dev
 	$(BIN)/sensitivity run configs/eight_schools/study.toml --out out/demo --fresh --format png --format pdf
 
 test: $(VENV)/dev
-	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist worksteal
+	$(PYTEST) -m "not slow"
+
+test-slow: $(VENV)/dev
+	$(PYTEST) -m slow
 
 # The extra holds NumPy or Matplotlib back, so CI gives it an environment of its own.
 test-pymc: $(VENV)/dev $(VENV)/pymc
 	$(BIN)/python -c 'import pymc, bambi'
-	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist worksteal tests/pymc_models
+	$(PYTEST) tests/pymc_models
 
 # The generated studies, the idioms and calibration. For some of the first alone: make audit AUDIT="--study 17".
 audit: $(VENV)/dev
