@@ -23,6 +23,11 @@ SCHOOLS = {
 }
 
 
+def slow(*values, **options):
+    """One case of a parametrised test that `make test` leaves to `make test-slow`."""
+    return pytest.param(*values, marks=pytest.mark.slow, **options)
+
+
 def quick_sweep(*arguments, **study):
     """A sweep without the extras that a test does not look at."""
     extras = ("importance", "power_scaling", "predictive_checks", "conflict", "prior_ess")

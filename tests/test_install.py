@@ -91,6 +91,7 @@ def test_a_model_may_use_this_library_beside_its_own_priors(tmp_path, monkeypatc
     assert callable(ModelLoader(tmp_path)("model.py:model"))
 
 
+@pytest.mark.slow
 def test_a_summary_loads_nothing_that_only_plots_or_storage_need(tmp_path):
     script = (
         "import sys; from sensitivity.cli import main\n"

@@ -3,6 +3,8 @@
 import subprocess
 import sys
 
+import pytest
+
 from tests import support
 
 CHECKED = """
@@ -37,6 +39,7 @@ assert set(rows["method"]) == {"given", "reweighted"}, rows["method"]
 """
 
 
+@pytest.mark.slow
 def test_shapes_are_as_annotated():
     subprocess.run(
         [sys.executable, "-W", "error::RuntimeWarning", "-c", CHECKED], cwd=support.ROOT, check=True

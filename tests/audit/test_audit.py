@@ -13,6 +13,7 @@ from tests.audit.laws import Family
 from tests.audit.outcome import CRASH, RELATION, TIMEOUT, WRONG, Outcome
 from tests.audit.study import Hypothesis, Site, Study
 from tests.audit.trial import hold_against_quadrature, hold_together, trial
+from tests.support import slow
 
 STUDY = Study(
     (Site("t", Family("StudentT", "df", 0, 2.5)),),
@@ -23,7 +24,7 @@ STUDY = Study(
 )
 
 
-@pytest.mark.parametrize("number", range(6))
+@pytest.mark.parametrize("number", [*map(slow, range(4)), 4, slow(5)])
 def test_a_generated_study(number):
     outcome = trial(number, generate(number))
     assert not outcome.findings, "\n".join(outcome.lines())

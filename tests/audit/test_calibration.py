@@ -1,5 +1,6 @@
 import numpyro
 import numpyro.distributions as dist
+import pytest
 
 from tests.audit.calibration import complaints
 
@@ -11,6 +12,7 @@ class Mislabelled(dist.Normal):
         return 2 * super().sample(key, sample_shape)
 
 
+@pytest.mark.slow
 def test_a_density_that_is_not_the_samplers_is_caught():
     def model(y):
         right = numpyro.sample("right", dist.Normal(0, 1))

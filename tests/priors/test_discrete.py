@@ -15,7 +15,7 @@ from priors.checking import run_once
 from priors.isolation import isolated
 from priors.numpyro_model.charts import chart_of
 from tests import discrete_models as models
-from tests.support import built
+from tests.support import built, slow
 
 Y = np.array([0.3, 2.2, -1.0, 1.4, 2.9])
 SEEN = np.array([[1, 0, 1], [0, 0, 0], [0, 1, 0], [0, 0, 0]])
@@ -39,6 +39,7 @@ CASES = {
     models.by_subject: {"subject": np.array([2, 0, 0, 1, 2]), "y": Y},
     models.gaps: {"x": np.array([1, -1, 0, -1, 1]), "y": Y},
 }
+QUICK = models.gaussian_mixture, models.change_point, models.markov_loop
 DRAWS = 4000
 
 
@@ -75,7 +76,11 @@ def by_brute_force(model, position):
     return flat, jax.tree.map(np.asarray, jax.jit(jax.vmap(terms))(codes))
 
 
-@pytest.mark.parametrize("function", CASES, ids=lambda function: function.__name__)
+@pytest.mark.parametrize(
+    "function",
+    [each if each in QUICK else slow(each) for each in CASES],
+    ids=lambda function: function.__name__,
+)
 @pytest.mark.filterwarnings("ignore:Out-of-support")
 def test_sums_draws_and_left_out_terms_are_those_of_every_combination(function):
     model = built(function, CASES[function])

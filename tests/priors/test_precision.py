@@ -122,6 +122,7 @@ def test_large_counts_in_32_bits_lose_no_digits():
     assert density_and_slope(model, {}, 0.0)[0] == pytest.approx(exact, abs=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scan", [control_flow.scan, imported_scan])
 def test_a_sweep_of_a_float32_model_is_right_with_its_evidence_and_checks(scan):
     result = quick_sweep(

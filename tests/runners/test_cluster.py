@@ -123,6 +123,7 @@ def wait_for(condition):
         time.sleep(0.01)
 
 
+@pytest.mark.slow
 def test_workers_may_die_and_join_and_never_see_the_users_files(local, tmp_path):
     out, results, study = tmp_path / "out", [], write_study(tmp_path / "study")
     with scheduler(tmp_path) as (_, client), worker(tmp_path) as first:
@@ -149,6 +150,7 @@ def test_workers_may_die_and_join_and_never_see_the_users_files(local, tmp_path)
             support.assert_matches(rows, support.normal_posterior(3, 1, 0, rows["s"]))
 
 
+@pytest.mark.slow
 def test_the_command_goes_on_after_each_kill_and_listens_on_loopback_only(local, tmp_path):
     out = tmp_path / "out"
     command = ("sensitivity", "run", write_study(tmp_path / "study"), "--out", out, "--no-report")
@@ -167,6 +169,16 @@ def test_the_command_goes_on_after_each_kill_and_listens_on_loopback_only(local,
         assert listening == {"127.0.0.1"}
         assert run.wait(300) == 0
     assert_same_tables(sensitivity.load(out), local)
+
+
+def test_a_client_in_this_process_gives_the_same_exact_rows():
+    def sweep(**options):
+        return support.quick_sweep(support.normal_mean, {"y": 3.0}, vary={"s": [1, 2]}, **options)
+
+    with Client(processes=False, n_workers=2, dashboard_address=None) as client:
+        result = sweep(client=client)
+    support.assert_matches(result.summary(), support.normal_posterior(3, 1, 0, [1, 2]))
+    assert_same_tables(result, sweep())
 
 
 def test_other_versions_are_named():

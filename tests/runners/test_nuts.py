@@ -30,6 +30,7 @@ def test_nuts_draws_a_skewed_posterior(monkeypatch):
     assert_matches(rows_by_nuts(monkeypatch), POSTERIOR, assert_calibrated)
 
 
+@pytest.mark.slow
 def test_nuts_with_too_much_momentum_is_caught(monkeypatch):
     transition = kernels.nuts_transition
 

@@ -92,6 +92,7 @@ def test_four_nulls_compile_once(sampled):
     assert max(sampled[2].values()) == 2, sampled[2]
 
 
+@pytest.mark.slow
 def test_pooled_subsets():
     result = subsets_of_linear(200)
     assert (result.averaged()["method"] == "reweighted").mean() > 0.8
@@ -115,6 +116,7 @@ def test_decisions_read_the_tables(sampled):
     assert (rows["clear"]["value"] == 0).any() and set(rows["clear"]["verdict"]) == {"fails"}
 
 
+@pytest.mark.slow
 def test_a_resumed_run_and_a_shared_copy_have_the_same_tables(sampled, tmp_path):
     result, study, _ = sampled
     support.assert_same_tables(result, subsets_of_linear(31, **study))
@@ -165,6 +167,7 @@ def test_a_normal_mean_with_a_point_null_and_its_tipping_point():
     assert_close(tips["value"], (tips["upper"] - tips["lower"]) / 3.92, roots)
 
 
+@pytest.mark.slow
 def test_a_binomial():
     result = quick_sweep(
         support.binomial, {"k": 14, "n": 20}, vary={"a": [1, 3]}, hypotheses={"fair": "p == 0.5"}
@@ -182,6 +185,7 @@ def test_a_binomial():
     assert_estimates(result.averaged(), exact | {"mean": mean, "sd": (square - mean**2) ** 0.5})
 
 
+@pytest.mark.slow
 def test_two_directions_make_up_the_full_model_and_a_rival_has_no_average():
     def rival(y):
         numpyro.sample("y", dist.Normal(1, 1), obs=y)

@@ -15,7 +15,7 @@ from scipy import stats
 from runners import batches, devices
 from sensitivity.engine import programs, scheduler, tasks
 from tests import support
-from tests.support import assert_calibrated, assert_close, assert_matches, quick_sweep
+from tests.support import assert_calibrated, assert_close, assert_matches, quick_sweep, slow
 
 Y = np.linspace(-2, 3, 6)
 
@@ -66,7 +66,7 @@ def assert_exact(result, check=assert_close):
     check(evidence["log_evidence"], evidence["mcse"], exact)
 
 
-@pytest.mark.parametrize("precision", ["float64", "float32"])
+@pytest.mark.parametrize("precision", ["float64", slow("float32")])
 def test_sampled_draws_stay_on_the_card(monkeypatch, moved, precision):
     monkeypatch.setattr(scheduler, "MOST_DRAW_BYTES", 0)
     monkeypatch.setattr(batches, "LEAST_HELD", 1)
@@ -77,6 +77,7 @@ def test_sampled_draws_stay_on_the_card(monkeypatch, moved, precision):
     assert moved[1] / 64 < 0.25 * 8 * 1600 * len(Y)
 
 
+@pytest.mark.slow
 def test_weights_stay_on_the_card(moved):
     result = quick_sweep(means, {"y": Y}, vary={"s": np.geomspace(0.5, 10, 600)})
     assert (result.diagnostics()["method"] == "reweighted").mean() > 0.9
@@ -84,6 +85,7 @@ def test_weights_stay_on_the_card(moved):
     assert sorted(moved)[0] / 256 < 8 * 1600
 
 
+@pytest.mark.slow
 def test_a_skewed_posterior_whose_settings_finish_at_different_times():
     def no_events(shape):
         rate = numpyro.sample("rate", dist.Gamma(shape, 1))
@@ -108,6 +110,7 @@ assert len(used) == 2 and result.about["device"].startswith("2 x")
 """
 
 
+@pytest.mark.slow
 def test_two_cards_share_the_work_wherever_the_data_lie(tmp_path):
     subprocess.run(
         [sys.executable, "-c", ON_TWO_CARDS, tmp_path],
@@ -119,6 +122,7 @@ def test_two_cards_share_the_work_wherever_the_data_lie(tmp_path):
     assert_matches(rows, support.normal_posterior(3, 1, 0, rows["s"]))
 
 
+@pytest.mark.slow
 def test_a_given_fit_is_reweighted_and_starts_the_chains_that_remain():
     def model(m, noise):
         support.normal_mean(1.5, noise, m)

@@ -4,6 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
+import pytest
 from scipy import stats
 
 import sensitivity
@@ -34,6 +35,7 @@ def test_shrinkage_priors_against_integration():
     assert_close(row["mean"], row["mcse"], exact, slack=0.002)
 
 
+@pytest.mark.slow
 def test_covariance_priors():
     def model(y):
         covariance = numpyro.sample("covariance", dist.InverseWishart(5, jnp.eye(2)))

@@ -80,6 +80,7 @@ def mixture_size(weights, laws):
     return integrate.quad(term, 0, 1, points=[0.05, 0.2, 0.5])[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("k", [15, 0])
 def test_one_arm_under_a_robust_mixture_has_its_exact_sums(k):
     priors = {"p": "RobustMixture(Beta(12, 48), Beta(1, 1), w)"}
@@ -93,6 +94,7 @@ def test_one_arm_under_a_robust_mixture_has_its_exact_sums(k):
     assert sizes[-1] == pytest.approx(60) and (worth["mcse"] < 0.01 * worth["prior_ess"]).all()
 
 
+@pytest.mark.slow
 def test_a_beta_is_worth_its_counts_and_a_power_prior_adds_to_them():
     scenarios = {
         "written": {"priors": {"p": "PowerPrior(Beta(2, 3), Binomial(4000, p), 1700, a0)"}},
@@ -128,6 +130,7 @@ def deaths():
     )
 
 
+@pytest.mark.slow
 def test_two_arms_have_the_exact_sums_given_all_deaths(deaths):
     """Given their total, the deaths in one arm do not depend on the baseline, however vague."""
     effect, counts = np.linspace(-12, 12, 9601) + 0.00125, np.arange(209)
@@ -148,6 +151,7 @@ def test_two_arms_have_the_exact_sums_given_all_deaths(deaths):
     assert dac[0] < dac[3] < dac[2] and dac[0] < 1 < dac[2] and dac[4] == np.inf
 
 
+@pytest.mark.slow
 def test_the_answer_names_the_conflict_and_what_the_tipping_prior_is_worth(deaths):
     [line] = [line for line in str(deaths).splitlines() if "conflict" in line]
     assert "effect is in conflict with the data under keen" in line
@@ -161,6 +165,7 @@ def test_the_answer_names_the_conflict_and_what_the_tipping_prior_is_worth(death
     assert "patients, and puts 95% of odds_ratio between 0.6" in str(deaths)
 
 
+@pytest.mark.slow
 def test_the_tables_are_saved_plotted_and_reported(deaths, tmp_path):
     deaths.save(tmp_path)
     loaded = sensitivity.load(tmp_path)
@@ -186,6 +191,7 @@ def test_each_prior_is_scaled_alone_and_the_answer_cries_no_conflict():
     assert "conflict" not in str(result) and "by the prior for second" in str(result)
 
 
+@pytest.mark.slow
 def test_a_regression_with_unknown_noise_and_a_vector():
     rng = np.random.default_rng(3)
     x = rng.normal(size=(14, 3)) @ np.triu(np.ones((3, 3)))
@@ -215,6 +221,7 @@ def test_a_regression_with_unknown_noise_and_a_vector():
     assert_close(worth["prior_ess"], worth["mcse"], 14 * unit.max() * noise / worth["s"] ** 2)
 
 
+@pytest.mark.slow
 def test_a_hierarchys_scale_near_zero_is_no_conflict():
     vary = {"tau_scale": [5, 0.01, 2000], "mu_sd": [100]}
     result = appraised(centred_schools, SCHOOLS, vary=vary)
@@ -237,6 +244,7 @@ def test_a_hierarchys_scale_near_zero_is_no_conflict():
     assert "not ok" not in str(result)
 
 
+@pytest.mark.slow
 def test_information_is_simulated_for_other_likelihoods():
     def robust(y):
         mu = numpyro.sample("mu", dist.Normal(0, 2))
@@ -247,6 +255,7 @@ def test_information_is_simulated_for_other_likelihoods():
     assert worth["mcse"][0] < 0.05 * worth["prior_ess"][0]
 
 
+@pytest.mark.slow
 def test_each_arm_and_a_rate_have_their_exact_sums():
     def model(y, arm, exposure, counts):
         p = numpyro.sample("p", dist.Beta(jnp.array([20.0, 3]), jnp.array([30.0, 2])))
@@ -268,6 +277,7 @@ def test_each_arm_and_a_rate_have_their_exact_sums():
     assert_close(worth["prior_ess"], worth["mcse"], [50, 32, 4 / np.mean(data["exposure"])])
 
 
+@pytest.mark.slow
 def test_a_multinomial_of_many_trials_has_its_exact_information():
     def model(counts):
         p = numpyro.sample("p", dist.Beta(20, 30))

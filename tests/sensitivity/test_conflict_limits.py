@@ -17,6 +17,7 @@ from tests.support import (
 )
 
 
+@pytest.mark.slow
 def test_what_cannot_be_judged_is_withheld():
     def model(y):
         numpyro.sample("idle", dist.Normal(0, 1))
@@ -40,6 +41,7 @@ def test_a_bad_benchmark_is_refused(benchmark, message):
         appraised(normal_mean, {"y": Y}, benchmark=benchmark)
 
 
+@pytest.mark.slow
 def test_a_model_with_only_a_rule_for_its_gradient_has_a_p_value():
     @jax.custom_vjp
     def solved(x):

@@ -146,6 +146,7 @@ def test_the_nearest_overturning_prior(conjugate):
     assert np.isnan(rows.loc["act", "distance"])
 
 
+@pytest.mark.slow
 @support.unweighed_modes()
 def test_a_search_through_unreliable_priors_does_not_read_as_robustness():
     result = support.quick_sweep(
@@ -185,9 +186,11 @@ def test_sobol_indices_of_the_ishigami_function_among_idle_names():
     )
 
 
+@pytest.mark.slow
 def test_nothing_is_ranked_where_nothing_moves():
-    result = sensitivity.sweep(
-        support.normal_mean, {"y": 1.0, "se": 0.01}, vary={"s": [10, 20, 40], "m": [0, 1, 2]}
+    vary = {"s": [10, 20, 40], "m": [0, 1, 2]}
+    result = support.quick_sweep(
+        support.normal_mean, {"y": 1.0, "se": 0.01}, vary=vary, importance=True
     )
     rows = result.importance()
     assert rows["total"].isna().all() and rows["reason"].str.contains("noise").all()
@@ -227,6 +230,7 @@ def test_a_rival_keeps_its_own_prior_when_constants_are_found():
     assert plan.settings[0].fits["wide"].structure.inspect().priors == {"mu": "Normal(0, 9)"}
 
 
+@pytest.mark.slow
 def test_power_scaling_finds_the_conflict_that_arviz_finds():
     def model(y):
         mu, sigma = (
@@ -235,7 +239,7 @@ def test_power_scaling_finds_the_conflict_that_arviz_finds():
         )
         numpyro.sample("y", dist.Normal(mu, sigma), obs=y)
 
-    result = sensitivity.sweep(model, PRIORSENSE.rebuilt(), vary={})
+    result = support.quick_sweep(model, PRIORSENSE.rebuilt(), vary={}, power_scaling=True)
     rows, tree = result.power_scaling(), result.to_arviz()
     assert (
         rows["diagnosis"].tolist() == ["prior-data conflict"] * 2 and rows["pareto_k"].notna().all()
@@ -248,12 +252,17 @@ def test_power_scaling_finds_the_conflict_that_arviz_finds():
         )
 
 
+@pytest.mark.slow
 def test_power_scaling_does_not_depend_on_the_parameterisation():
     # With tau held away from 0, the centred form has no funnel and can be sampled.
+    study = {
+        "priors": {"tau": "LogNormal(1.8, 0.4)"},
+        "vary": {},
+        "ess": 4000,
+        "power_scaling": True,
+    }
     rows = [
-        sensitivity.sweep(
-            model, support.SCHOOLS, priors={"tau": "LogNormal(1.8, 0.4)"}, vary={}, ess=4000
-        ).power_scaling()[:2]
+        support.quick_sweep(model, support.SCHOOLS, **study).power_scaling()[:2]
         for model in (support.schools, support.centred_schools)
     ]
     assert {*rows[0]["status"], *rows[1]["status"]} == {"ok"}

@@ -53,6 +53,7 @@ def mixture():
     )
 
 
+@pytest.mark.slow
 def test_a_mixture_is_pooled_and_its_labels_are_right(mixture):
     table = all_ok(mixture.summary()).query("scenario == 'base'")
     weight, labels = rows_of(table, "weight"), rows_of(table, "z")
@@ -68,6 +69,7 @@ def test_a_mixture_is_pooled_and_its_labels_are_right(mixture):
     assert_close(together["mean"], together["mcse"], posterior @ same)
 
 
+@pytest.mark.slow
 def test_a_mixture_has_the_evidence_of_quadrature(mixture):
     table = mixture.evidence().query("scenario == 'base'")
     full = all_ok(table.query("hypothesis == 'full'"))
@@ -75,6 +77,7 @@ def test_a_mixture_has_the_evidence_of_quadrature(mixture):
     assert_close(full["log_evidence"], full["mcse"], logsumexp(logs, 1))
 
 
+@pytest.mark.slow
 def test_a_mixture_has_the_loo_and_power_scaling_of_its_sum(mixture):
     logs, loo = mixture_weights([2])[0], all_ok(mixture.loo())
     exact = (logsumexp(logs) - logsumexp(logs[:, None] - ROWS, 0)).sum()
@@ -86,6 +89,7 @@ def test_a_mixture_has_the_loo_and_power_scaling_of_its_sum(mixture):
         assert_close(ours[name], errors[0], theirs[name], errors[1])
 
 
+@pytest.mark.slow
 def test_a_change_point_has_its_closed_form():
     counts = np.array([4, 5, 4, 1, 3, 4, 2, 1, 0, 2, 1, 0])
     result = quick_sweep(
@@ -124,6 +128,7 @@ def test_hidden_states_have_calibrated_errors():
     assert_calibrated(states["mean"], states["mcse"], (posterior.sum(1) @ paths).ravel())
 
 
+@pytest.mark.slow
 def test_a_discrete_site_alone_with_its_own_prior_varied():
     shares = np.geomspace(0.1, 1e-5, 50)
     result = sensitivity.sweep(
@@ -149,6 +154,7 @@ def test_a_discrete_site_alone_with_its_own_prior_varied():
     )
 
 
+@pytest.mark.slow
 def test_sites_inside_and_outside_a_scan_share_their_mark():
     mark = {"enumerate": "parallel"}
 

@@ -23,6 +23,7 @@ def exact(distribution, seed=0):
 DRAWS = exact(normal_posterior(Y, 1, 0, 1))
 
 
+@pytest.mark.slow
 def test_errors_are_calibrated_over_200_priors():
     """One fit's rows share their noise, so the spread of z is taken over several fits."""
     vary = {
@@ -146,6 +147,7 @@ def test_what_draws_alone_cannot_do_is_refused(study, message):
         quick_sweep(None, posterior=draws, **usual | study)
 
 
+@pytest.mark.slow
 def test_the_readme_shows_both_ways_in(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     blocks = re.findall(

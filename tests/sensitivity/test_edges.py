@@ -9,7 +9,7 @@ from numpyro.infer.reparam import CircularReparam
 from scipy import special, stats
 
 from tests import support
-from tests.support import all_ok, assert_close, assert_matches, quick_sweep
+from tests.support import all_ok, assert_close, assert_matches, quick_sweep, slow
 
 
 def assert_ok_and_close(rows, column, exact):
@@ -28,6 +28,7 @@ def test_a_reflected_prior_keeps_its_sign():
     assert_ok_and_close(result.evidence(), "log_evidence", evidence)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("k", "name", "claim"), [(14, "b", "p > 0.5"), (26, "a", "p < 0.5")])
 def test_a_hypothesis_far_out_in_either_tail(k, name, claim):
     skews = np.array([1, 53.5, 9999])
@@ -40,6 +41,7 @@ def test_a_hypothesis_far_out_in_either_tail(k, name, claim):
     assert_ok_and_close(result.evidence().query("hypothesis == 'far'"), "log_evidence", exact)
 
 
+@pytest.mark.slow
 def test_tiny_concentrations_at_either_end():
     vary, scenarios = {"c": [1, 0.1, 0.02]}, {"mirror": {"data": {"k": 20}}}
     result = quick_sweep(
@@ -55,7 +57,9 @@ def test_tiny_concentrations_at_either_end():
     assert_ok_and_close(result.evidence(), "log_evidence", stats.betabinom.logpmf(k, 20, c, c))
 
 
-@pytest.mark.parametrize("degrees", [[7, 2, 1.5, 1], np.linspace(1, 7, 61)], ids=["few", "pooled"])
+@pytest.mark.parametrize(
+    "degrees", [[7, 2, 1.5, 1], slow(np.linspace(1, 7, 61))], ids=["few", "pooled"]
+)
 def test_an_infinite_moment_is_never_printed(degrees):
     def separated(df):
         b = numpyro.sample("b", dist.StudentT(df, 0, 2.5))
@@ -73,6 +77,7 @@ def test_an_infinite_moment_is_never_printed(degrees):
     assert_close(risk["mean"], risk["mcse"], weights @ special.expit(-b) / weights.sum(1))
 
 
+@pytest.mark.slow
 def test_a_rate_with_no_events_under_a_vague_gamma():
     def model(eps):
         rate = numpyro.sample("rate", dist.Gamma(eps, eps))
@@ -88,6 +93,7 @@ def test_a_rate_with_no_events_under_a_vague_gamma():
     assert result.diagnostics()["gradients"].max() < 100_000
 
 
+@pytest.mark.slow
 def test_a_spike_with_a_heavy_tail_has_no_mean():
     def model(shape):
         rate = numpyro.sample("rate", dist.Exponential(1))
@@ -108,6 +114,7 @@ def test_a_likelihood_that_levels_off_leaves_a_cauchy_prior_its_tail():
     assert_close(rows["median"][1], rows["median_mcse"][1], 3 / 7, slack=5e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("groups", [2, 5])
 @pytest.mark.parametrize("is_large", [False, True], ids=["sampled", "large and pooled"])
 def test_the_scale_of_a_few_groups_keeps_its_tail(groups, is_large):
@@ -139,6 +146,7 @@ def test_the_scale_of_a_few_groups_keeps_its_tail(groups, is_large):
     assert_close(rows["sd"], rows["sd_mcse"], sd[is_shown])
 
 
+@pytest.mark.slow
 def test_a_growth_curve_keeps_the_tail_of_its_limit():
     """Near a decay of 1 the curve is a line, whose limit only the prior holds."""
     age = np.geomspace(1, 31, 27)
@@ -163,6 +171,7 @@ def test_a_growth_curve_keeps_the_tail_of_its_limit():
     assert_close(below, 0.5 / np.sqrt(support.all_ok(rows)["ess"]), 0.5)
 
 
+@pytest.mark.slow
 def test_a_light_mode_that_chains_seldom_reach_is_in_the_error():
     y, scales = np.array([-1.2, 1.2, 1.3]), np.linspace(1, 2, 16)
 
@@ -184,6 +193,7 @@ def test_a_light_mode_that_chains_seldom_reach_is_in_the_error():
     assert_close(rows["sd"], rows["sd_mcse"], np.sqrt(weights @ t**2 - (weights @ t) ** 2))
 
 
+@pytest.mark.slow
 def test_an_angle_crosses_from_pi_to_minus_pi():
     y = np.array([3.0, -3.1, 2.6, -2.8, 2.9])
 
@@ -201,6 +211,7 @@ def test_an_angle_crosses_from_pi_to_minus_pi():
     assert_ok_and_close(result.evidence(), "log_evidence", np.log(2 * np.pi * joint.mean(1)))
 
 
+@pytest.mark.slow
 def test_imputed_values_are_not_data():
     x, y = np.array([np.nan, 0.5, -1.0, 0.0]), np.array([0.3, 1.0, -1.4, 0.2])
 

@@ -3,6 +3,7 @@
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
+import pytest
 from scipy import stats
 
 from tests import support
@@ -25,6 +26,7 @@ def test_other_data_and_unshared_flat_priors_get_no_bayes_factor():
     assert factors["bf"][1:].isna().all()
 
 
+@pytest.mark.slow
 def test_a_null_on_one_element_and_a_rival_on_other_values():
     def model(y):
         b = numpyro.sample("b", dist.Normal(0, 2).expand([2]))

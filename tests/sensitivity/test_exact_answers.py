@@ -101,6 +101,7 @@ def test_mode_and_hdi_at_another_mass():
     assert_close(rows["mode"], rows["mode_mcse"], (rows["shape"] + 1) / 2)
 
 
+@pytest.mark.slow
 def test_noise_does_not_read_as_sensitivity():
     vary = {"s": 1 + 1e-9 * np.arange(100)}
     result = quick_sweep(
@@ -120,6 +121,7 @@ def test_float32_on_request():
     assert_matches(rows, support.normal_posterior(3, 1, 0, rows["s"]))
 
 
+@pytest.mark.slow
 def test_a_time_series_that_scans_over_numpy_data():
     def autoregression(y, s):
         slope = numpyro.sample("slope", dist.Normal(0, s))

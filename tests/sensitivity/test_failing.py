@@ -12,7 +12,7 @@ from scipy import stats
 
 from runners import progress
 from sensitivity.engine import programs, scheduler
-from tests.support import assert_matches, normal_posterior, quick_sweep
+from tests.support import assert_matches, normal_posterior, quick_sweep, slow
 
 
 def bystander(s):
@@ -47,8 +47,8 @@ def unused_branch(s=1.0):
     ("model", "words"),
     [
         (flat, "flat direction in 'a', 'b':"),
-        (funnel, "funnel in 'v':"),
-        (signs, "several modes in 't':"),
+        slow(funnel, "funnel in 'v':"),
+        slow(signs, "several modes in 't':"),
         (unused_branch, "gradient is not finite for some values of 'x':"),
     ],
 )
@@ -59,6 +59,7 @@ def test_the_reason_names_the_site_and_the_trouble(model, words):
         assert_matches(result.rows("fine"), normal_posterior(0.5, 1, 0, 1))
 
 
+@pytest.mark.slow
 def test_only_what_the_trouble_cannot_reach_is_spared(tmp_path):
     study = {"vary": {"s": [1, 3]}, "quantities": {"both": "fine + t[0]"}, "out": tmp_path}
     result = quick_sweep(signs, **study)
@@ -69,6 +70,7 @@ def test_only_what_the_trouble_cannot_reach_is_spared(tmp_path):
     pd.testing.assert_frame_equal(fine, quick_sweep(signs, **study).rows("fine"))
 
 
+@pytest.mark.slow
 def test_trouble_in_a_site_that_is_not_reported_still_spoils_the_checks():
     result = quick_sweep(signs, vary={}, exclude=["t"], predictive_checks=True)
     checks = result.checks().query("check == 'posterior'")
@@ -76,6 +78,7 @@ def test_trouble_in_a_site_that_is_not_reported_still_spoils_the_checks():
     assert set(result.summary()["status"]) == {"ok"}
 
 
+@pytest.mark.slow
 def test_the_rest_wait_for_a_base_that_works(monkeypatch, tmp_path):
     monkeypatch.setattr(scheduler, "MOST_HOPELESS_BYTES", 0)
     monkeypatch.setattr(programs, "CPU_SETTINGS_PER_CALL", 1)
@@ -88,6 +91,7 @@ def test_the_rest_wait_for_a_base_that_works(monkeypatch, tmp_path):
     assert set(again.rows("t[0]")["status"]) == {"unreliable"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["prior", "likelihood"])
 def test_a_jacobian_written_as_a_factor(kind):
     """Alone it rises without end, and a climb that ignores the prior would follow it."""

@@ -114,6 +114,7 @@ def test_a_tipping_point_counts_the_noise_that_its_points_share(unsampled):
     assert_close(tip.value, error, truth)
 
 
+@pytest.mark.slow
 def test_a_run_goes_on_only_with_the_same_draws(unsampled):
     result, run, folder = unsampled
     assert str(sensitivity.load(folder)) == str(result)
@@ -122,6 +123,7 @@ def test_a_run_goes_on_only_with_the_same_draws(unsampled):
         run({"mu": DRAWS["mu"][::-1]})
 
 
+@pytest.mark.slow
 def test_a_thousand_nearby_priors_evaluate_no_likelihood():
     def evaluations(count):
         spies = (
@@ -184,6 +186,7 @@ def schools_draws():
     return {"mu": mu, "tau": tau, "theta": theta}
 
 
+@pytest.mark.slow
 def test_a_centred_hierarchy_and_another_family():
     with patch.object(chains, "sample", side_effect=AssertionError("a setting was sampled")):
         result = quick_sweep(
@@ -202,6 +205,7 @@ def test_a_centred_hierarchy_and_another_family():
     assert_close(evidence["log_evidence"], evidence["mcse"], truth["evidence"])
 
 
+@pytest.mark.slow
 def test_discrete_sites_are_drawn_again_and_angles_get_a_radius():
     def model(y, a=1.0):
         p = numpyro.sample("p", dist.Beta(a, 1))
@@ -247,6 +251,7 @@ def test_draws_of_something_else_are_refused(change, message):
         quick_sweep(two_sites, **study | change)
 
 
+@pytest.mark.slow
 def test_an_element_can_have_its_own_prior():
     study = {"posterior": {"b": B, "rate": RATE}, "priors": {"b[1]": "Normal(0, t)"}}
     result = quick_sweep(two_sites, {"y": [Y, Y], "k": 20}, vary={"t": [1, 0.5]}, **study)

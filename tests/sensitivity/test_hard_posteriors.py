@@ -10,6 +10,7 @@ from tests import support
 from tests.support import all_ok, assert_close, assert_matches, quick_sweep
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["sample", "auto"])
 def test_two_modes_from_prior_data_conflict(method):
     vary = {"m": np.linspace(0, 60, 61) if method == "sample" else np.linspace(0, 14, 121)}
@@ -19,6 +20,7 @@ def test_two_modes_from_prior_data_conflict(method):
     assert_close(all_ok(rows)["mean"], rows["mcse"], rows["m"] / 2)
 
 
+@pytest.mark.slow
 def test_two_modes_far_from_the_origin():
     def model(m):
         mu = numpyro.sample("mu", dist.StudentT(5, m, 0.5))
@@ -29,6 +31,7 @@ def test_two_modes_far_from_the_origin():
     assert_close(all_ok(rows)["mean"], rows["mcse"], [5000, 0, 4950, 0, 2500, 0])
 
 
+@pytest.mark.slow
 def test_a_negligible_second_mode_is_left():
     def model(y, s):
         mu = numpyro.sample("mu", dist.StudentT(3, 0, s))
@@ -45,6 +48,7 @@ def test_a_negligible_second_mode_is_left():
         assert_close(row.mean, row.mcse, np.average(grid, weights=np.exp(log)))
 
 
+@pytest.mark.slow
 def test_an_improper_posterior_is_never_ok():
     def separated(x, y):
         a = numpyro.sample("a", dist.Normal(0, 1))
@@ -89,6 +93,7 @@ def test_a_setting_that_fails_leaves_the_rest():
     assert "prior or likelihood" in result.evidence()["reason"][0]
 
 
+@pytest.mark.slow
 def test_vague_priors_do_not_leave_every_chain_on_a_plateau():
     """Flooring the probabilities makes a local mode wherever the thresholds are out of order."""
     counts = np.array([[37, 29, 62, 59, 113], [55, 38, 60, 58, 89], [85, 46, 41, 58, 70]])

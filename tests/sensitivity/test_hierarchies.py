@@ -10,7 +10,7 @@ from scipy import stats
 from scipy.special import logsumexp, softmax
 
 from tests import support
-from tests.support import all_ok, assert_close, assert_same_tables, quick_sweep
+from tests.support import all_ok, assert_close, assert_same_tables, quick_sweep, slow
 
 LOG_SCALES = np.linspace(-14, 4, 1801)
 
@@ -21,7 +21,7 @@ def half_normal_weights(widths, grid=LOG_SCALES):
     return logs + grid + np.log(grid[1] - grid[0])
 
 
-@pytest.mark.parametrize("model", [support.centred_schools, support.schools])
+@pytest.mark.parametrize("model", [support.centred_schools, slow(support.schools)])
 def test_eight_schools_from_the_neck_of_the_funnel_to_its_mouth(model):
     scales = [5, 0.01, 0.1, 1, 25, 100]
     result = quick_sweep(model, support.SCHOOLS, vary={"tau_scale": scales})
@@ -48,6 +48,7 @@ def groups(count):
     return {"y": rng.normal(0, np.hypot(0.5, se)), "se": se}
 
 
+@pytest.mark.slow
 def test_the_evidence_of_a_thousand_effects():
     data, widths = groups(1000), [1, 0.1]
     result = quick_sweep(effects, data, vary={"s": widths}, exclude=["theta"])
@@ -58,6 +59,7 @@ def test_the_evidence_of_a_thousand_effects():
     assert_close(tau["mean"], tau["mcse"], softmax(logs, 1) @ np.exp(LOG_SCALES))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("precision", ["float64", "float32"])
 def test_pooled_settings_that_differ_in_the_effects_own_prior(precision):
     data, widths = groups(12), np.geomspace(0.7, 1.4, 60)
@@ -100,7 +102,7 @@ def loop(y, s):
     scan(transition, numpyro.sample("start", dist.Normal(0, 3)), y)
 
 
-@pytest.mark.parametrize(("model", "start_sd"), [(walk, 0), (steps, 3), (loop, 3)])
+@pytest.mark.parametrize(("model", "start_sd"), [(walk, 0), slow(steps, 3), slow(loop, 3)])
 def test_a_walk_that_could_pass_through_every_point(model, start_sd):
     rng, widths = np.random.default_rng(0), [1, 0.05, 10]
     y = rng.normal(rng.normal(0, 0.4, 40).cumsum(), 0.5)
@@ -123,6 +125,7 @@ def test_a_walk_that_could_pass_through_every_point(model, start_sd):
     assert result.diagnostics()["gradients"].max() < 200_000
 
 
+@pytest.mark.slow
 def test_a_run_goes_on_in_the_coordinates_of_its_stored_draws(tmp_path):
     def run(widths, **more):
         return quick_sweep(effects, groups(12), vary={"s": widths}, out=tmp_path, **more)
@@ -135,6 +138,7 @@ def test_a_run_goes_on_in_the_coordinates_of_its_stored_draws(tmp_path):
     np.testing.assert_allclose(swapped.rows("twice")["mean"], 2 * before)
 
 
+@pytest.mark.slow
 def test_checks_and_labels_see_the_models_own_values():
     """A wild row has a wider error. The labels and the hierarchy are both taken out of sight."""
 

@@ -11,7 +11,7 @@ from scipy import special, stats
 from sensitivity.analyses.evidence import probabilities
 from tests import support
 from tests.public_facts import SLEEP_DIFFERENCES
-from tests.support import all_ok, assert_close, planned, public_data, quick_sweep
+from tests.support import all_ok, assert_close, planned, public_data, quick_sweep, slow
 
 
 def assert_factors(result, exact):
@@ -20,6 +20,7 @@ def assert_factors(result, exact):
     assert_close(rows["log_bf"], rows["mcse"], exact, slack=5e-4)
 
 
+@pytest.mark.slow
 def test_sleep():
     """The Bayes factors of the R package BayesFactor."""
 
@@ -43,6 +44,7 @@ def test_sleep():
     assert set(result.evidence()["status"]) == {"withheld"}
 
 
+@pytest.mark.slow
 def test_turtles():
     """The Bayes factor of Sinharay and Stern (2005)."""
 
@@ -92,6 +94,7 @@ def test_regions_stay_accurate_when_the_data_point_away():
     assert_factors(result, exact)
 
 
+@pytest.mark.slow
 def test_order_and_equality():
     def groups(y):
         a = numpyro.sample("a", dist.Normal(0.5, 2))
@@ -122,6 +125,7 @@ def test_order_and_equality():
     assert_factors(result, each.sum() - equal + np.array([0, *shares]))
 
 
+@pytest.mark.slow
 def test_ties_and_orders_in_any_spelling():
     y, se = np.array([1.2, 0.1, 0.3]), 0.25
 
@@ -178,6 +182,7 @@ def test_the_bargs_figures_and_swapping_sides():
     assert found["posterior_at_0.25"] == pytest.approx(1 - found["posterior_at_0.75"][::-1])
 
 
+@pytest.mark.slow
 def test_swapping_two_hypotheses_inverts_their_bayes_factor():
     claims = {"low": "mu == 0", "high": "mu == 2"}
     first, second = (
@@ -203,11 +208,13 @@ def borrowing(k, n, a0):
 @pytest.mark.parametrize(
     "study",
     [
-        {"model": borrowing, "factors": {"earlier": "prior"}},
-        {
-            "model": support.binomial,
-            "priors": {"p": "PowerPrior(Beta(1, 1), Binomial(40, p), 12, a0)"},
-        },
+        slow({"model": borrowing, "factors": {"earlier": "prior"}}),
+        slow(
+            {
+                "model": support.binomial,
+                "priors": {"p": "PowerPrior(Beta(1, 1), Binomial(40, p), 12, a0)"},
+            }
+        ),
         {"model": support.binomial, "earlier": {"data": {"k": 12, "n": 40}, "power": "a0"}},
     ],
     ids=["scaled site", "PowerPrior", "earlier data"],
@@ -225,6 +232,7 @@ def test_borrowing_at_a_varied_power(study):
     assert_close(prior.mean(), prior.std() / np.sqrt(prior.size / 2), 13 / 42)
 
 
+@pytest.mark.slow
 def test_an_unclassified_power_is_asked_about():
     result = quick_sweep(borrowing, {"k": 9, "n": 15}, vary={"a0": [0.5, 1]})
     for table in (result.evidence(), result.bayes_factors()):
@@ -234,6 +242,7 @@ def test_an_unclassified_power_is_asked_about():
         )
 
 
+@pytest.mark.slow
 def test_with_no_data_the_evidence_is_1():
     def priors_only():
         numpyro.sample("correlation", dist.LKJCholesky(3, 2.0))
@@ -249,6 +258,7 @@ def test_with_no_data_the_evidence_is_1():
     assert_close(rows["log_evidence"], rows["mcse"], 0)
 
 
+@pytest.mark.slow
 def test_200_dimensions():
     def model(y):
         x = numpyro.sample("x", dist.Normal(0, 1).expand([200]))
@@ -265,6 +275,7 @@ def test_200_dimensions():
         )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("k", "possible"), [(3, []), (0, ["never"]), (10, ["always"])])
 def test_a_null_that_the_data_rule_out_has_no_finite_evidence(k, possible):
     hypotheses = {"never": "p == 0", "always": "p == 1"}

@@ -56,6 +56,7 @@ def test_one_element_of_a_long_array_changes_the_identity(place):
     assert name_of(place, y) != before
 
 
+@pytest.mark.slow
 def test_another_process_finds_the_same_identity():
     code = (
         "from tests.sensitivity.test_identity import *\n"
@@ -99,6 +100,7 @@ def test_changed_earlier_data_is_refused_and_a_changed_quantity_computed_again(
         sweep(normal_mean, tmp_path, **study)
 
 
+@pytest.mark.slow
 def test_a_jitted_function_is_traced_again_after_what_it_reads_has_changed(tmp_path):
     shift = [0.0]
     shifted = jax.custom_jvp(jax.jit(lambda mu: mu - shift[0]))
@@ -115,6 +117,7 @@ def test_a_jitted_function_is_traced_again_after_what_it_reads_has_changed(tmp_p
     assert_matches(sweep(model, tmp_path, fresh=True).summary(), normal_posterior(3, 0.05, 0, 1))
 
 
+@pytest.mark.slow
 def test_a_model_with_a_callback_is_sampled_afresh_in_float64(tmp_path):
     shift, types = [0.0], set()
 

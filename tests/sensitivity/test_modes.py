@@ -34,6 +34,7 @@ def assert_on_grid(rows, grid, logs):
             assert low - 1e-9 <= level <= high + 1e-9
 
 
+@pytest.mark.slow
 def test_a_decay_rate_under_a_wide_uniform_prior():
     y = np.exp(-0.3 * TIMES) + 0.03 * np.sin(5 * TIMES)
 
@@ -71,6 +72,7 @@ def test_the_other_sign_counts_until_it_cannot_move_an_estimate():
     assert result.diagnostics()["modes"].tolist()[-2:] == [1, 1]
 
 
+@pytest.mark.slow
 def test_independent_signs_are_all_found_or_else_not_weighed():
     def signs(count):
         t = numpyro.sample("t", dist.Normal(0.3, 2).expand([count]))
@@ -85,6 +87,7 @@ def test_independent_signs_are_all_found_or_else_not_weighed():
     assert set(many["status"]) == {"unreliable"}
 
 
+@pytest.mark.slow
 def test_the_right_one_of_many_frequencies():
     times = np.sort(np.random.default_rng(3).uniform(0, 30, 40))
     y = np.sin(7.3 * times) + 0.2 * np.cos(np.arange(40.0) ** 2)
@@ -101,6 +104,7 @@ def test_the_right_one_of_many_frequencies():
     assert_close(rows["mean"], rows["mcse"], exact)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("count", [2, 3])
 def test_labels_that_switch_are_named_and_all_their_orders_count(count):
     """The clusters lie so far apart that each order of the labels is a conjugate problem."""
@@ -122,6 +126,7 @@ def test_labels_that_switch_are_named_and_all_their_orders_count(count):
     assert "The labels of 'm' switch" in str(result)
 
 
+@pytest.mark.slow
 def test_weighed_modes_are_sampled_again_for_a_new_quantity(tmp_path):
     first = quick_sweep(squared, vary={"m": [1]}, out=tmp_path)
     assert_same_tables(first, quick_sweep(squared, vary={"m": [1]}, out=tmp_path))
@@ -130,6 +135,7 @@ def test_weighed_modes_are_sampled_again_for_a_new_quantity(tmp_path):
     all_ok(more.evidence())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("settings", [3, 60], ids=["sampled", "pooled"])
 def test_a_mode_that_only_one_settings_chains_find_reaches_the_others(settings):
     """The likelihood has a needle at 6, which only the narrow prior around it leads to."""

@@ -116,6 +116,7 @@ def test_the_tables_are_saved_shared_plotted_and_told(normal, tmp_path):
     np.testing.assert_array_equal(curve.get_ydata(), rows["rate"])
 
 
+@pytest.mark.slow
 def test_decisions_over_all_the_models_have_their_exact_rates():
     def means(y, s):
         a, b = (numpyro.sample(name, dist.Normal(0, s)) for name in "ab")
@@ -194,12 +195,14 @@ def weighted(tmp_path_factory):
         return simulation, folder, tables_of(simulation, checkpoint=Checkpoint(opened, False))
 
 
+@pytest.mark.slow
 def test_one_arm_with_a_robust_mixture(weighted):
     rows, recovered, about = weighted[2]
     assert_exact_for_one_arm(rows, recovered)
     assert not about["sampled"] and about["weighted"] <= 2 * 13
 
 
+@pytest.mark.slow
 def test_a_run_goes_on_from_its_checkpoint(weighted, monkeypatch):
     simulation, folder, (rows, *_) = weighted
     monkeypatch.setattr(tasks.Fitter, "group", None)
@@ -209,6 +212,7 @@ def test_a_run_goes_on_from_its_checkpoint(weighted, monkeypatch):
     pd.testing.assert_frame_equal(again, rows, check_exact=True)
 
 
+@pytest.mark.slow
 def test_dask_gives_the_same_tables(weighted):
     with Client(
         processes=False, n_workers=2, threads_per_worker=1, dashboard_address=None
@@ -218,6 +222,7 @@ def test_dask_gives_the_same_tables(weighted):
         pd.testing.assert_frame_equal(ours, theirs, check_exact=True)
 
 
+@pytest.mark.slow
 def test_chains_take_over_from_weights_that_they_contradict(weighted, monkeypatch):
     def missing_a_mode(*arguments, weigh=tasks.weigh):
         found = weigh(*arguments)
@@ -230,6 +235,7 @@ def test_chains_take_over_from_weights_that_they_contradict(weighted, monkeypatc
     assert_exact_for_one_arm(rows, recovered)
 
 
+@pytest.mark.slow
 def test_failed_fits_widen_the_error_and_stay_counted(weighted, monkeypatch):
     def failing(task):
         def run(*arguments):
@@ -251,6 +257,7 @@ def test_failed_fits_widen_the_error_and_stay_counted(weighted, monkeypatch):
     assert rows["reason"].str.contains("no room").all()
 
 
+@pytest.mark.slow
 def test_chains_that_keep_failing_are_not_tried_on_every_data_set(monkeypatch):
     tried = set()
 
@@ -270,6 +277,7 @@ def two_arms(events, patients):
     numpyro.sample("events", dist.Binomial(patients, jnp.stack([control, treated])), obs=events)
 
 
+@pytest.mark.slow
 def test_two_arms_with_a_borrowed_control():
     truths = {"control": [0.3, 0.6], "treated": ["control", "control + 0.3"]}
     simulation = simulation_of(
@@ -294,6 +302,7 @@ def test_two_arms_with_a_borrowed_control():
     assert_close(rows["rate"], rows["mcse"], exact)
 
 
+@pytest.mark.slow
 def test_each_weighted_fit_has_calibrated_errors_on_a_card(monkeypatch):
     monkeypatch.setenv(devices.SIMULATION, "10")
     simulation = simulation_of(normal_mean, {"y": 0.0}, {"replicates": 256}, vary={"s": [1, 0.5]})

@@ -12,7 +12,7 @@ from jax._src import callback, dtypes
 from numpyro.infer.util import log_density
 from scipy import stats
 
-from tests.support import assert_matches, quick_sweep
+from tests.support import assert_matches, quick_sweep, slow
 
 
 def shared_state():
@@ -21,7 +21,7 @@ def shared_state():
 
 
 @pytest.mark.parametrize(
-    ("own_x64", "precision"), [(False, "float64"), (False, "float32"), (True, "float32")]
+    ("own_x64", "precision"), [(False, "float64"), slow(False, "float32"), slow(True, "float32")]
 )
 def test_arrays_from_everywhere_serve_both_sides(own_x64, precision):
     x, noise, y = np.random.default_rng(0).normal(size=(3, 300))

@@ -80,6 +80,7 @@ def test_factored_weights_give_the_weighted_quantiles():
         assert ((below < levels + negligible) & (up_to > levels - negligible)).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("design", [{}, {"design": "sobol", "size": 1024}])
 def test_a_large_design_over_separate_priors(design):
     """It is thinned, and each prior is evaluated only at its own distinct values."""
@@ -135,6 +136,7 @@ def test_two_groups_that_do_not_overlap():
     assert_normal_rows(result)
 
 
+@pytest.mark.slow
 def test_one_scale_shared_by_many_coefficients():
     def model(y, s):
         b = numpyro.sample("b", dist.Normal(0, s).expand([len(y)]))
@@ -149,6 +151,7 @@ def test_one_scale_shared_by_many_coefficients():
     assert_close(evidence["log_evidence"], evidence["mcse"], exact)
 
 
+@pytest.mark.slow
 def test_a_support_that_widens():
     result = quick_sweep(
         support.normal_mean,
@@ -161,6 +164,7 @@ def test_a_support_that_widens():
     assert_matches(rows, stats.truncnorm(-3, rows["top"] - 3, 3))
 
 
+@pytest.mark.slow
 def test_names_that_reach_the_likelihood_or_a_quantity():
     def model(se, s, unit):
         mu = numpyro.sample("mu", dist.Normal(0, s))
@@ -175,6 +179,7 @@ def test_names_that_reach_the_likelihood_or_a_quantity():
     assert_matches(rows, stats.norm(rows["unit"] * exact.mean(), rows["unit"] * exact.std()))
 
 
+@pytest.mark.slow
 def test_mixture_weights_of_exactly_0_and_1():
     result = quick_sweep(
         support.normal_mean,
@@ -195,6 +200,7 @@ def test_mixture_weights_of_exactly_0_and_1():
     assert result.rows("ratio").query("w > 0.7")["mean"].isna().all()
 
 
+@pytest.mark.slow
 def test_anchors_that_fail_send_their_neighbours_to_their_own_chains():
     def model(s):
         mu = numpyro.sample("mu", dist.Normal(0, s))
@@ -218,6 +224,7 @@ def test_exposure_on_a_line():
     ]
 
 
+@pytest.mark.slow
 def test_unlike_neighbours_do_not_share_the_error_of_a_quantile():
     vary = {"m": np.linspace(0, 9.5, 20), "s": [1, 0.05, 0.1, 0.2, 0.5, 0.8, 1.5, 2, 5, 30]}
     rows = quick_sweep(support.normal_mean, {"y": 1.5}, vary=vary, summary_only=True).summary()

@@ -52,6 +52,7 @@ def test_predictions_are_quantities(regression):
     )
 
 
+@pytest.mark.slow
 def test_predictions_have_independent_noise_and_may_follow_earlier_data():
     new = {"data": {"x": [2.0]}, "noise": True}
     result = sensitivity.sweep(
@@ -97,6 +98,7 @@ def test_tail_probabilities_for_any_setting(regression):
     assert regression.plot_predictive(7, "prior", statistic="sd").get_xlabel() == "sd of y"
 
 
+@pytest.mark.slow
 def test_large_data_are_checked_in_pieces_with_the_same_answer(monkeypatch):
     def checked():
         result = support.quick_sweep(line, LINE, vary={}, predictive_checks=True)
@@ -129,6 +131,7 @@ def test_loo_equals_refitting(regression):
     assert rows["difference"].tolist() == pytest.approx([0, np.diff(rows["elpd"])[0]])
 
 
+@pytest.mark.slow
 def test_loo_is_right_despite_an_observation_of_high_leverage():
     x, y = np.array([1.0, -1, 0.5, -0.5, 1.5]), np.array([0.2, -0.1, 0.3, 0.1, 8])
     scales = np.geomspace(1, 4, 11)
@@ -141,6 +144,7 @@ def test_loo_is_right_despite_an_observation_of_high_leverage():
     assert_close(rows["elpd"], rows["mcse"], left_out.logpdf(y).sum(1))
 
 
+@pytest.mark.slow
 def test_loo_is_right_where_the_largest_weights_tie():
     def hinge(y):
         b = numpyro.sample("b", dist.Normal(0, 1))
@@ -158,6 +162,7 @@ def test_loo_is_right_where_the_largest_weights_tie():
     assert_close(rows["elpd"], rows["mcse"], exact)
 
 
+@pytest.mark.slow
 def test_loo_is_right_with_half_as_many_slopes_as_rows():
     def model(x, y, s=2.0):
         slopes = numpyro.sample("slopes", dist.Normal(0, s).expand([x.shape[1]]))
@@ -174,6 +179,7 @@ def test_loo_is_right_with_half_as_many_slopes_as_rows():
     assert_close(rows["elpd"], rows["mcse"], [case.elpd(), case._replace(prior_sd=1.0).elpd()])
 
 
+@pytest.mark.slow
 def test_loo_of_a_hierarchy_is_right_or_unreliable():
     def log_evidence(y, sigma, scale):
         tau = np.geomspace(1e-5, 3000, 2000)
@@ -209,6 +215,7 @@ def test_a_model_with_no_observations_has_nothing_to_check():
     assert result.checks().empty
 
 
+@pytest.mark.slow
 def test_a_varied_name_may_be_a_column_of_the_loo_table(tmp_path):
     support.quick_sweep(
         support.normal_mean,

@@ -5,6 +5,7 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 import pandas as pd
+import pytest
 
 from tests import public_facts as facts
 from tests import support
@@ -20,6 +21,7 @@ def check(result, quantity, setting, mean, sd=None, *, reference_ess=10_000, sla
         assert_close(row["sd"], row["sd_mcse"], sd, reference_error)
 
 
+@pytest.mark.slow
 def test_phd_delays():
     """The brms and WAMBS tutorials of Smeets and van de Schoot."""
 
@@ -63,6 +65,7 @@ def test_phd_delays():
         check(result, name, 5, *values, reference_ess=1500, slack=0.003)
 
 
+@pytest.mark.slow
 def test_eight_schools_of_posteriordb_and_bayesmeta():
     unrounded = {"data": facts.UNROUNDED_SCHOOLS, "values": {"mu_sd": 50, "tau_scale": 25}}
     vary = {"mu_sd": [5], "tau_scale": [5]}
@@ -109,6 +112,7 @@ def test_posteriordb_sblrc():
     check(result, "sigma", 0, 1.0423, 0.0767)
 
 
+@pytest.mark.slow
 def test_radiata_pine():
     def strength(y, x, shape):
         tau = numpyro.sample("tau", dist.Gamma(shape, 180_000))
@@ -128,6 +132,7 @@ def test_radiata_pine():
     assert_close(factor["log_bf"], factor["mcse"], -310.12829 + 301.70460)
 
 
+@pytest.mark.slow
 def test_pima():
     """The evidences of Hubin and Storvik."""
 

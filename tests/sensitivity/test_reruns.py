@@ -161,6 +161,7 @@ def test_a_file_that_cannot_be_moved_leaves_the_folder_as_it_was(schools_result,
     assert contents(out) == before and not (out / "superseded").exists()
 
 
+@pytest.mark.slow
 def test_an_interrupt_during_the_report_leaves_the_earlier_run(out, monkeypatch):
     before = contents(out)
     (out.parent / "study.toml").write_text(f'title = "Another"\n{STUDY}')
@@ -200,6 +201,7 @@ for limit in (100, 20_000, size // 2, size - 1, 0):
 """
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform == "win32", reason="Windows has no limit on the size of files")
 def test_a_full_disk_ends_in_a_message_and_leaves_the_earlier_run(out, tmp_path):
     before, other = contents(out), support.ROOT / "tests" / "stored" / "version_1"

@@ -102,6 +102,7 @@ def test_a_change_is_refused_and_named(out, change, named):
         sweep(out, **change)
 
 
+@pytest.mark.slow
 def test_a_change_hidden_in_a_closure_is_refused_until_fresh(tmp_path):
     def run(se, **options):
         return sweep(
@@ -162,6 +163,7 @@ def test_a_chunk_that_runs_out_of_memory_is_halved(monkeypatch, error):
     assert sorted(sizes) == [4, 4, 4, 4, 8, 8, 16]
 
 
+@pytest.mark.slow
 def test_a_large_sweep_keeps_thinned_draws_and_the_same_tables(tmp_path, monkeypatch, sampled):
     whole = sweep(None, method="sample")
     monkeypatch.setattr(scheduler, "MOST_DRAW_BYTES", 10**6)

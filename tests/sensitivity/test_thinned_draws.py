@@ -112,6 +112,7 @@ def test_saving_and_sharing_hold_little_of_a_large_block(tmp_path):
     assert peak < 5000 * 4000 * 8 / 2
 
 
+@pytest.mark.slow
 def test_the_report_and_its_plots_take_a_mix(thinned, tmp_path):
     assert "data:image/png" in thinned.report(tmp_path).read_text("utf-8")
     assert len(thinned.plot_ranks("mu", 1).patches[0].get_data().values) == 5

@@ -4,11 +4,13 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
+import pytest
 
 from tests import support
 from tests.support import all_ok
 
 
+@pytest.mark.slow
 def test_a_normal_posterior_keeps_its_errors():
     def model(s=1.0):
         level, slope = numpyro.sample("b", dist.Normal(0, s).expand([2]))

@@ -22,6 +22,7 @@ def test_variational_rows_are_labelled_and_right():
     assert_matches(rows, stats.beta(rows["a"] + 12, 29))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "study"),
     [
