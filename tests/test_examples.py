@@ -10,6 +10,7 @@ from scipy import stats
 
 import sensitivity
 from sensitivity.cli import main
+from tests.public_facts import PHD_DELAYS
 from tests.support import ROOT, assert_close, public_data
 
 
@@ -38,6 +39,7 @@ def example(tmp_path):
     return run
 
 
+@pytest.mark.slow
 def test_eight_schools(example):
     ranks = (
         example("eight_schools")
@@ -48,6 +50,7 @@ def test_eight_schools(example):
     assert ranks["tau", "tau_scale"] > 0.8 and ranks["mu", "mu_sd"] > 0.8
 
 
+@pytest.mark.slow
 def test_t_test(example):
     result = example("t_test")
     rows = result.bayes_factors().query("setting == 0")
@@ -58,6 +61,7 @@ def test_t_test(example):
     ]
 
 
+@pytest.mark.slow
 def test_anova(example):
     result = example("anova")
     data = pd.read_csv(ROOT / "configs" / "anova" / "invented.csv")
@@ -88,6 +92,7 @@ def test_anova(example):
     assert set(result.averaged()["status"]) == {"ok"}
 
 
+@pytest.mark.slow
 def test_trial(example):
     result = example("trial")
     [tip] = result.tipping_points().dropna(subset="value").itertuples()
@@ -104,6 +109,7 @@ def test_trial(example):
     assert abs(base["rate"] - 0.05) < 4 * base["mcse"] and borrowed["rate"] > 0.2
 
 
+@pytest.mark.slow
 def test_films(example):
     result = example("films", "--data", public_data("MoviesData.csv"))
     means = result.rows("mean[0]").drop_duplicates("scenario").set_index("scenario")["mean"]
@@ -112,6 +118,7 @@ def test_films(example):
     assert result.importance().dropna(subset="total")["name"].nunique() == 11
 
 
+@pytest.mark.slow
 def test_sparse_regression(example):
     result = example("sparse_regression")
     idle = result.rows("slope[2]").set_index("scenario")["sd"]
@@ -122,12 +129,11 @@ def test_sparse_regression(example):
     assert len(result.loo().dropna(subset="difference")) == 5
 
 
-def test_phd_delays(example):
-    rows = (
-        example("phd_delays", "--data", public_data("phd-delays.csv"))
-        .checks()
-        .query("check == 'prior'")
-    )
+@pytest.mark.slow
+def test_phd_delays(example, tmp_path_factory):
+    # The checks are of the mean and the sd, so the sufficient statistics serve them too.
+    PHD_DELAYS.rebuilt().to_csv(data := tmp_path_factory.mktemp("phd") / "rebuilt.csv", index=False)
+    rows = example("phd_delays", "--data", data).checks().query("check == 'prior'")
     assert set(rows.query("finding == 'surprising'")["scenario"]) == {"variance_as_precision"}
 
 
