@@ -181,7 +181,9 @@ def test_a_client_in_this_process_gives_the_same_exact_rows():
     assert_same_tables(result, sweep())
 
 
-def test_other_versions_are_named():
+def test_other_versions_are_named(monkeypatch):
+    # Only a new worker compares them, and another test may have made a worker of this process.
+    monkeypatch.setitem(cluster._UNPACKED, True, {})
     with pytest.raises(cluster.ClusterError, match=r"has jax .* \(here 0\.1\)"):
         cluster._work(cluster.versions() | {"jax": "0.1"}, b"")
 
