@@ -137,6 +137,7 @@ def over_two_devices():
         print(*np.asarray(values), *call(model.log_parts, POSITION, HYPER))
 
 
+@pytest.mark.slow
 def test_data_that_were_placed_on_one_device_serve_several():
     code = "from tests.priors.test_model import over_two_devices; over_two_devices()"
     environment = os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "2"}

@@ -25,6 +25,7 @@ def mass(text, low, high):
     return run_once(lambda: log_mass(family(text), low, high))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("text", "exact"),
     [
@@ -87,6 +88,7 @@ def test_a_truncated_normal_and_its_mirror_image(low, width, share):
     assert truncated_normal(0.0, -high, -low, -x) == pytest.approx(exact, abs=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("text", ["Normal(m, 1)", "StudentT(4, m, 1)", "Gamma(2.0, m)"])
 def test_the_normaliser_has_its_gradient(text):
     ends = np.array([[3, np.inf], [300, 301], [-np.inf, 0.5], [2, 3], [1, np.inf]]).T

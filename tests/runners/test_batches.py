@@ -75,6 +75,7 @@ def test_the_metric(size):
     assert_same_compiled(fitted, draws, -draws * RNG.uniform(1, 9, size), tolerance=1e-5)
 
 
+@pytest.mark.slow
 def test_mixtures_and_weighted_summaries():
     centres = np.arange(3.0)
     draws = centres[:, None] + RNG.normal(size=(3, 400))

@@ -177,6 +177,7 @@ def test_the_tables_are_saved_plotted_and_reported(deaths, tmp_path):
     assert "Prior-data conflict." in page and "Worth, in patients" in page
 
 
+@pytest.mark.slow
 def test_each_prior_is_scaled_alone_and_the_answer_cries_no_conflict():
     def two_means(y):
         first = numpyro.sample("first", dist.Normal(0, 100))

@@ -17,6 +17,7 @@ def assert_ok_and_close(rows, column, exact):
     assert_close(rows[column], rows["mcse"], np.asarray(exact))
 
 
+@pytest.mark.slow
 def test_a_reflected_prior_keeps_its_sign():
     priors = {"mu": "TransformedDistribution(HalfNormal(s), AffineTransform(0, -1))"}
     result = quick_sweep(support.normal_mean, {"y": 0.5}, priors=priors, vary={"s": [2, 0.5]})

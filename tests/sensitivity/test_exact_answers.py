@@ -40,6 +40,7 @@ def test_without_hypotheses_each_prior_meets_the_base(normal_sweep):
     assert_close(rows["log_bf"][1:], rows["mcse"][1:], exact[1:] - exact[0])
 
 
+@pytest.mark.slow
 def test_beta_binomial():
     shapes = [1, *np.geomspace(0.3, 40, 11)]
     result = quick_sweep(

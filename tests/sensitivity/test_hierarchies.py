@@ -102,7 +102,8 @@ def loop(y, s):
     scan(transition, numpyro.sample("start", dist.Normal(0, 3)), y)
 
 
-@pytest.mark.parametrize(("model", "start_sd"), [(walk, 0), slow(steps, 3), slow(loop, 3)])
+@pytest.mark.slow
+@pytest.mark.parametrize(("model", "start_sd"), [(walk, 0), (steps, 3), (loop, 3)])
 def test_a_walk_that_could_pass_through_every_point(model, start_sd):
     rng, widths = np.random.default_rng(0), [1, 0.05, 10]
     y = rng.normal(rng.normal(0, 0.4, 40).cumsum(), 0.5)

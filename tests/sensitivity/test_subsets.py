@@ -46,6 +46,7 @@ def test_which_nulls_share_a_structure_and_a_fit():
     }
 
 
+@pytest.mark.slow
 def test_a_switched_density_is_the_nulls_own_times_a_standard_normal():
     def model(y):
         tau = numpyro.sample("tau", dist.HalfCauchy(2))
