@@ -87,10 +87,13 @@ def body_of(equation: JaxprEqn) -> Any:
 
 def scan_counts(equation: JaxprEqn) -> tuple[int, int]:
     """How many of a scan's inputs are fixed, and how many are then carried."""
-    body = opened(equation.params["jaxpr"])[0]
+    return counts_in_scan(opened(equation.params["jaxpr"])[0], equation.invars, equation.outvars)
+
+
+def counts_in_scan(body: Any, inputs: Sequence[Any], outputs: Sequence[Any]) -> tuple[int, int]:
     # JAX's releases state these counts differently. What is scanned over has one more axis.
-    carried = _same_ranks(equation.outvars, body.outvars)
-    return _same_ranks(equation.invars, body.invars) - carried, carried
+    carried = _same_ranks(outputs, body.outvars)
+    return _same_ranks(inputs, body.invars) - carried, carried
 
 
 class _Value(NamedTuple):

@@ -36,6 +36,7 @@ from priors.numpyro_model.running import (
 )
 from priors.numpyro_model.terms import FREE, counted, is_prior, log_elements, log_term
 from priors.prior import WHEN_FREE
+from priors.ties import with_exact_ties
 
 EARLIER = "earlier data"
 
@@ -91,7 +92,14 @@ class Density:
 
     def quantities(self, position: Array, hyper: Array, given_data: bool = True) -> Array:
         """Every reported value, flattened in the order of `reported_shapes`."""
-        codes = self.draw_codes(position, hyper, given_data)
+        binding, at = self.binding, (position, hyper, self.draw_codes(position, hyper, given_data))
+        is_null = any(prior.fixed for prior in binding.priors)
+        # A null puts mass on ties. That matters where it is averaged, or its draws are counted.
+        if binding.unaveraged is not None or (is_null and binding.quantities):
+            return with_exact_ties(self._quantities, *at)
+        return self._quantities(*at)
+
+    def _quantities(self, position: Array, hyper: Array, codes: Codes) -> Array:
         # A value that rounds to a bound is shown so. Its logarithm is then not finite, not wrong.
         return flatten(
             self.reported(*self.run_with(hyper, self.filler(position, codes, inner=False)))

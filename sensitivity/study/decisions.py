@@ -11,6 +11,7 @@ from priors.prior import Formula, parse_targets
 from sensitivity.columns import OK, STATUSES
 from sensitivity.results.about import Criterion
 from sensitivity.stats.estimate import Estimate
+from sensitivity.stats.summaries import ROUNDING
 from sensitivity.study.assessment import Assessment, Source, averaged_mean, joint_of
 from sensitivity.study.spec import BASE, FULL
 
@@ -226,8 +227,8 @@ class Decision:
                 level = Estimate(float(rule.levels[QUANTILES.index(name)]))
                 return Assessment(shown, level.minus(below(source)).times(sign))
             margin = shown.minus(Estimate(threshold)).times(sign)
-            if margin.value == margin.error == 0:
-                margin = margin._replace(value=-_TIE if is_strict else _TIE)
+            if max(abs(margin.value), margin.error) <= ROUNDING * abs(threshold):
+                margin = margin._replace(value=-_TIE if is_strict else _TIE, error=0.0)
             return Assessment(shown, margin)
 
         return test
