@@ -118,7 +118,9 @@ def requirements(fn: Distribution) -> Iterator[tuple[str, Any]]:
                 str(constraint).partition("(")[0].lower().replace("independentconstraint", "valid")
             )
             met = constraint(jnp.asarray(value))
-            yield f"the {parameter} of {name} must be {wanted}", jnp.all(met)
+            # A user who stated quantiles never saw the parameters that were solved for.
+            text = vars(fn).get("requirement", f"the {parameter} of {name} must be {wanted}")
+            yield text, jnp.all(met)
     if not constraints.is_dependent(fn.support):
         low, high = bounds(fn.support)
         if low is not None and high is not None and not fn.support.is_discrete:

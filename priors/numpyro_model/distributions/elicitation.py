@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
@@ -10,6 +11,7 @@ from jax.scipy.special import logit, ndtri
 from numpyro.distributions import Distribution
 
 from priors.errors import StudyError, unknown
+from priors.numpyro_model.distributions import two_quantiles
 
 # The standard member's quantile function, for families with a location and a scale.
 _STANDARD: dict[str, Callable[[Any], Any]] = {
@@ -55,6 +57,8 @@ def elicited(
         raise StudyError(
             f"Elicited({family}, …) takes {ends}, or quantiles and as many probabilities."
         )
+    if family in _SOLVED and _suits_run_time(quantiles, probabilities):
+        return _solved_at_run_time(family, jnp.asarray(quantiles), jnp.asarray(probabilities))
     if family in _SOLVED:
         return _solved(family, np.asarray(quantiles, float), np.asarray(probabilities, float))
     values = jnp.asarray(quantiles, float)
@@ -77,6 +81,24 @@ def elicited(
     if family == "Uniform":
         return dist.Uniform(loc, loc + scale)
     return getattr(dist, family)(loc, scale)
+
+
+def _suits_run_time(quantiles: Any, probabilities: Any) -> bool:
+    """Whether something is varied in an interval around the median. Newton's start needs that."""
+    moves, mass_moves = (
+        any(isinstance(x, jax.core.Tracer) for x in each) for each in (quantiles, probabilities)
+    )
+    return len(quantiles) == 2 and (
+        mass_moves or (moves and min(probabilities) <= 0.5 <= max(probabilities))
+    )
+
+
+def _solved_at_run_time(family: str, quantiles: Any, probabilities: Any) -> Distribution:
+    fn = getattr(dist, family)(*two_quantiles.parameters(family, quantiles, probabilities))
+    fn.requirement = (
+        f"Elicited({family}, …) needs rising values inside its support, and no shape near 0"
+    )
+    return fn
 
 
 def _solved(family: str, quantiles: np.ndarray, probabilities: np.ndarray) -> Distribution:
