@@ -15,6 +15,7 @@ from priors.errors import StudyError, unknown
 from priors.expressions import Expression
 from priors.linear import Linear, Shapes, Term, as_target, from_front, linear
 from priors.prior import Bound, Formula, Prior, Target
+from priors.quoting import parse, quoted, unquoted
 
 # Inequalities that follow from the stated ones only help the chains, and they can multiply fast.
 MOST_IMPLIED = 64
@@ -73,7 +74,7 @@ class Condition:
         zeros, positives, counted = [], [], []
         for link in self._links:
             text = f"all({ast.unparse(link)})"
-            match _Inlining(quantities).visit(ast.parse(ast.unparse(link), mode="eval").body):
+            match _Inlining(quantities).visit(parse(ast.unparse(link))):
                 case ast.Compare(ops=[ast.NotEq()]):
                     raise self._refusal("is the model itself, which is named 'full'")
                 case ast.Compare(left=left, ops=[ast.Eq()], comparators=[right]):
@@ -115,9 +116,9 @@ class Condition:
 
     def _stand_in(self, zero: Linear, order: "_Order") -> Term:
         """A lone name that is no sample site. The check of the sites says what it is instead."""
-        names = [term for term in zero if term.text.isidentifier()]
+        names = [term for term in zero if term.text == quoted(unquoted(term.text))]
         if len(names) == 1 and not any(t.site in order.sampled for x in zero for t in x.uses):
-            return Term(names[0].text, Target(names[0].text))
+            return Term(names[0].text, Target(unquoted(names[0].text)))
         raise self._refusal(
             "must fix a sample site, as in 'mu == 0', in terms of sites that the model reaches "
             "before it. A derived quantity cannot be fixed: write a rival model for that"
@@ -226,11 +227,11 @@ class _Inlining(ast.NodeTransformer):
         self._quantities = quantities
 
     def visit_Name(self, node: ast.Name) -> ast.AST:
-        formula = self._quantities.get(node.id)
+        formula = self._quantities.get(own := unquoted(node.id))
         if formula is None or not formula.is_text:
             return node
-        others = {name: each for name, each in self._quantities.items() if name != node.id}
-        return _Inlining(others).visit(ast.parse(formula.text, mode="eval").body)
+        others = {name: each for name, each in self._quantities.items() if name != own}
+        return _Inlining(others).visit(parse(formula.text))
 
 
 def _both_signs(node: ast.expr) -> list[ast.expr]:

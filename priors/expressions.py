@@ -13,6 +13,7 @@ import numpy as np
 from priors.errors import StudyError, first_line, unknown
 from priors.numpyro_model.distributions.families import CONSTRAINTS, FAMILIES, is_distribution
 from priors.numpyro_model.distributions.mending import mended
+from priors.quoting import advice, parse, unquoted
 
 MAX_LENGTH = 10_000
 MAX_DEPTH = 100
@@ -69,11 +70,10 @@ class Expression:
         if len(text) > MAX_LENGTH:
             raise StudyError(f"An expression may have {MAX_LENGTH:,} characters at most.")
         try:
-            self.tree = ast.parse(self.text, mode="eval").body
+            self.tree = parse(self.text)
         except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
-            raise StudyError(
-                f"Cannot read '{self.text}': {getattr(error, 'msg', error)}."
-            ) from None
+            cause = getattr(error, "msg", error)
+            raise StudyError(f"Cannot read '{self.text}': {cause}.{advice(self.text)}") from None
         self._evaluate = self._build(self.tree, 0)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -104,8 +104,8 @@ class Expression:
             case ast.Name(id=name) if name in FAMILIES:
                 return lambda scope: scope.get(name, name)
             case ast.Name(id=name):
-                self.names.add(name)
-                return operator.itemgetter(name)
+                self.names.add(unquoted(name))
+                return operator.itemgetter(unquoted(name))
             case ast.Attribute(value=ast.Name(id="constraints"), attr=name):
                 if name not in CONSTRAINTS:
                     raise unknown("constraint", name, CONSTRAINTS, f"in '{self.text}'")
@@ -140,6 +140,7 @@ class Expression:
         raise StudyError(
             f"'{ast.get_source_segment(self.text, node)}' is not allowed in '{self.text}'. Use "
             "numbers, names, arithmetic, comparisons, indexing, functions and distributions."
+            + advice(self.text)
         )
 
     def _callee(self, node: ast.expr) -> tuple[Callable[..., Any], list[ast.expr]]:

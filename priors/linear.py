@@ -7,6 +7,7 @@ from fractions import Fraction
 from math import isfinite
 
 from priors.prior import Target
+from priors.quoting import quoted, unquoted
 
 Shapes = Mapping[str, tuple[int, ...]]
 
@@ -70,15 +71,15 @@ def linear(node: ast.expr, shapes: Shapes) -> Linear:
                 case ast.Mult() | ast.Div(), _, Fraction() as factor if factor:
                     return first.times(factor if isinstance(op, ast.Mult) else 1 / factor)
     target = as_target(node, shapes)
-    text = str(target) if target else ast.unparse(node)
+    text = str(Target(quoted(target.site), target.index)) if target else ast.unparse(node)
     return Linear({Term(text, target, frozenset(_targets(node, shapes))): Fraction(1)})
 
 
 def as_target(node: ast.AST, shapes: Shapes) -> Target | None:
     """The site or element that a node names, counted from the front."""
     match node:
-        case ast.Name(id=name) if name in shapes:
-            return Target(name)
+        case ast.Name(id=name) if unquoted(name) in shapes:
+            return Target(unquoted(name))
         case ast.Subscript(value=value, slice=index) if whole := as_target(value, shapes):
             places = index.elts if isinstance(index, ast.Tuple) else [index]
             numbers = [linear(place, shapes).number for place in places]

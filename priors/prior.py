@@ -12,6 +12,7 @@ from priors.expressions import Expression, Scope
 from priors.isolation import own_traces
 from priors.numpyro_model.distributions.families import is_distribution
 from priors.numpyro_model.distributions.precision import in_a_precision_that_works, in_precision
+from priors.quoting import unquoted
 from priors.signatures import call_by_name, named_parameters, signature_of
 
 # A name from a formula may hold anything within parentheses, as "poly(x, 2)" does.
@@ -43,7 +44,7 @@ def parse_targets(key: str) -> tuple[Target, ...]:
     """Read "tau", "b[2]" or "a, b"."""
     targets = []
     for part in _COMMA_OUTSIDE_BRACKETS.split(key):
-        match = _TARGET.fullmatch(part)
+        match = _TARGET.fullmatch(unquoted(part))
         if match is None:
             raise StudyError(f"Cannot read '{key}' as a site. Write it like 'b', 'b[2]' or 'a, b'.")
         index = tuple(int(number) for number in match[2].split(",")) if match[2] else ()

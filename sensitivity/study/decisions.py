@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection, Mapping
 from priors.errors import StudyError, unknown
 from priors.expressions import MAX_LENGTH, Expression
 from priors.prior import Formula, parse_targets
+from priors.quoting import advice, parse, unquoted
 from sensitivity.columns import OK, STATUSES
 from sensitivity.results.about import Criterion
 from sensitivity.stats.estimate import Estimate
@@ -59,14 +60,14 @@ class Decision:
         if len(self.text) > MAX_LENGTH:
             raise StudyError(f"A decision may have {MAX_LENGTH:,} characters at most.")
         try:
-            self.assess = self._test(ast.parse(self.text, mode="eval").body)
+            self.assess = self._test(parse(self.text))
         except (SyntaxError, RecursionError, MemoryError, ValueError) as error:
             raise (error if isinstance(error, StudyError) else self._unreadable()) from None
 
     def _unreadable(self) -> StudyError:
         return StudyError(
             f"Cannot read the decision '{self.text[:200]}'. Write it like 'P(mu > 0) > 0.95', "
-            "'lower(mu) > 0', 'BF(full, null) > 3' or 'ROPE(mu) == accept'."
+            "'lower(mu) > 0', 'BF(full, null) > 3' or 'ROPE(mu) == accept'." + advice(self.text)
         )
 
     def _test(self, node: ast.expr) -> Test:
@@ -273,9 +274,10 @@ class Decision:
         if outcome not in ROPE_OUTCOMES:
             raise unknown("ROPE outcome", outcome, ROPE_OUTCOMES, f"in '{self.text}'")
         if (name := ast.unparse(subject)) not in self._rope:
+            key = name if name.isidentifier() else f'"{name}"'
             raise StudyError(
                 f"'{self.text}' needs the limits of its region: "
-                f"add {name} = [low, high] under [rope]."
+                f"add {key} = [low, high] under [rope]."
             )
         low, high = map(Estimate, self._rope[name])
         shown = f"Margin by which {name} meets the rule"
@@ -302,7 +304,7 @@ def _statistic(node: ast.expr) -> tuple[str, list[ast.expr]] | None:
 
 def _as_name(node: ast.expr) -> str:
     """A name that is no expression, such as a:b, is written in quotes."""
-    return str(node.value) if isinstance(node, ast.Constant) else ast.unparse(node)
+    return str(node.value) if isinstance(node, ast.Constant) else unquoted(ast.unparse(node))
 
 
 def _may_be_event(node: ast.expr) -> bool:

@@ -5,6 +5,7 @@ import itertools
 from collections.abc import Iterator
 from contextlib import suppress
 
+from priors.quoting import parse, unquoted
 from sensitivity.study.plan import Plan
 from sensitivity.study.spec import FULL
 
@@ -26,7 +27,7 @@ def _compared(text: str) -> Iterator[tuple[str, float]]:
     nodes: list[ast.AST] = []
     # A subset's condition may hold names that are no expression.
     with suppress(SyntaxError):
-        nodes += ast.walk(ast.parse(text.strip(), mode="eval"))
+        nodes += ast.walk(parse(text.strip()))
     for node in (node for node in nodes if isinstance(node, ast.Compare)):
         for pair in itertools.pairwise([node.left, *node.comparators]):
             for subject, number in itertools.permutations(pair):
@@ -34,4 +35,4 @@ def _compared(text: str) -> Iterator[tuple[str, float]]:
                     case ast.Call(func=ast.Name(id=name), args=[inner]) if name in _LOCATIONS:
                         subject = inner
                 with suppress(ValueError, TypeError):
-                    yield ast.unparse(subject), float(ast.literal_eval(number))
+                    yield unquoted(ast.unparse(subject)), float(ast.literal_eval(number))

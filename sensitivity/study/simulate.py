@@ -15,6 +15,7 @@ from priors.expressions import FAMILIES
 from priors.identity import digest
 from priors.linear import Shapes
 from priors.prior import Formula, Prior, override, parse_targets
+from priors.quoting import parse
 from priors.simulated import FINITE, DataSets, Outcomes, shapes_of
 from runners.randomness import random_bits
 from sensitivity.study import front_ends
@@ -285,7 +286,7 @@ def _plain(key: str, value: Any) -> float | str:
 def _prior(key: str, text: str) -> Prior:
     """A design prior if the text names a distribution, and otherwise a value."""
     formula = Formula(text)
-    nodes = ast.walk(ast.parse(formula.text))
+    nodes = ast.walk(parse(formula.text))
     is_drawn = any(getattr(x, "id", getattr(x, "attr", "")) in FAMILIES for x in nodes)
     return Prior(parse_targets(key), formula, fixed=not is_drawn)
 
