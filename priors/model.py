@@ -219,6 +219,10 @@ class Model(Protocol):
         """(position, hyper) -> in constrained space, the log density of each prior that is the
         analyst's choice under this setting, and of each factor of the prior"""
 
+    def top_level_log_jacobians(self, hyper: np.ndarray) -> Partial:
+        """(position, hyper) -> for those of these priors that are stated on another scale, such
+        as the log, what must be added to give the log density on that scale"""
+
     def log_parts_given_draw(self, hyper: np.ndarray) -> Partial:
         """(position, hyper) -> at the values that `quantities` draws for the discrete sites, the log
         probability of the top-level ones among them, and the log likelihood"""

@@ -183,6 +183,10 @@ class NumPyroModel:
         top = self._top_level(hyper)
         return self._function(top, top.log_priors, self._position, self._hyper)
 
+    def top_level_log_jacobians(self, hyper: np.ndarray) -> Partial:
+        top = self._top_level(hyper)
+        return self._function((top, "jacobians"), top.log_jacobians, self._position, self._hyper)
+
     def log_parts_given_draw(self, hyper: np.ndarray) -> Partial:
         top = self._top_level(hyper)
         return self._function((top, "given_draw"), top.given_draw, self._position, self._hyper)

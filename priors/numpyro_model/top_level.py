@@ -19,7 +19,7 @@ from priors.numpyro_model.distributions.reshaping import Elements, is_improper, 
 from priors.numpyro_model.interception import is_in_scan, unvalidated
 from priors.numpyro_model.replacement import PART_OF, Replacer
 from priors.numpyro_model.running import SEED, Trace, is_latent
-from priors.numpyro_model.terms import is_prior, log_term
+from priors.numpyro_model.terms import counted, is_prior, log_term
 
 STANDARDISES = "it only standardises another site"
 
@@ -66,6 +66,22 @@ class TopLevel:
             elif name in self.chosen:
                 with unvalidated():
                     terms[name] = jnp.sum(replacer.sampled[name].log_prob(site["value"]))
+        return terms
+
+    def log_jacobians(self, position: Any, hyper: Any) -> dict[str, Any]:
+        """For each prior that is stated on another scale, such as the log: what turns its term in
+        `log_priors` into the log density on that scale."""
+        (trace, replacer), terms = self._run(position, hyper), {}
+        for name in self.chosen:
+            # Under `reparam` the trace has only the value.
+            site = {"fn": replacer.sampled.get(name), "scale": None} | trace[name]
+            value, slopes = site["value"], []
+            for transform in _stated_through(site["fn"]):
+                value, outer = transform.inv(value), value
+                slopes.append(transform.log_abs_det_jacobian(value, outer))
+            if slopes:
+                scale = 1 if site["scale"] is None else site["scale"]
+                terms[name] = jnp.sum(scale * jnp.where(counted(site), sum(slopes), 0))
         return terms
 
     def given_draw(self, position: Any, hyper: Any) -> tuple[Any, Any]:
@@ -123,6 +139,17 @@ class TopLevel:
                 priors[name] = layers(fn.base_dist if isinstance(fn, Elements) else fn)[-1]
                 self._vectors.update([name] if jnp.size(site["value"]) > 1 else [])
         return priors
+
+
+def _stated_through(fn: Distribution) -> list[Any]:
+    """The elementwise transforms, outermost first, of a prior that is written as a transformed one.
+    Families such as InverseGamma are only built that way."""
+    while type(fn).__name__ not in ("LogNormal", "LogUniform", "TransformedDistribution"):
+        if isinstance(fn, dist.TransformedDistribution) or not hasattr(fn, "base_dist"):
+            return []
+        fn = fn.base_dist
+    is_elementwise = not any(each.domain.event_dim for each in fn.transforms)
+    return fn.transforms[::-1] if is_elementwise else []
 
 
 def is_standard(fn: Distribution) -> bool:

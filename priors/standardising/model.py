@@ -232,6 +232,9 @@ class Standardised:
     def top_level_log_priors(self, hyper: np.ndarray) -> Partial:
         return self._of_position(self.plain.top_level_log_priors(hyper))
 
+    def top_level_log_jacobians(self, hyper: np.ndarray) -> Partial:
+        return self._of_position(self.plain.top_level_log_jacobians(hyper))
+
     def log_parts_given_draw(self, hyper: np.ndarray) -> Partial:
         return self._of_position(self.plain.log_parts_given_draw(hyper))
 
