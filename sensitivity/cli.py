@@ -71,7 +71,8 @@ def _parser() -> argparse.ArgumentParser:
         prog="sensitivity",
         description="Would the conclusion change under another reasonable prior?",
         epilog=(
-            "Exit status: 0 success, 1 stopped, 2 bad input, 3 some row is unreliable or failed."
+            "Exit status: 0 success, 1 stopped, 2 bad input, 3 some row is unreliable or failed, "
+            "130 interrupted."
         ),
     )
     commands = parser.add_subparsers(required=True, metavar="COMMAND")

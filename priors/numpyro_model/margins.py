@@ -86,9 +86,15 @@ class NumPyroMargins:
     def _obstacle(self, name: str, fn: Distribution, parents: frozenset[str]) -> str:
         density, audit = self._density, self._audit
         if name not in self._facts:
-            return "it is reparameterised, or lies inside a scan"
-        if fn.event_shape or is_circular(fn.support) or not is_interval(fn.support):
-            return "its prior is a joint one, or on a circle"
+            return (
+                "it lies inside a scan"
+                if name in density.latent_shapes
+                else "it is reparameterised"
+            )
+        if is_circular(fn.support):
+            return "it is an angle, whose prior lies on a circle"
+        if fn.event_shape or not is_interval(fn.support):
+            return "its elements have one joint prior"
         size = math.prod(density.latent_shapes[name])
         if size > MOST_SCALES and name in self._held:
             return "the data say too little of each of its many scales"

@@ -14,6 +14,7 @@ from runners.randomness import EXAMPLE_BITS, as_key, random_bits
 from sensitivity.columns import OK, UNRELIABLE, WITHHELD, worst
 from sensitivity.engine.fit import Fit
 from sensitivity.engine.scheduler import Scheduler
+from sensitivity.results.wording import listed
 from sensitivity.stats.bridge import MAX_ERROR
 from sensitivity.stats.estimate import Estimate
 from sensitivity.study.structures import FitKey, Structure
@@ -44,7 +45,7 @@ class Marginal:
         """The evidence as a number in its own right."""
         is_withheld = WITHHELD in (self.evidence.status, self.offset and self.offset.status)
         if self.improper and not is_withheld:
-            return _withheld(f"the prior of {_listed(self.improper)} is improper", self._whole)
+            return _withheld(f"{_priors_of(self.improper, 'the')} improper", self._whole)
         return self._whole
 
     def over(self, other: "Marginal") -> Estimate:
@@ -67,9 +68,7 @@ class Marginal:
         if flat != also_flat or ours.model.factors != theirs.model.factors:
             unshared = unshared or dict(self.improper)
         return (
-            f"the improper prior of {_listed(unshared)} is not the same on both sides"
-            if unshared
-            else ""
+            f"{_priors_of(unshared, 'the improper')} not the same on both sides" if unshared else ""
         )
 
 
@@ -212,5 +211,9 @@ def _withheld(reason: str, evidence: Estimate) -> Estimate:
     return Estimate.missing(evidence.status, f"{evidence.reason}; {reason}")
 
 
-def _listed(sites: Mapping[str, str]) -> str:
-    return ", ".join(f"'{name.removesuffix('[others]')}'" for name in sorted(sites))
+def _priors_of(sites: Mapping[str, str], article: str) -> str:
+    """A subject and its verb, as in "the priors of 'a' and 'b' are"."""
+    names = listed(f"'{name.removesuffix('[others]')}'" for name in sorted(sites))
+    return (
+        f"{article} priors of {names} are" if len(sites) > 1 else f"{article} prior of {names} is"
+    )
