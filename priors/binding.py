@@ -41,6 +41,8 @@ class Binding:
     bounds: tuple[Bound, ...] = ()
     padded: frozenset[str] = frozenset()
     """The latent sites whose masked elements affect nothing."""
+    as_stated: frozenset[str] = frozenset()
+    """The sites that are sampled as they are stated, whatever the model's `reparam` says."""
     only: frozenset[str] | None = None
     """If given, every other sample site is left out of the density."""
     earlier: tuple[Mapping[str, Any], Formula] | None = None

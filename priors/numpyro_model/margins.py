@@ -86,10 +86,11 @@ class NumPyroMargins:
     def _obstacle(self, name: str, fn: Distribution, parents: frozenset[str]) -> str:
         density, audit = self._density, self._audit
         if name not in self._facts:
+            is_sampled = name in density.latent_shapes
             return (
                 "it lies inside a scan"
-                if name in density.latent_shapes
-                else "it is reparameterised"
+                if is_sampled
+                else "its reparam is not elementwise, or is in a scan"
             )
         if is_circular(fn.support):
             return "it is an angle, whose prior lies on a circle"
@@ -149,7 +150,7 @@ class NumPyroMargins:
     @property
     def quantities(self) -> Partial:
         def reported(point: Any, hyper: Any) -> Any:
-            return flatten(self._density.reported(*self._run(point, hyper)))
+            return flatten(self._reported(point, hyper))
 
         return self._hoist("quantities", reported, self._point, self._hyper)
 
@@ -199,18 +200,26 @@ class NumPyroMargins:
 
         return self._density.run_with(hyper, fill)
 
+    def _reported(self, point: Any, hyper: Any) -> dict[str, Any]:
+        return self._density.reported(*self._run(point, hyper))
+
     def _log_factors(self, trace: Trace) -> Any:
         is_used = any(own.has_factors for own in self.sites.values())
         return sum((log_term(trace[name]) for name in self._audit.prior_factors if is_used), 0.0)
+
+    def _sampled_trace(self, position: Any, hyper: Any) -> tuple[Trace, Trace]:
+        """The trace at the sampler's position, and for each latent site the one that is sampled."""
+        trace = self._density.run(position, hyper)[0]
+        return trace, trace
 
     def _at_position(self, position: Any, hyper: Any) -> tuple[Any, Any, Any]:
         shapes = self._density.latent_shapes
 
         def both(position: Any) -> tuple[Any, Any]:
-            trace = self._density.run(position, hyper)[0]
-            own = [trace[name] for name in self.sites]
+            trace, sampled = self._sampled_trace(position, hyper)
+            own = [sampled[name] for name in self.sites]
             total = sum(log_term(s) + chart_of(s["fn"]).log_jacobian(s[FREE]) for s in own)
-            point = {name: trace[name]["value" if name in self.sites else FREE] for name in shapes}
+            point = {k: trace[k]["value"] if k in self.sites else sampled[k][FREE] for k in shapes}
             return flatten(point), total + self._log_factors(trace)
 
         (point, _), pull = jax.vjp(both, position)

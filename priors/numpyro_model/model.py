@@ -25,7 +25,7 @@ from priors.numpyro_model.density import Density
 from priors.numpyro_model.dependence import POSITION
 from priors.numpyro_model.inspection import Inspection
 from priors.numpyro_model.levels import described, may_have_levels
-from priors.numpyro_model.margins import NumPyroMargins
+from priors.numpyro_model.margins_as_stated import margins_of
 from priors.numpyro_model.roles import find_roles
 from priors.numpyro_model.structure import blaming_the_model
 from priors.numpyro_model.top_level import TopLevel
@@ -198,7 +198,7 @@ class NumPyroModel:
             return self._twins["float64"]._function((top, name), *arguments)
 
         return self._once(
-            (top, "margins"), lambda: NumPyroMargins(self._audit, top, self.levels, hoist)
+            (top, "margins"), lambda: margins_of(self._audit, top, self.levels, hyper, hoist)
         )
 
     def at_margins(self, hyper: np.ndarray) -> Partial:

@@ -1,7 +1,7 @@
 """Swap a model's priors by name while it runs, leaving its code alone."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -12,8 +12,9 @@ import numpyro.distributions as dist
 from numpyro import handlers
 from numpyro.distributions import Distribution
 
+from priors.binding import Binding
 from priors.errors import StudyError
-from priors.linear import Shapes, from_front
+from priors.linear import from_front
 from priors.numpyro_model.discrete.spans import span_of
 from priors.numpyro_model.distributions.hierarchies import Hierarchy, Ordered, rising
 from priors.numpyro_model.distributions.mending import mended
@@ -46,15 +47,9 @@ class Replacer:
     a joint prior becomes deterministic, and is assembled from helper sites.
     """
 
-    def __init__(
-        self,
-        priors: Sequence[Prior],
-        bounds: Sequence[Bound],
-        shapes: Shapes,
-        scope: Mapping[str, Any],
-    ) -> None:
-        self.priors, self.bounds, self.shapes, self.scope = priors, bounds, shapes, dict(scope)
-        self.given = scope
+    def __init__(self, binding: Binding, scope: Mapping[str, Any]) -> None:
+        self.priors, self.bounds, self.shapes = binding.priors, binding.bounds, binding.shapes
+        self.given, self.scope, self._as_stated = scope, dict(scope), binding.as_stated
         self.swaps: dict[str, tuple[Distribution | None, Distribution]] = {}
         self.sampled: dict[str, Distribution] = {}
         """Each sample statement's distribution, after replacement and before `reparam`."""
@@ -79,9 +74,9 @@ class Replacer:
         priors = [prior for prior in self.priors if any(t.site == name for t in prior.targets)]
         bounds = [bound for bound in self.bounds if bound.target.site == name]
         self._open.append(name)
-        message = (
-            self._replace(message, name, priors, bounds) if priors or bounds else _send(message)
-        )
+        with hidden(*[handlers.reparam] * (name in self._as_stated)):
+            is_changed = priors or bounds
+            message = self._replace(message, name, priors, bounds) if is_changed else _send(message)
         self._open.pop()
         if not message.get("is_observed"):
             self.scope[name] = message["value"]

@@ -60,7 +60,7 @@ def _run(
     defaults = {k: v for k, v in parameters.items() if v is not inspect.Parameter.empty}
     takes_all = takes_any_keyword(binding.model)
     arguments = {k: v for k, v in given.items() if takes_all or k in parameters}
-    replacer = Replacer(binding.priors, binding.bounds, binding.shapes, defaults | given)
+    replacer = Replacer(binding, defaults | given)
 
     def is_kept(site: Message) -> bool:
         return binding.only is None or site["type"] != "sample" or site["name"] in binding.only
