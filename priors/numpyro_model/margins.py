@@ -90,7 +90,7 @@ class NumPyroMargins:
             return (
                 "it lies inside a scan"
                 if is_sampled
-                else "its reparam is not elementwise, or is in a scan"
+                else "its reparam is a custom one, or in a scan"
             )
         if is_circular(fn.support):
             return "it is an angle, whose prior lies on a circle"
