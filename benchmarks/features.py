@@ -33,6 +33,11 @@ def time_everything(folder, settings, quantities, rows):
     result = timed("`run` or `sweep`", lambda: sensitivity.run(study))
     timed("slowest table", *(lambda name=name: result.table(name) for name in result.tables))
     timed("printing the answer", lambda: str(result))
+    timed("showing it in a notebook", result._repr_html_)
+    timed("the table for a paper", result.paper_table, result.to_markdown, result.to_latex)
+    timed(
+        "`plot_overview`, `plot_vector`", result.plot_overview, lambda: result.plot_vector("curve")
+    )
     timed(
         "`plot_density`, `plot_cdf`",
         lambda: result.plot_density("slope"),

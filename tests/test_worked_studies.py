@@ -20,6 +20,7 @@ def worked(tmp_path):
     return run
 
 
+@pytest.mark.slow
 def test_a_finished_fit(worked, tmp_path):
     found = worked("finished-fit")
     assert "the estimate of LD50 is robust" in str(found["result"])

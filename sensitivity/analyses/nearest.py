@@ -24,6 +24,8 @@ ITERATIONS = 6
 DIFFERENCE = 0.01
 NONE_FOUND = "none found within the ranges"
 SOME_UNDETERMINED = "none found, though some priors leave it undetermined"
+# A two-level design of 16 runs: every corner of up to four names, and of any two of up to 15.
+_CORNER_MASKS = (1, 2, 4, 8, 15, 7, 11, 13, 14, 3, 5, 6, 9, 10, 12)
 # Whole steps at first; shorter ones then average out the noise of the gradients.
 _STEPS = optax.sgd(optax.linear_schedule(1.0, 0.4, ITERATIONS))
 
@@ -82,11 +84,12 @@ class _Search:
             if len(self.axes) > 1:
                 known = [self._point(row) for row in rows]
                 known += self._overturning(decisions, at_base.verdict)
-                start = min(known, key=self._distance, default=self.base)
-                end = yield from self._descend(start, 1 if at_base.verdict == HOLDS else -1)
-                rows.append((yield from self._along_ray(end)))
-                if known and "distance" not in rows[-1]:
-                    rows.append((yield from self._along_ray(start)))
+                sign = 1 if at_base.verdict == HOLDS else -1
+                end, more = yield from self._across(known, sign)
+                if not (known or "distance" in more[0] or np.isin(end, (0, 1)).all()):
+                    # A probability that is all but 0 or 1 has no slope to follow.
+                    more += yield from self._from_corners(at_base.verdict, sign)
+                rows += more
         except StudyError as error:
             return self._row("not searched", WITHHELD, str(error))
         if found := [row for row in rows if "distance" in row]:
@@ -96,6 +99,27 @@ class _Search:
         weakest = max(searched, key=lambda row: STATUSES.index(row["status"]))
         finding = rows[0]["finding"] if rows else NONE_FOUND
         return self._row(finding, weakest["status"], weakest["reason"])
+
+    def _across(
+        self, known: list[np.ndarray], sign: int
+    ) -> Search[tuple[np.ndarray, list[dict[str, Any]]]]:
+        """Descend from the nearest `known` overturning point. Give the end, and what was found."""
+        start = min(known, key=self._distance, default=self.base)
+        end = yield from self._descend(start, sign)
+        rows = [(yield from self._along_ray(end))]
+        if known and "distance" not in rows[0]:
+            rows.append((yield from self._along_ray(start)))
+        return end, rows
+
+    def _from_corners(self, verdict: str, sign: int) -> Search[list[dict[str, Any]]]:
+        masks = np.resize(_CORNER_MASKS, len(self.axes))
+        corners = np.unique(np.bitwise_count(np.arange(16)[:, None] & masks) % 2.0, axis=0)
+        found = yield Probe(self.scenario, self.decision, list(map(self._values, corners)))
+        verdicts = np.array([each.verdict for each in found])
+        if known := list(corners[~np.isin(verdicts, [verdict, UNDETERMINED])]):
+            return (yield from self._across(known, sign))[1]
+        reason = untrusted(found)
+        return [self._row(NONE_FOUND, UNRELIABLE if reason else OK, reason)]
 
     def _distance(self, point: np.ndarray) -> float:
         return float(np.linalg.norm(point.clip(0, 1) - self.base))

@@ -107,7 +107,10 @@ def about(scheduler: Scheduler, whole: Structure) -> About:
         },
         "decisions": dict(study.decisions),
         "comparisons": [list(p) for each in plan.decisions.values() for p in each.comparisons],
-        "criteria": {name: each.criteria[0] for name, each in plan.decisions.items()},
+        "criteria": {
+            name: {**each.criteria[0], "is_alone": len(each.criteria) == 1}
+            for name, each in plan.decisions.items()
+        },
         "references": references(plan),
         "rope": {name: list(limits) for name, limits in study.rope.items()},
         "data": {name: _described(value) for name, value in main.data.items()},

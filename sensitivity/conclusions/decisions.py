@@ -7,8 +7,9 @@ import numpy as np
 import pandas as pd
 
 from sensitivity.columns import FAILS, HOLDS, OK, UNDETERMINED
-from sensitivity.conclusions import extent, margins, priors
-from sensitivity.conclusions.findings import SHOWN, Finding, ok_rows
+from sensitivity.conclusions import extent, flips, margins, priors
+from sensitivity.conclusions.findings import SHOWN, Finding
+from sensitivity.results.about import Criterion
 from sensitivity.results.record import Record
 from sensitivity.results.wording import listed, number, probability
 
@@ -26,15 +27,20 @@ def with_rule(record: Record, name: str) -> str:
     return f"{record.display(name)} ({rule(record, name)})"
 
 
-def _statistic(record: Record, name: str) -> str:
+def _criterion(record: Record, name: str) -> Criterion:
     # Results of earlier releases do not say what a rule's value is.
-    known = record.about.get("criteria", {}).get(name)
-    return known["statistic"] if known else "its value"
+    unknown: Criterion = {"statistic": "", "threshold": np.nan, "is_ratio": False}
+    return record.about.get("criteria", {}).get(name, unknown)
+
+
+def is_compound(record: Record, name: str) -> bool:
+    """Whether the rule has further conditions than the one whose value is shown."""
+    return not _criterion(record, name).get("is_alone", True)
 
 
 def written(record: Record, name: str, value: float) -> str:
     """A decision's value."""
-    statistic = _statistic(record, name).removeprefix("averaged(")
+    statistic = _criterion(record, name)["statistic"].removeprefix("averaged(")
     is_probability = statistic.startswith(("P(", "probability(")) and ") - " not in statistic
     return probability(value) if is_probability else number(value)
 
@@ -46,54 +52,8 @@ def rows_of(record: Record) -> dict[str, pd.DataFrame]:
     return {name: table[table["decision"] == name] for name in names if table is not None}
 
 
-def _tips(record: Record, name: str) -> pd.DataFrame:
-    if (rows := ok_rows(record, "tipping_points")) is None:
-        return pd.DataFrame(columns=["scenario", "name", "value"], dtype=float)
-    return rows[rows["decision"] == name].dropna(subset="value").astype({"scenario": str})
-
-
-def _stretches(record: Record, tips: pd.DataFrame, verdict: str) -> Iterator[str]:
-    """The stretches of each name, between its tipping points, that give a verdict."""
-    for name, rows in tips.groupby("name", sort=False, observed=True):
-        rows = rows.sort_values("value")
-        ends = ["", *map(number, rows["value"]), ""]
-        verdicts = [rows["below"].iloc[0], *rows["above"]]
-        parts = [
-            f"between {low} and {high}"
-            if low and high
-            else f"above {low}"
-            if low
-            else f"below {high}"
-            for low, high, own in zip(ends, ends[1:], verdicts, strict=False)
-            if own == verdict
-        ]
-        text = f"{extent.called(record, name)} is {listed(parts, last='or')}"
-        yield from [record.display.amount(name, text)] * bool(parts)
-
-
-def _exceptions(record: Record, name: str, rows: pd.DataFrame) -> str:
-    """Where the verdict is the opposite of the base's, or nothing if it never is."""
-    verdict = _OPPOSITE[rows["verdict"].iloc[0]]
-    flipped, tips = rows.loc[rows["verdict"] == verdict, "setting"], _tips(record, name)
-    own, parts, whole = tips[tips["scenario"] == "base"], [], []
-    if stretches := list(_stretches(record, own, verdict)):
-        parts.append(f"where {listed(stretches, SHOWN + 1, 'or')}")
-    elif (record.settings["scenario"][flipped] == "base").any():
-        where = extent.only(record, flipped)
-        example = priors.in_brief(record, flipped.iloc[0])
-        return f"under some priors, only {where}" if where else f"under priors such as {example}"
-    for scenario, settings in record.settings.groupby("scenario", sort=False)["setting"]:
-        is_flipped, shown = settings.isin(flipped), record.display(scenario)
-        new = tips[(tips["scenario"] == scenario) & ~tips["name"].isin(own["name"])]
-        if scenario == "base":
-            continue
-        if stretches := list(_stretches(record, new, verdict)):
-            whole.append(f"{shown} (if {listed(stretches, SHOWN, 'or')})")
-        elif is_flipped.iloc[0]:
-            whole.append(shown)
-        elif is_flipped.any() and not parts:
-            whole.append(priors.in_brief(record, settings[is_flipped].iloc[0]))
-    return ", and ".join(parts + [f"under {listed(whole, SHOWN + 1)}"] * bool(whole))
+def _trusted_tips(record: Record, name: str) -> pd.DataFrame:
+    return (rows := flips.tips(record, name))[rows["status"] == OK]
 
 
 def _outcome(record: Record, name: str, rows: pd.DataFrame) -> tuple[bool | None, str]:
@@ -105,8 +65,15 @@ def _outcome(record: Record, name: str, rows: pd.DataFrame) -> tuple[bool | None
         return False if len(others) > 1 else None, f"is undetermined at the base{elsewhere}"
     if len(rows) == 1:
         return None, f"{verdict} under the base prior"
-    if exceptions := _exceptions(record, name, rows):
+    verdicts = rows.set_index("setting")["verdict"].astype(str)
+    if exceptions := flips.where(record, name, verdicts, _OPPOSITE[verdict]):
         return False, f"{verdict} at the base but {_OPPOSITE[verdict]} {exceptions}"
+    for tip in flips.tips(record, name).head(1).itertuples():
+        value = f"{record.display(tip.name)} = {record.written(tip.name, tip.value)}"
+        return (
+            None,
+            f"{verdict} at the base but may change near {value}{flips.within(record, tip.scenario)}",
+        )
     if not is_open.any():
         return True, f"{verdict} throughout"
     open_settings = rows.loc[is_open, "setting"]
@@ -138,7 +105,8 @@ def findings(record: Record) -> list[Finding]:
         verb = "is undetermined" if base["verdict"] == UNDETERMINED else base["verdict"]
         text = f"{with_rule(record, name)} {verb} under the base prior"
         if base["status"] == OK:
-            text += f", where the value is {written(record, name, base['value'])}"
+            whose = "its first condition's" if is_compound(record, name) else "the"
+            text += f", where {whose} value is {written(record, name, base['value'])}"
         if len(values) > 1:
             low, high = (written(record, name, end) for end in (values.min(), values.max()))
             text += (
@@ -149,39 +117,25 @@ def findings(record: Record) -> list[Finding]:
     return found
 
 
-def _within(record: Record, scenario: str) -> str:
-    return "" if scenario == "base" else f" in {record.display(scenario)}"
-
-
 def tipping(record: Record, decision: str) -> Iterator[str]:
-    for row in _tips(record, decision).head(SHOWN).itertuples():
-        value = f"{record.display(row.name)} = {number(row.value)}"
+    for row in _trusted_tips(record, decision).head(SHOWN).itertuples():
+        at, low, high = (record.written(row.name, x) for x in (row.value, row.lower, row.upper))
+        value = f"{record.display(row.name)} = {at}"
         prior = priors.at(record, {row.name: row.value}) if row.scenario == "base" else value
         yield (
-            f"It tips at {record.display.amount(row.name, value)} (95% Monte Carlo interval "
-            f"{number(row.lower)} to {number(row.upper)}){_within(record, row.scenario)}"
-            f"{f', that is, {prior}' * (prior != value)}: it {row.below} below and {row.above} "
-            f"above.{margins.at_tipping_point(record, row)}"
+            f"It tips at {record.display.amount(row.name, value)} (95% Monte Carlo interval {low} to "
+            f"{high}){flips.within(record, row.scenario)}{f', that is, {prior}' * (prior != value)}: "
+            f"it {row.below} below and {row.above} above.{margins.at_tipping_point(record, row)}"
         )
 
 
 def _nearest(record: Record, decision: str) -> Iterator[str]:
-    if (rows := ok_rows(record, "nearest_prior")) is None:
-        return
-    for _, row in rows[rows["decision"] == decision].dropna(subset="distance").head(1).iterrows():
-        moved = {
-            name: row[name]
-            for name, axis in record.about["axes"].items()
-            if pd.notna(row.get(name)) and number(row[name], 2) != number(axis["base"], 2)
-        }
+    tips = _trusted_tips(record, decision)
+    for moved, prior in flips.nearest(record, decision):
         # It adds nothing if one constant alone tips the decision at much the same value.
-        tips = _tips(record, decision)
-        is_known = np.isclose(tips["value"], tips["name"].astype(str).map(moved).astype(float), 0.1)
+        is_known = np.isclose(tips["value"], tips["name"].map(moved).astype(float), 0.1)
         if len(moved) > 1 and not is_known.any():
-            values = (f"{record.display(name)} = {number(x)}" for name, x in moved.items())
-            prior = priors.at(record, moved) if row["scenario"] == "base" else listed(values)
-            within = _within(record, row["scenario"])
-            yield f"The nearest prior that overturns it{within} has {prior}."
+            yield f"The nearest prior that overturns it has {prior}."
 
 
 def _open(record: Record, name: str, rows: pd.DataFrame) -> Iterator[str]:
@@ -192,10 +146,11 @@ def _open(record: Record, name: str, rows: pd.DataFrame) -> Iterator[str]:
 
     rows = rows[rows["verdict"] == UNDETERMINED]
     if len(close := rows[rows["status"] == OK]):
-        first = close.iloc[0]
+        value, error = close[["value", "mcse"]].iloc[0]
+        what = f"the value, {written(record, name, value)} ± {number(error, 1)},"
         yield (
-            f"It is undetermined under {named(close)}: the value, "
-            f"{written(record, name, first['value'])} ± {number(first['mcse'], 1)}, is too near its "
+            f"It is undetermined under {named(close)}: "
+            f"{'one of its conditions' if is_compound(record, name) else what} is too near its "
             "threshold for the Monte Carlo error. A longer run, such as "
             f"ess = {LONGER_RUN * record.about['run']['ess']}, may settle it"
             f"{', given a longer fit too' * ('given' in record.about)}."

@@ -11,7 +11,7 @@ from sensitivity.conclusions import extent, priors
 from sensitivity.conclusions.findings import SHOWN, Finding, ok_rows
 from sensitivity.results.focus import SHORT_VECTOR, by_site, site_of
 from sensitivity.results.record import Record
-from sensitivity.results.wording import fixed, listed, number
+from sensitivity.results.wording import fixed, listed, number, probability
 from sensitivity.stats.noise import noise_multiple
 
 # An estimate is sensitive if a prior moves it by this many posterior sds, or changes the width of
@@ -38,10 +38,19 @@ class Robustness(NamedTuple):
     """Whether a large change may be noise, or there is nothing to compare."""
 
 
-def estimate_column(record: Record, rows: pd.DataFrame) -> str:
-    """An event's median and mode are 0 or 1, so its probability stands for it."""
+def is_event(rows: pd.DataFrame) -> bool:
+    """Its median and mode are 0 or 1, so its probability stands for it."""
     quantiles = rows[["lower", "median", "upper"]].dropna()
-    return "mean" if len(quantiles) and quantiles.isin([0, 1]).all(axis=None) else record.centre
+    return bool(len(quantiles) and quantiles.isin([0, 1]).all(axis=None))
+
+
+def estimate_column(record: Record, rows: pd.DataFrame) -> str:
+    return "mean" if is_event(rows) else record.centre
+
+
+def title(record: Record, quantity: str) -> str:
+    """Of its estimate."""
+    return "probability of " * is_event(record.rows(quantity)) + record.display.titled(quantity)
 
 
 def scale_of(row: pd.Series) -> float:
@@ -54,18 +63,23 @@ def changes(record: Record, quantities: list[str]) -> pd.DataFrame:
     summary = record.tables["summary"]
     rows = summary[summary["quantity"].isin(quantities) & (summary["status"] == OK)]
     base = rows[rows["setting"] == 0]
-    rows = rows[(rows["setting"] > 0) & rows["shift"].notna()]
+    rows = rows[(rows["setting"] > 0) & rows["quantity"].isin(base["quantity"])]
     base = base.set_index("quantity").reindex(rows["quantity"]).set_axis(rows.index)
-    clear = noise_multiple(len(rows))
-    references = record.about.get("references", {})
-    nulls = {name: references.get(name, [0.0])[0] for name in quantities}
-    null = rows["quantity"].astype(str).map(nulls).astype(float)
+    # An event that is certain at the base has no sd there to measure a shift by.
+    scale = rows["sd"].where(rows["sd"] > 0, 0.5).where(base["sd"] == 0)
+    rows = rows.fillna(
+        {
+            "shift": (rows["mean"] - base["mean"]) / scale,
+            "shift_noise": np.hypot(rows["mcse"], base["mcse"]) / scale,
+        }
+    )
+    clear, references = noise_multiple(len(rows)), record.about.get("references", {})
 
     def log_width(of: pd.DataFrame) -> tuple[pd.Series, pd.Series]:
         width = (of["upper"] - of["lower"]).where(lambda width: width > 0)
         return np.log(width), np.hypot(of["lower_mcse"], of["upper_mcse"]) / width
 
-    def side(of: pd.DataFrame) -> pd.Series:
+    def side(of: pd.DataFrame, null: pd.Series) -> pd.Series:
         """1 or -1 where the interval clearly excludes the null, and 0 where it clearly holds it."""
         low, high = (
             np.sign(gap := of[end] - null).where(gap.abs() > clear * of[f"{end}_mcse"])
@@ -73,20 +87,29 @@ def changes(record: Record, quantities: list[str]) -> pd.DataFrame:
         )
         return (low + high) / 2
 
+    crossed = pd.Series(np.nan, rows.index)
+    for place in range(max([1, *map(len, references.values())])):
+        nulls = {
+            name: (own := references.get(name, [0.0]))[place % len(own)] for name in quantities
+        }
+        null = rows["quantity"].astype(str).map(nulls).astype(float)
+        crossed = crossed.mask((side(rows, null) - side(base, null)).abs() > 0, null)
     (new, new_error), (old, old_error) = log_width(rows), log_width(base)
     return rows.assign(
         size=rows["shift"].abs(),
         has_moved=rows["shift"].abs() > clear * rows["shift_noise"],
-        widening=(new - old).where((new - old).abs() > clear * np.hypot(new_error, old_error), 0),
-        null=null,
-        crosses=(side(rows) - side(base)).abs() > 0,
+        widening=new - old,
+        has_widened=(new - old).abs() > clear * np.hypot(new_error, old_error),
+        crossed=crossed,
     )
 
 
 def robustness(record: Record) -> list[Robustness]:
     table = changes(record, record.selection.judged)
     table["is_shifted"] = table["has_moved"] & (table["size"] > LARGE_SHIFT)
-    table["is_resized"] = table["widening"].abs() > np.log(LARGE_RATIO)
+    is_far = table["widening"].abs() > np.log(LARGE_RATIO)
+    table["is_resized"] = table["has_widened"] & is_far
+    table["is_small"] = (table["size"] <= LARGE_SHIFT) & ~is_far
     subjects: dict[str, list[str]] = {}
     for site, names in by_site(record.selection.judged).items():
         subjects |= {site: names} if len(names) > SHORT_VECTOR else {n: [n] for n in names}
@@ -109,13 +132,14 @@ def _robustness(record: Record, subject: str, rows: pd.DataFrame) -> Robustness:
         change = f"{number(np.exp(abs(row['widening'])), 2)} times "
         change += "wider" if row["widening"] > 0 else "narrower"
         hows.append(f"{its(row, 'its interval', 'the interval of {}')} gets up to {change}")
-    for _, row in rows[rows["crosses"]].head(1).iterrows():
+    for _, row in rows.dropna(subset="crossed").head(1).iterrows():
         interval = its(row, "its interval", "the interval of {}")
-        hows.append(f"whether {interval} excludes {number(row['null'])} changes")
-    is_sensitive = rows["is_shifted"] | rows["is_resized"] | rows["crosses"]
+        hows.append(f"whether {interval} excludes {number(row['crossed'])} changes")
+    is_sensitive = rows["is_shifted"] | rows["is_resized"] | rows["crossed"].notna()
     largest = rows["size"].max()
     sensitive = rows.loc[is_sensitive, "setting"].unique().tolist()
-    return Robustness(subject, largest, sensitive, listed(hows), not largest <= LARGE_SHIFT)
+    is_unclear = rows.empty or not rows["is_small"].all()
+    return Robustness(subject, largest, sensitive, listed(hows), is_unclear)
 
 
 def clauses(record: Record, judged: list[Robustness]) -> Iterator[str]:
@@ -160,6 +184,9 @@ def estimate(record: Record, quantity: str) -> Estimate:
     if base["setting"] or pd.isna(base[column]):
         return Estimate("", "", "")
     scale, trusted = scale_of(base), rows.loc[rows["status"] == OK, column]
+    if is_event(rows):
+        over = " to ".join(map(probability, (trusted.min(), trusted.max())))
+        return Estimate(probability(base[column]), "", over * (len(trusted) > 1))
     interval, over = (
         " to ".join(fixed(end, scale) for end in ends)
         for ends in (base[["lower", "upper"]], (trusted.min(), trusted.max()))
@@ -171,7 +198,9 @@ def at_base(record: Record) -> list[Finding]:
     lines = []
     for name in record.focus:
         if (found := estimate(record, name)).value:
-            line = f"{record.display.titled(name)}: {found.value} ({found.interval})"
+            line = f"{title(record, name)}: {found.value}" + f" ({found.interval})" * bool(
+                found.interval
+            )
             status = record.rows(name)["status"].iloc[0]
             over = f"; {found.over_priors} over the priors" * bool(found.over_priors)
             lines.append(line + over if status == OK else f"{line}, {status}")
@@ -258,10 +287,11 @@ def culprits(record: Record) -> list[Finding]:
     lines = []
     for quantity, rows in list(ranked.groupby("quantity", sort=False))[: SHOWN + 1]:
         named = rows.head(max(1, min(SHOWN, (rows["total"] >= NOTABLE_SHARE).sum())))
-        degree = "almost wholly" if rows["total"][len(named) :].sum() < 0.1 else "mainly"
+        rest = rows["total"][len(named) :]
+        degree = "" if rest.empty else "almost wholly " if rest.sum() < 0.1 else "mainly "
         names = listed(extent.called(record, name) for name in named["name"])
         subject = record.display(quantity)
-        lines.append(f"{subject} moves {degree} with {extent.shortened(names, subject)}.")
+        lines.append(f"{subject} moves {degree}with {extent.shortened(names, subject)}.")
     return [Finding("Which prior matters:", tuple(lines))] if lines else []
 
 

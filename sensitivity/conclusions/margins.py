@@ -1,5 +1,6 @@
 """What the answer says of conflict, and of what a prior is worth."""
 
+import math
 from typing import Any
 
 import pandas as pd
@@ -22,7 +23,9 @@ def p_value(row: Any) -> str:
         return ""
     if row["p_value"] > 3 * row["mcse"] and row["p_value"] > 1e-4:
         return f"= {number(row['p_value'], 2)}"
-    return f"< {number(max(row['p_value'] + 3 * row['mcse'], 1e-4), 1)}"
+    bound = max(row["p_value"] + 3 * row["mcse"], 1e-4)
+    step = 10 ** math.floor(math.log10(bound))
+    return f"< {number(min(math.ceil(bound / step) * step, 1), 1)}"
 
 
 def conflicts(record: Record) -> list[Finding]:
@@ -35,7 +38,11 @@ def conflicts(record: Record) -> list[Finding]:
     for site, own in list(pulling)[:SHOWN]:
         row = own.loc[own.index[0] if own["setting"].iloc[0] == 0 else own["p_value"].idxmin()]
         prior = priors.of_site(record, row["setting"], site) if row["setting"] else "the base"
-        where = extent.only(record, own["setting"]) if row["setting"] else ""
+        where = (
+            ""
+            if row["setting"] == 0
+            else extent.only(record, rows.loc[rows["site"] == site, "setting"])
+        )
         where = extent.shortened(where, record.display(site)).replace("its prior", "its")
         text = f"The prior for {record.display(site)} is in conflict with the data"
         if own["p_value"].nunique() > 1 and row["setting"]:

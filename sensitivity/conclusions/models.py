@@ -9,10 +9,12 @@ import pandas as pd
 from sensitivity.conclusions import extent, priors
 from sensitivity.conclusions.findings import Finding, ok_rows
 from sensitivity.results.record import Record
-from sensitivity.results.wording import number, probability, ratio
+from sensitivity.results.wording import listed, number, probability, ratio
 
 MOST_COMPARISONS = 4
 MOST_NAMED, MOST_EFFECTS = 3, 7
+# A Bayes factor within this factor of 1 is inconclusive.
+CONCLUSIVE = 3
 # A model leads if it is this many Monte Carlo errors ahead.
 CLEAR_LEAD = 3.0
 # Averaging is mentioned if it moves a mean by this many of the full model's sds.
@@ -52,17 +54,28 @@ def bayes_factors(record: Record) -> list[Finding]:
 
 
 def first_comparison(record: Record) -> Iterator[tuple[bool | None, str]]:
-    """Whether the first Bayes factor favours one side throughout, and a clause that says so."""
+    """Whether the first Bayes factor gives one answer throughout, and a clause that says so."""
     for top, bottom, rows in itertools.islice(_compared(record), 1):
         logs, margin = rows["log_bf"], CLEAR_LEAD * rows["mcse"]
-        ends = f"{ratio(logs.min())} to {ratio(logs.max())}"
-        subject = f"the Bayes factor of {top} over {bottom} ({ends})"
-        if (logs > margin).any() and (logs < -margin).any():
-            yield False, f"{subject} changes sides"
-        elif (logs.abs() > margin).all() and len(rows) == len(record.settings):
-            yield True, f"{subject} favours {top if logs.iloc[0] > 0 else bottom} throughout"
+        subject = (
+            f"the Bayes factor of {top} over {bottom} ({ratio(logs.min())} to {ratio(logs.max())})"
+        )
+        beyond = logs.abs() - np.log(CONCLUSIVE)
+        answers = {
+            f"favours {top}": (beyond > margin) & (logs > 0),
+            "is inconclusive": beyond < -margin,
+            f"favours {bottom}": (beyond > margin) & (logs < 0),
+        }
+        given = [answer for answer, is_given in answers.items() if is_given.any()]
+        if len(given) > 1:
+            yield False, f"{subject} {listed(given, last='or')}, depending on the prior"
+        elif given and answers[given[0]].sum() == len(record.settings):
+            yield True, f"{subject} {given[0]} throughout"
         else:
-            yield None, f"{subject} does not clearly favour one side throughout"
+            yield None, f"{subject} could not be settled under every prior"
+        return
+    if record.about["hypotheses"] and "bayes_factors" in record.tables:
+        yield None, "no Bayes factor could be given"
 
 
 def sentences(record: Record) -> Iterator[Finding]:
@@ -143,6 +156,6 @@ def _averaging(record: Record) -> Iterator[Finding]:
             for row in (averaged.loc[name], full.loc[name])
         )
         yield Finding(
-            f"Averaged over the models, {record.display(name)} is {after}; the full model alone "
-            f"gives {before}."
+            f"Averaged over the models, the mean of {record.display(name)} is {after}; the full "
+            f"model alone gives {before}."
         )

@@ -44,22 +44,23 @@ def _filled(template: str, values: Mapping[str, str]) -> str:
     return mentions(values).sub(value, template)
 
 
-def _argument(value: object) -> str:
-    return number(value).replace(",", "")
+def _argument(text: str) -> str:
+    return text.replace(",", "")
 
 
 def _parts(record: Record, values: Mapping[str, object], names: Collection[str]) -> list[str]:
     """What these names do: the prior of the one site that each reaches, or else its value."""
     templates, parts = _templates(record), []
-    texts = {name: _argument(value) for name, value in values.items() if pd.notna(value)}
+    texts = {k: _argument(record.written(k, x)) for k, x in values.items() if pd.notna(x)}
     for name in names:
         sites = [site for site, text in templates.items() if mentions([name]).search(text)]
-        reached = {*sites, *record.about["axes"][name].get("sites", ())}
+        # It has no sites if it reaches the likelihood too.
+        reached = record.about["axes"][name].get("sites", sites)
         text = _filled(templates[sites[0]], texts) if len(reached) == len(sites) == 1 else ""
         parts.append(
             f"{record.display(sites[0])} ~ {text}"
             if 0 < len(text) <= LONGEST_PRIOR
-            else f"{record.display(name)} = {number(values[name])}"
+            else f"{record.display(name)} = {record.written(name, values[name])}"
         )
     return list(dict.fromkeys(parts))
 
@@ -125,9 +126,7 @@ def values_of(record: Record, name: str) -> pd.Series:
 def ends_of(record: Record, name: str) -> tuple[str, str]:
     """The stated range counts, since a random design stops just short of it."""
     values = [*values_of(record, name), *record.about["axes"][name].get("range", ())]
-    low, high = min(values), max(values)
-    digits = 3 if number(low) != number(high) else 9
-    return number(low, digits), number(high, digits)
+    return record.written(name, min(values)), record.written(name, max(values))
 
 
 def range_of(record: Record, name: str) -> str:
@@ -160,6 +159,8 @@ def span(record: Record) -> str:
     parts = [range_of(record, name) for name in names]
     if len(names) > MOST_IN_SENTENCE + (not record.about["automatic"]):
         parts = [_in_general(record, names)]
+    if len(names) > 1 and record.about["design"] == "one-at-a-time":
+        parts[-1] += " (one at a time)"
     if len(scenarios) > MOST_IN_SENTENCE:
         parts.append(f"{len(scenarios)} scenarios")
     elif scenarios:

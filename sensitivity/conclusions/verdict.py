@@ -4,7 +4,9 @@ from collections.abc import Iterator
 
 from sensitivity.columns import FAILED, OK, UNRELIABLE
 from sensitivity.conclusions import decisions, estimates, extent, models, priors
+from sensitivity.results.focus import site_of
 from sensitivity.results.record import Record
+from sensitivity.results.wording import listed
 
 
 def verdict(record: Record) -> str:
@@ -27,27 +29,28 @@ def verdict(record: Record) -> str:
 def of_estimates(record: Record, *, is_whole: bool = False) -> str:
     """`is_whole` if the estimates are all that the verdict is about."""
     judged = estimates.robustness(record)
-    clauses = [*estimates.clauses(record, judged)]
-    if not is_whole:
-        return f"Over the same priors, {'; '.join(clauses)}."
     marks = [False if each.sensitive else None if each.is_unclear else True for each in judged]
-    for mark, clause in [*models.first_comparison(record), *_gaps(record)]:
+    clauses = [*estimates.clauses(record, judged)]
+    for mark, clause in [*(models.first_comparison(record) if is_whole else ()), *_gaps(record)]:
         marks.append(mark)
         clauses.append(clause)
-    return _sentence(record, marks, clauses)
+    if is_whole:
+        return _sentence(record, marks, clauses)
+    return f"Over the same priors, {'; '.join(clauses)}."
 
 
 def _gaps(record: Record) -> Iterator[tuple[None, str]]:
-    """A prior that could not be fitted is no evidence of robustness."""
+    """A prior that could not be fitted is no evidence of robustness, nor is one without the quantity."""
     summary = record.tables["summary"]
-    is_lost = summary["quantity"].isin(record.selection.judged) & (summary["status"] != OK)
-    if len(lost := summary.loc[is_lost & (summary["setting"] > 0), "setting"].unique()):
-        where = extent.only(record, lost) if len(lost) > 1 else ""
-        example = f"{'priors such as ' * (len(lost) > 1)}{priors.in_brief(record, lost[0])}"
-        yield (
-            None,
-            f"but that leaves out results that cannot be trusted, {where or f'under {example}'}",
-        )
+    rows = summary[summary["quantity"].isin(record.selection.judged)]
+    if len(lost := rows.loc[rows["status"] != OK, "setting"].unique()):
+        where = extent.only(record, lost) if len(lost) > 1 and lost[0] else ""
+        example = f"under {'priors such as ' * (len(lost) > 1)}{priors.in_brief(record, lost[0])}"
+        yield None, f"but that leaves out results that cannot be used, {where or example}"
+    counts = rows["quantity"].astype(str).value_counts(sort=False)
+    if len(absent := counts.index[counts < len(record.settings)]):
+        names = listed(dict.fromkeys(record.display(site_of(name)) for name in absent), 4)
+        yield None, f"some priors have no {names}"
 
 
 def _sentence(record: Record, marks: list[bool | None], clauses: list[str]) -> str:

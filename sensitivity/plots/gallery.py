@@ -61,7 +61,7 @@ def headline(record: Record, plots: list[Plot]) -> Plot | None:
 
 
 def standard_plots(record: Record, priors: bool = False) -> Iterator[Plot]:
-    if len(record.focus) > 1:
+    if len(record.focus) > 1 and len(record.settings) > 1:
         caption = (
             "The main posteriors under the base prior and a spread of others, extremes included."
         )

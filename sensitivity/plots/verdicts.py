@@ -41,7 +41,9 @@ def plot_decision(record: Record, decision: str | None, against: Against, ax: Ax
         is_own = (tips["decision"] == rows["decision"].iloc[0]) & (tips["name"] == names[0])
         tips = tips[is_own & (tips["scenario"] == "base") & (tips["status"] == OK)]
         values = tips["value"].dropna()[:MOST_TIPS]
-        measure.marks.update({f"tips at {number(value)}": value for value in values})
+        measure.marks.update(
+            {f"tips at {record.written(names[0], value)}": value for value in values}
+        )
     return plot_measure(record, measure, names, ax)
 
 

@@ -116,3 +116,8 @@ def names(record: Record, **columns: str) -> Cells:
 
 def span_of(row: pd.Series) -> str:
     return f"{number(row['lower'])} to {number(row['upper'])}" if pd.notna(row["lower"]) else ""
+
+
+def relative_error(row: pd.Series) -> str:
+    """Of a Bayes factor, whose `mcse` is that of its logarithm."""
+    return f"{100 * row['mcse']:.1f}%" if pd.notna(row["mcse"]) else ""

@@ -7,7 +7,7 @@ import pandas as pd
 
 from sensitivity.columns import OK, WITHHELD
 from sensitivity.conclusions import decisions
-from sensitivity.conclusions.estimates import estimate_column, movers, scale_of
+from sensitivity.conclusions.estimates import estimate_column, is_event, movers, scale_of, title
 from sensitivity.conclusions.models import main_comparisons
 from sensitivity.conclusions.priors import in_full
 from sensitivity.report.cells import (
@@ -21,7 +21,7 @@ from sensitivity.report.cells import (
 )
 from sensitivity.results.choosing import evenly, others_at_base
 from sensitivity.results.record import Record
-from sensitivity.results.wording import fixed, ratio
+from sensitivity.results.wording import fixed, probability, ratio
 
 _FRAME = ("setting", "prior", "quantity", "estimate", "lower", "upper")
 _TRUST = ["setting", "status", "reason"]
@@ -91,7 +91,7 @@ class Comparison:
 
         def key(setting: int) -> tuple[object, ...]:
             changed = record.changed(setting)
-            first = [table.at[setting, name] for name in changed]
+            first = [(isinstance(x, str), x) for x in (table.at[setting, name] for name in changed)]
             return (
                 order[table.at[setting, "scenario"]],
                 len(changed),
@@ -117,11 +117,11 @@ class Comparison:
         frame = rows[list(_FRAME)].reset_index(drop=True)
         settings = frame["setting"]
         for name, own in self.decisions.items():
-            is_taken = name in (*_FRAME, "bf", *_TRUST)
+            is_taken = name in (*_FRAME, "bf", "bf_of", *_TRUST)
             frame[name + " (decision)" * is_taken] = settings.map(own["value"])
             frame[f"{name} verdict"] = settings.map(own["verdict"].astype(str))
         if self.factor:
-            frame["bf"] = settings.map(self.factor.rows["bf"])
+            frame["bf"], frame["bf_of"] = settings.map(self.factor.rows["bf"]), self.factor.heading
         trust = self._trust()
         return frame.assign(**{each: settings.map(trust[each]) for each in _TRUST[1:]})
 
@@ -147,7 +147,7 @@ class Comparison:
             return {heading + " " * (heading in cells): cell}
 
         for name, rows in self.estimates.items():
-            cells |= add(record.display.titled(name), rows, _interval(scale_of(rows.iloc[0]), gap))
+            cells |= add(title(record, name), rows, _interval(rows, gap))
         for name, rows in self.decisions.items():
             cells |= add(record.display(name), rows, _decision(record, name, gap))
         if self.factor:
@@ -167,6 +167,8 @@ class Comparison:
         if self.decisions:
             rules = (f"{record.display(k)}, {decisions.rule(record, k)}" for k in self.decisions)
             sentences.append(f"Each decision has its value and verdict: {'; '.join(rules)}.")
+        if any(decisions.is_compound(record, name) for name in self.decisions):
+            sentences.append("A rule of several conditions has the value of its first.")
         if self.factor:
             sentences.append(f"The Bayes factor is of {self.factor.heading}.")
         return " ".join(sentences)
@@ -176,7 +178,11 @@ def _indexed(rows: pd.DataFrame) -> pd.DataFrame:
     return rows.set_index("setting", drop=False).rename_axis(None)
 
 
-def _interval(scale: float, gap: str) -> Callable[[pd.Series], str]:
+def _interval(rows: pd.DataFrame, gap: str) -> Callable[[pd.Series], str]:
+    if is_event(rows):
+        return lambda row: probability(row["value"])
+    scale = scale_of(rows.iloc[0])
+
     def write(row: pd.Series) -> str:
         value, lower, upper = (fixed(row[each], scale) for each in ("value", "lower", "upper"))
         return f"{value}{gap}({lower} to {upper})"

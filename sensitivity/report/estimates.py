@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 import pandas as pd
 
 from sensitivity.columns import OK
-from sensitivity.conclusions.estimates import estimate, scale_of
+from sensitivity.conclusions.estimates import estimate, scale_of, title
 from sensitivity.conclusions.priors import in_brief
 from sensitivity.report.cells import (
     MOST_ROWS,
@@ -52,7 +52,8 @@ def _base(record: Record, quantities: list[str]) -> pd.DataFrame:
 def headline(record: Record) -> Table:
     """The few numbers that follow the verdict."""
     found = {name: estimate(record, name) for name in record.focus}
-    cells = names(record, Quantity="quantity") | {
+    cells: Cells = {
+        "Quantity": lambda row: title(record, row["quantity"]),
         "Estimate": lambda row: found[row["quantity"]].value,
         "Interval": lambda row: found[row["quantity"]].interval,
     }

@@ -13,6 +13,7 @@ from sensitivity.report.cells import (
     make_table,
     names,
     prior_cell,
+    relative_error,
     selection,
     worst_by_setting,
 )
@@ -21,6 +22,10 @@ from sensitivity.results.record import Record
 from sensitivity.results.wording import number, probability, ratio
 
 MOST_MODELS, MOST_COLUMNS = 16, 5
+_BEFORE_AND_AFTER: Cells = {
+    "Prior probability": lambda row: probability(row["prior_probability"]),
+    "Posterior probability": lambda row: probability(row["posterior_probability"]),
+}
 
 
 def at_base(record: Record) -> list[Table]:
@@ -57,8 +62,7 @@ def _probabilities(record: Record) -> Table:
     base = base.sort_values("posterior_probability", ascending=False, kind="stable")
     cells: Cells = {
         **names(record, Model="hypothesis"),
-        "Prior probability": lambda row: probability(row["prior_probability"]),
-        "Posterior probability": lambda row: probability(row["posterior_probability"]),
+        **_BEFORE_AND_AFTER,
         "MC error": lambda row: probability(row["mcse"]),
         **_range(record, table, "hypothesis", "posterior_probability", probability),
     }
@@ -70,10 +74,9 @@ def _inclusion(record: Record) -> Iterator[Table]:
     table = record.table("inclusion")
     if len(base := table[table["setting"] == 0]) and has_several(record):
         cells = names(record, Effect="effect") | {
-            "Prior probability": lambda row: probability(row["prior_probability"]),
-            "Posterior probability": lambda row: probability(row["posterior_probability"]),
+            **_BEFORE_AND_AFTER,
             "Bayes factor": lambda row: ratio(row["log_bf"]),
-            "MC error": lambda row: f"{100 * row['mcse']:.1f}%" if pd.notna(row["mcse"]) else "",
+            "MC error": relative_error,
             **_range(record, table, "effect", "log_bf", ratio),
         }
         caption = (

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from sensitivity.conclusions.priors import ends_of, how_varied, values_of
 from sensitivity.report.cells import Table
 from sensitivity.results.record import Record
-from sensitivity.results.wording import listed, number
+from sensitivity.results.wording import listed
 
 MOST_LISTED = 6
 
@@ -59,10 +59,10 @@ def varied(record: Record) -> Iterator[Table]:
     rows = []
     for name, axis in record.about["axes"].items():
         values = values_of(record, name)
-        shown = ", ".join(map(number, values))
+        shown = ", ".join(record.written(name, value) for value in values)
         if len(values) > MOST_LISTED and values.dtype.kind in "iuf":
             shown = " to ".join(ends_of(record, name)) + ", on a log scale" * axis["log"]
-        rows.append([name, _meaning(record, name), number(axis["base"]), shown])
+        rows.append([name, _meaning(record, name), record.written(name, axis["base"]), shown])
     if rows:
         caption = f"The constants that were varied{how_varied(record)}."
         yield _table(caption, ["Constant", "Meaning", "Base", "Values"], rows)

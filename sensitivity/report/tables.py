@@ -16,6 +16,7 @@ from sensitivity.report.cells import (
     make_table,
     names,
     prior_cell,
+    relative_error,
     selection,
     span_of,
     words,
@@ -25,12 +26,8 @@ from sensitivity.results.record import Record
 from sensitivity.results.wording import fixed, number, probability, ratio
 
 
-def _error(row: pd.Series) -> str:
-    return f"{100 * row['mcse']:.1f}%" if pd.notna(row["mcse"]) else ""
-
-
 def _beliefs(beliefs: Iterable[float]) -> Cells:
-    cells: Cells = {"Bayes factor": lambda row: ratio(row["log_bf"]), "MC error": _error}
+    cells: Cells = {"Bayes factor": lambda row: ratio(row["log_bf"]), "MC error": relative_error}
     return cells | {
         f"From {p}": lambda row, p=p: probability(row[posterior_column(p)]) for p in beliefs
     }
@@ -123,8 +120,12 @@ def tipping_points(record: Record) -> Iterator[Table]:
             | names(record, Constant="name")
             | words("finding")
             | {
-                "Tips at": lambda row: number(row["value"]),
-                "95% MC interval": span_of,
+                "Tips at": lambda row: record.written(row["name"], row["value"]),
+                "95% MC interval": lambda row: " to ".join(
+                    filter(
+                        None, (record.written(row["name"], row[end]) for end in ("lower", "upper"))
+                    )
+                ),
             }
         )
         if "prior_ess" in table and table["prior_ess"].notna().any():
@@ -145,7 +146,9 @@ def tipping_points(record: Record) -> Iterator[Table]:
         prior = {
             "Prior": lambda row: (
                 ", ".join(
-                    f"{record.display(n)} = {number(row[n])}" for n in varied if pd.notna(row[n])
+                    f"{record.display(n)} = {record.written(n, row[n])}"
+                    for n in varied
+                    if pd.notna(row[n])
                 )
                 or row["finding"]
             )

@@ -68,6 +68,8 @@ class Criterion(TypedDict):
     statistic: str
     threshold: float
     is_ratio: bool
+    is_alone: NotRequired[bool]
+    """False if the rule has further conditions."""
 
 
 class Shown(TypedDict):

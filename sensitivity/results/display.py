@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from sensitivity.results.about import About
 
-_CONSTANTS = {
+CONSTANTS = {
     "loc": "centre",
     "scale": "scale",
     "rate": "rate",
@@ -59,5 +59,5 @@ class Display:
         constants = mentions(about["axes"])
         for site, prior in about["scenarios"]["base"]["written"].items():
             for name in constants.findall(prior):
-                if kind := _CONSTANTS.get(name.rpartition("_")[2]):
+                if kind := CONSTANTS.get(name.rpartition("_")[2]):
                     yield name, f"prior {kind} of {self(site)}"

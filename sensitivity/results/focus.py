@@ -45,11 +45,14 @@ def select(about: About, summary: pd.DataFrame) -> Selection:
         [name for site, own in sites.items() if roles[site] == role for name in own]
         for role in ("population", "group")
     )
-    stated = about["focus"]
+    stated, asked = about["focus"], list(about.get("references", ()))
+    asked = [name for name in asked if name in sites.get(site_of(name), ())]
+    population += [name for name in asked if name not in population]
     judged = stated or population or groups or list(summary["quantity"].cat.categories)
     own = by_site(judged)
     focus = [name for name in stated if len(own[site_of(name)]) <= MOST_STATED][:MOST_STATED]
-    vectors = own | by_site(groups) | by_site(population)
+    vectors = by_site(groups) | by_site(population)
+    vectors = {site: sites.get(site, []) for site in dict.fromkeys([*by_site(stated), *vectors])}
     vectors = {site: names for site, names in vectors.items() if len(names) > SHORT_VECTOR}
     return Selection(
         list(dict.fromkeys([*stated, *population])) or judged,

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -209,6 +209,16 @@ class Record:
                 k: list(a.shape[1:]) for k, a in arrays.items()
             }
 
+    def written(self, name: str, value: Any) -> str:
+        """A value of a varied name, with more digits where its range is narrow beside its size."""
+        return number(value, self._digits.get(name, 3))
+
+    @cached_property
+    def _digits(self) -> dict[str, int]:
+        numbers = self.settings[self.varied].select_dtypes("number")
+        narrowness = (numbers.abs().max() / (numbers.max() - numbers.min())).dropna()
+        return {name: 3 + int(np.log10(x)) for name, x in narrowness.items() if 1 < x < 1e12}
+
     def changed(self, setting: int) -> list[str]:
         """The varied names whose values are not the base's."""
         row, base = self.settings.iloc[setting], self.settings.iloc[0]
@@ -219,10 +229,21 @@ class Record:
         row = self.settings.iloc[setting]
         used = [name for name in self.varied if pd.notna(row[name])]
         names = self.changed(setting) if short or len(used) > MOST_NAMED else used
-        values = ", ".join(f"{self.display(name)} = {number(row[name])}" for name in names)
+        values = ", ".join(
+            f"{self.display(name)} = {self.written(name, row[name])}" for name in names
+        )
         is_named = setting == 0 or row["scenario"] != "base"
         scenario = self.display(row["scenario"]) * is_named
         return f"{scenario} ({values})" if scenario and values else scenario or values
+
+
+def _closest(values: pd.Series, value: Any) -> pd.Series:
+    """Which values agree with it to the most digits, and to three at least."""
+    agrees = values == value
+    for digits in range(9, 2, -1):
+        if not agrees.any():
+            agrees = values.map(partial(number, digits=digits)) == number(value, digits)
+    return agrees
 
 
 def find_setting(settings: pd.DataFrame, varied: list[str], which: str | Mapping[str, Any]) -> int:
@@ -235,8 +256,7 @@ def find_setting(settings: pd.DataFrame, varied: list[str], which: str | Mapping
         raise unknown("varied name", str(name), varied)
     first = rows.iloc[0]
     for name, value in wanted.items():
-        is_exact, known = rows[name] == value, rows[name].dropna()
-        rows = rows[is_exact if is_exact.any() else rows[name].map(number) == number(value)]
+        known, rows = rows[name].dropna(), rows[_closest(rows[name], value)]
         if rows.empty:
             listed = ", ".join(map(number, known.unique()[:MOST_LISTED]))
             more = ", …" * (known.nunique() > MOST_LISTED)

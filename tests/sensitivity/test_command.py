@@ -57,7 +57,9 @@ def test_rows_that_are_not_ok_give_status_3(study, tmp_path, capsys):
         assert main(["run", str(study), *arguments]) == 3
     assert [path.name for path in (tmp_path / "out").glob("*.csv")] == ["summary.csv"]
     assert set(pd.read_csv(tmp_path / "out" / "summary.csv")["status"]) == {"unreliable"}
-    assert "2 of 2 rows are not ok" in capsys.readouterr().out
+    assert (
+        "There is no verdict, since the base posterior cannot be trusted" in capsys.readouterr().out
+    )
 
 
 @pytest.mark.parametrize(

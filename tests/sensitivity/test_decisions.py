@@ -114,7 +114,7 @@ def test_no_verdict_is_wrong(conjugate):
     ).all()
     assert (rows["verdict"] == "undetermined").mean() < 0.1
     assert set(conjugate.summary()["quantity"]) == {"mu"}
-    assert str(conjugate).splitlines()[1].startswith("benefit")
+    assert "benefit holds at the base but fails where" in str(conjugate).splitlines()[0]
 
 
 def test_tipping_points_match_closed_forms(conjugate):

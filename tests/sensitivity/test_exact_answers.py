@@ -109,7 +109,7 @@ def test_noise_does_not_read_as_sensitivity():
         support.normal_mean, {"y": 1.0}, vary=vary, method="sample", summary_only=True
     )
     rows = result.summary()[1:]
-    assert "No mean that is ok moved" in str(result) and "The sd of" not in str(result)
+    assert "No posterior mean moved" in str(result) and "posterior SD of" not in str(result)
     for name in ("shift", "cjs"):
         # All rows share the base's own error, so the ratio has few degrees of freedom.
         assert 0.5 < np.sqrt(np.mean((rows[name] / rows[f"{name}_noise"]) ** 2)) < 2.5
@@ -145,9 +145,9 @@ def test_a_time_series_that_scans_over_numpy_data():
 
 def test_a_prior_that_only_widens_the_posterior_is_reported():
     result = quick_sweep(support.normal_mean, {"y": 0.0}, vary={"s": [0.1, 1, 10]})
-    assert "No mean that is ok moved" in str(result)
+    assert "No posterior mean moved" in str(result)
     before, after = map(
-        float, re.search(r"sd of mu goes from (\S+) to (\S+)", str(result)).groups()
+        float, re.search(r"SD of mu goes from (\S+) to (\S+)", str(result)).groups()
     )
     errors = result.rows("mu")["sd_mcse"].iloc[[0, 2]]
     assert_close([before, after], errors, np.array([0.1, 10]) / np.hypot(1, [0.1, 10]))

@@ -107,7 +107,7 @@ def test_arviz_agrees_with_the_table(schools_result):
 def test_the_answer_names_what_moved(schools_result):
     rows = schools_result.rows("tau")
     assert f"tau: {rows['shift'].max():+.2f}" in str(schools_result)
-    assert "tau_scale = 25" in str(schools_result)
+    assert "tau ~ HalfCauchy(25)" in str(schools_result)
 
 
 def test_text_stays_text_in_a_spreadsheet(tmp_path):

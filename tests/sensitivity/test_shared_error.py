@@ -4,6 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
+import pytest
 from scipy import stats
 
 from runners.devices import Hardware
@@ -24,6 +25,7 @@ def on_the_odds(y):
     numpyro.sample("y", dist.Normal(mu, NOISE), obs=y)
 
 
+@pytest.mark.slow
 def test_a_rate_counts_the_error_of_a_regions_prior_probability(monkeypatch):
     monkeypatch.setattr(marginals, "SHARE_DRAWS", (SHARE_DRAWS,))
     study = {"model": on_the_odds, "data": {"y": 0.0}, "vary": {}, "hypotheses": {"up": "odds > 1"}}

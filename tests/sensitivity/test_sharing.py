@@ -100,7 +100,7 @@ def test_a_shared_result_keeps_the_answer(result, shared):
     assert set(loaded.rows("filled[1]")["status"]) == {"withheld"}
     priors = loaded.about["scenarios"]["base"]["priors"]
     assert priors == {"mu": "Normal(…, 20)", "error": "Normal(0, 2.5)", "far": "Normal(…, 1000)"}
-    assert "the mean of y is not shown" in str(loaded)
+    assert "The mean of y is not shown" in str(loaded)
     assert "left out" in loaded.plot_predictive().texts[0].get_text()
 
 

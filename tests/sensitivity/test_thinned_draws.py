@@ -21,7 +21,7 @@ def exact_result(means, thinned_from=1):
     settings = pd.DataFrame({"setting": range(count), "scenario": "base", "m": range(count)})
     summary = settings[["setting"]].assign(
         quantity=pd.Categorical(["mu"] * count), mean=means, sd=1.0, median=means,
-        lower=means - 1.96, upper=means + 1.96, method="sampled", status="ok", reason="",
+        lower=means - 1.96, upper=means + 1.96, cjs=0.0, method="sampled", status="ok", reason="",
     )  # fmt: skip
     slots = {
         i: writer.add(

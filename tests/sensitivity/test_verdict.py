@@ -8,12 +8,14 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import stats
 
 import sensitivity
 from sensitivity.conclusions import extent, priors
 from sensitivity.conclusions.decisions import findings
 from sensitivity.conclusions.verdict import verdict
 from sensitivity.results.draws import DrawWriter
+from tests import support
 
 SCALES = [1, 0.1, 0.25, 0.5, 2, 4]
 
@@ -158,3 +160,57 @@ def test_the_table_for_a_paper_in_three_forms():
     assert row in result.to_markdown().splitlines()
     latex = result.to_latex(settings=[{"s": 0.25}])
     assert r"Gain in \% \& \$ (kg)" in latex and "0.800 (fails)" in latex and "0.990" not in latex
+
+
+def test_an_event_that_is_certain_at_the_base_can_be_sensitive():
+    result = known({"s": [5, 2, 0.01]}, {"won": ([1, 1, 0.57], [0, 0, 0.5])})
+    summary = result.tables["summary"]
+    summary[["shift", "shift_noise", "median", "lower", "upper"]] = np.nan, np.nan, 1.0, 1.0, 1.0
+    assert "won is sensitive" in verdict(result)
+    assert "probability of won" in result.to_markdown() and "| 0.570 |" in result.to_markdown()
+
+
+def test_a_narrow_range_gets_more_digits_and_mixed_values_an_order():
+    result = known({"m": [100, 99.6, 100.4]}, {"mu": ([5, 5, 9], 1)})
+    assert "from 99.6 to 100.4" in verdict(result) and result.find({"m": 100.4000001}) == 2
+    mixed = known({"kind": ["a", "b", 1]}, {"mu": (5, 1)})
+    assert mixed.paper_table()["prior"].tolist() == ["base", "kind = 1", "kind = b"]
+
+
+def with_verdicts(settings, fails, tips=()):
+    result = known(settings, {"mu": (5, 1)}, decisions={"d": "P(mu > 0) > 0.9"})
+    verdicts = np.where(result.settings.eval(fails), "fails", "holds")
+    result.tables["decisions"] = result.settings[["setting"]].assign(decision="d", verdict=verdicts)
+    columns = ["scenario", "name", "value", "below", "above", "status"]
+    result.tables["tipping_points"] = pd.DataFrame(tips, columns=columns).assign(decision="d")
+    return verdict(result).partition("0.9) ")[2]
+
+
+def test_a_tipping_point_is_not_taken_for_the_whole_region():
+    tip = "base", "s", 0.5, "fails", "holds", "ok"
+    assert with_verdicts(GRID, "s < 0.5", [tip]).endswith("fails where s is below 0.5.")
+    assert with_verdicts(GRID, "(s < 0.5 and m < 4) or (s == 4 and m == 0)", [tip]).endswith(
+        "below 0.5 with the others at the base, and under s = 4 and m = 0."
+    )
+    both = {"scenario": ["base"] * 3 + ["heavy"] * 3, "s": [1, 0, 4] * 2}
+    fails = "(scenario == 'base' and s == 0) or (scenario == 'heavy' and s == 4)"
+    text = with_verdicts(both, fails, [tip, ("heavy", "s", 2, "holds", "fails", "ok")])
+    assert text.endswith("below 0.5, and under heavy (if s is above 2).")
+    doubtful = with_verdicts(GRID, "s < 0", [(*tip[:-1], "unreliable")])
+    assert doubtful == "holds at the base but may change near s = 0.5."
+
+
+def test_a_corner_overturns_what_no_one_constant_does():
+    result = support.quick_sweep(
+        support.normal_mean,
+        {"y": 1.5, "se": 0.3},
+        vary={"s": {"base": 2, "range": [0.3, 5], "n": 2}, "m": [0, -2, 1]},
+        design="one-at-a-time",
+        decisions={"positive": "P(mu > 0) > 0.95"},
+    )
+    [row] = result.nearest_prior().itertuples()
+    exact = support.normal_posterior(1.5, 0.3, row.m, row.s)
+    assert (
+        row.finding == "overturned" and abs(exact.mean() / exact.std() - stats.norm.ppf(0.95)) < 0.2
+    )
+    assert "holds at the base but fails under " in verdict(result)
