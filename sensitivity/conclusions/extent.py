@@ -128,7 +128,8 @@ def _worded(record: Record, condition: _Condition) -> str:
         return f" {word} ".join(each)
     name = bounds[0].name
     # "At most 2 or 30" would be ambiguous, so a single value comes first.
-    texts = sorted((_predicate(record, x) for x in bounds), key=lambda text: text.startswith("at "))
+    texts = [_predicate(record, each) for each in sorted(bounds, key=lambda each: each.sign)]
+    texts.sort(key=lambda text: text.startswith("at "))
     if word == "and" and len(bounds) > 1:
         ends = dict.fromkeys(record.written(name, end) for end in sorted(x.end for x in bounds))
         texts = [record.display.amount(name, " to ".join(ends))]

@@ -40,6 +40,7 @@ _ESCAPES = str.maketrans({
 
 def text(plain: str) -> str:
     escaped = " ".join(plain.split()).translate(_ESCAPES)
+    escaped = escaped.replace(r" \textasciitilde{} ", r" $\sim$ ")
     return re.sub(r"(^|[ (}])-(?=\d)", r"\1$-$", escaped)
 
 
