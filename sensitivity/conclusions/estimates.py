@@ -154,15 +154,17 @@ def clauses(record: Record, judged: list[Robustness]) -> Iterator[str]:
             f"most {bound:.2f} posterior SDs)"
         )
     moved = sorted((each for each in judged if each.sensitive), key=lambda x: -x.largest_shift)
-    for each in moved[:SHOWN]:
+    followers = [each for each in moved[1:] if set(each.sensitive) < set(moved[0].sensitive)]
+    leaders = [each for each in moved if each not in followers]
+    for each in leaders[:SHOWN]:
         name = record.display(each.subject)
-        if each is not moved[0] and set(each.sensitive) < set(moved[0].sensitive):
-            where = f"under some priors that move {record.display(moved[0].subject)}"
-        else:
-            where = extent.shortened(extent.only(record, each.sensitive), name)
+        where = extent.shortened(extent.only(record, each.sensitive), name)
         yield f"{name} is sensitive ({each.how}){f', though only {where}' * bool(where)}"
+        if followers and each is moved[0]:
+            names = listed((record.display(other.subject) for other in followers), 4)
+            yield f"so {'are' if len(followers) > 1 else 'is'} {names}, under some of the same priors"
     for rest, finding in (
-        (moved[SHOWN:], "sensitive too"),
+        (leaders[SHOWN:], "sensitive too"),
         ([each for each in steady if each.is_unclear], "too uncertain to judge"),
     ):
         if rest:

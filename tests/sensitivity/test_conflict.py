@@ -154,7 +154,10 @@ def test_two_arms_have_the_exact_sums_given_all_deaths(deaths):
 @pytest.mark.slow
 def test_the_answer_names_the_conflict_and_what_the_tipping_prior_is_worth(deaths):
     [line] = [line for line in str(deaths).splitlines() if "conflict" in line]
-    assert "effect is in conflict with the data under keen" in line
+    assert (
+        "effect is in conflict with the data only under keen or harm, most of all under keen"
+        in line
+    )
     [row] = deaths.tipping_points().itertuples()
     s, odds = row.value, 118 / 1039
     # 1 / (p q) = 2 + odds + 1 / odds, and the mean of exp(effect) is exp(s^2 / 2).

@@ -155,8 +155,9 @@ def test_the_readme_shows_both_ways_in(tmp_path, monkeypatch, capsys):
     )
     ways, names = [block for block in blocks if "posterior=" in block], {}
     assert len(ways) == 2 and all(len(block.splitlines()) <= 5 for block in ways)
-    for block in (blocks[0].partition("\nresult =")[0], *ways):
+    exec(blocks[0].partition("\nresult =")[0], names)
+    for block in ways:
         exec(block, names)
+        assert names["result"].diagnostics()["method"].tolist() == ["given", *["reweighted"] * 3]
     said = capsys.readouterr().out
     assert "passed the check" in said and "The draws can speak for these ranges" in said
-    assert said.count("4 priors (1 given, 3 reweighted)") == 2
