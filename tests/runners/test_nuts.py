@@ -26,6 +26,7 @@ def rows_by_nuts(monkeypatch):
     return result.summary()
 
 
+@pytest.mark.slow
 def test_nuts_draws_a_skewed_posterior(monkeypatch):
     assert_matches(rows_by_nuts(monkeypatch), POSTERIOR, assert_calibrated)
 

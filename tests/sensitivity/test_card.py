@@ -15,7 +15,7 @@ from scipy import stats
 from runners import batches, devices
 from sensitivity.engine import programs, scheduler, tasks
 from tests import support
-from tests.support import assert_calibrated, assert_close, assert_matches, quick_sweep, slow
+from tests.support import assert_calibrated, assert_close, assert_matches, quick_sweep
 
 Y = np.linspace(-2, 3, 6)
 
@@ -66,7 +66,8 @@ def assert_exact(result, check=assert_close):
     check(evidence["log_evidence"], evidence["mcse"], exact)
 
 
-@pytest.mark.parametrize("precision", ["float64", slow("float32")])
+@pytest.mark.slow
+@pytest.mark.parametrize("precision", ["float64", "float32"])
 def test_sampled_draws_stay_on_the_card(monkeypatch, moved, precision):
     monkeypatch.setattr(scheduler, "MOST_DRAW_BYTES", 0)
     monkeypatch.setattr(batches, "LEAST_HELD", 1)

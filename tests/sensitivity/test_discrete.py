@@ -115,6 +115,7 @@ def test_a_change_point_has_its_closed_form():
         assert_close(rows["log_evidence"], rows["mcse"], logsumexp(years, 1, 1 / years.shape[1]))
 
 
+@pytest.mark.slow
 def test_hidden_states_have_calibrated_errors():
     y, spreads = np.array([0.2, 1.9, 1.1, 0.4, 1.5, -0.3, 0.9, 2.2]), np.geomspace(0.5, 3, 12)
     result = quick_sweep(models.hidden_markov, {"y": y}, vary={"s": spreads.tolist()})
