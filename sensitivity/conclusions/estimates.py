@@ -17,6 +17,7 @@ from sensitivity.stats.noise import noise_multiple
 # An estimate is sensitive if a prior moves it by this many posterior sds, or changes the width of
 # its interval by this factor.
 LARGE_SHIFT, LARGE_RATIO = 0.5, 1.5
+# A smaller shift is not worth a plot, or a row, of its own.
 VISIBLE_SHIFT = 0.25
 # A posterior sd is mentioned if it changes by this factor.
 NOTABLE_RATIO = 1.25

@@ -35,7 +35,7 @@ RING: dict[str, Any] = {
 }  # fmt: skip
 BAND = "#DDDDDD"
 # As a share of the plot's height.
-THINNEST_BAND = 0.012
+THINNEST_BAND = 0.02
 LABEL_LENGTH = 60
 # The half-width of a 95% interval, in standard errors.
 INTERVAL_ERRORS = 1.96

@@ -11,7 +11,7 @@ from sensitivity.columns import OK, STATUSES, VARIATIONAL, WITHHELD
 from sensitivity.conclusions.priors import in_full
 from sensitivity.results.choosing import evenly
 from sensitivity.results.record import Record
-from sensitivity.results.wording import number
+from sensitivity.results.wording import listed, number
 
 MOST_ROWS = 60
 MOST_PRIORS = 24
@@ -69,7 +69,8 @@ def make_table(
     """Show `rows`, of the `total` in `file`. Remarks get a column if there are any."""
     if len(rows) and (rows["status"] == WITHHELD).all():
         subject = re.split(r"[.:,] ", caption)[0].rstrip(".")
-        return Table(f"{subject}: not given,", [], [], note=f"since {rows['reason'].iloc[0]}.")
+        sites = f" for {listed(rows['site'].unique())}" if "site" in rows else ""
+        return Table(f"{subject}: not given{sites}", [], [], note=f"({rows['reason'].iloc[0]}).")
     records = [row for _, row in rows.iterrows()]
     cells = cells | ({REMARK: _remark} if any(map(_remark, records)) else {})
     body = [[str(cell(row)) for cell in cells.values()] for row in records]
