@@ -9,7 +9,7 @@ from sensitivity.columns import CONFLICT_LEVEL, OK
 from sensitivity.plots import style
 from sensitivity.plots.guides import Guide
 from sensitivity.plots.trends import Against, Measure, plot_measure
-from sensitivity.results.record import Record
+from sensitivity.results.record import Record, by_setting
 
 # Smaller values are drawn at these.
 LEAST_P, LEAST_SIZE = 1e-4, 1e-4
@@ -31,7 +31,7 @@ def _rows(record: Record, name: str, site: str | None) -> tuple[pd.DataFrame, st
     site = site or next(iter(changing_sites(record, name)), table["site"].iloc[0])
     if site not in set(table["site"]):
         raise unknown("top-level site", site, table["site"])
-    rows = table[table["site"] == site].set_index("setting", drop=False).rename_axis(None)
+    rows = by_setting(table[table["site"] == site])
     # A scenario that leaves this prior as the base has it would only hide the base's curve.
     sizes = rows["p_value" if name == "conflict" else name]
     is_same = pd.Series(np.isclose(sizes, sizes.iloc[0]), rows.index).groupby(rows["scenario"])

@@ -20,7 +20,7 @@ from sensitivity.plots import guides, style
 from sensitivity.plots.guides import Guide
 from sensitivity.plots.style import Entries
 from sensitivity.results import choosing
-from sensitivity.results.record import Record
+from sensitivity.results.record import Record, by_setting
 from sensitivity.results.wording import number
 
 MOST_IN_FOREST = 30
@@ -62,7 +62,7 @@ def plot_averaged(record: Record, quantity: str, against: Against, ax: Axes | No
     if (rows := table[table["quantity"] == record.spelt(quantity)]).empty:
         raise unknown("averaged quantity", quantity, table["quantity"].unique())
     rows = record.labelled(rows.drop(columns=["scenario", *record.varied]))
-    rows = rows.set_index("setting", drop=False).rename_axis(None)
+    rows = by_setting(rows)
     centre = "median" if rows["mean"][rows["status"] == OK].isna().any() else "mean"
     label = f"Model-averaged {centre} of {style.titled(record, quantity)}"
     rows = rows.assign(value=rows[centre], error=rows[ERROR_OF[centre]])
@@ -90,7 +90,7 @@ def bayes_factor_rows(
     known, denominator = rows["denominator"], denominator or rows["denominator"].iloc[0]
     if (rows := rows[known == denominator]).empty:
         raise unknown("denominator", denominator, known, f"for {numerator}")
-    rows = rows.set_index("setting", drop=False).rename_axis(None)
+    rows = by_setting(rows)
     if not record.about["hypotheses"]:
         return rows, ("each prior", "the base prior")
     top, bottom = (style.literal(record.display(side)) for side in (numerator, denominator))

@@ -11,7 +11,7 @@ from sensitivity.columns import FAILS, HOLDS, OK, UNDETERMINED
 from sensitivity.plots import style
 from sensitivity.plots.guides import Guide
 from sensitivity.plots.trends import Against, Measure, names_for, plot_measure
-from sensitivity.results.record import Record
+from sensitivity.results.record import Record, by_setting
 from sensitivity.results.wording import number
 
 MOST_TIPS = 3
@@ -25,7 +25,7 @@ def decision_rows(record: Record, decision: str | None) -> pd.DataFrame:
     rows = table[table["decision"] == (decision or table["decision"].iloc[0])]
     if rows.empty:
         raise unknown("decision", str(decision), table["decision"])
-    return rows.set_index("setting", drop=False).rename_axis(None)
+    return by_setting(rows)
 
 
 def plot_decision(record: Record, decision: str | None, against: Against, ax: Axes | None) -> Axes:

@@ -20,7 +20,7 @@ from sensitivity.report.cells import (
     worst_by_setting,
 )
 from sensitivity.results.choosing import evenly, others_at_base
-from sensitivity.results.record import Record
+from sensitivity.results.record import Record, by_setting
 from sensitivity.results.wording import fixed, probability, ratio
 
 _FRAME = ("setting", "prior", "quantity", "estimate", "lower", "upper")
@@ -43,7 +43,7 @@ class Comparison:
     ) -> None:
         self.record = record
         self.estimates = {name: self._estimates(name) for name in quantities or record.focus}
-        self.decisions = {k: _indexed(rows) for k, rows in decisions.rows_of(record).items()}
+        self.decisions = {k: by_setting(rows) for k, rows in decisions.rows_of(record).items()}
         self.factor = self._factor()
         self._is_chosen = settings is None and len(record.settings) > MOST_PRIORS
         self.settings = list(dict.fromkeys(self._telling() if settings is None else settings))
@@ -62,7 +62,7 @@ class Comparison:
             ):
                 sides = f"{self.record.display(top)} over {self.record.display(bottom)}"
                 sides = sides if self.record.about["hypotheses"] else "this prior over the base"
-                return _Factor(sides, _indexed(rows.assign(value=rows["log_bf"])))
+                return _Factor(sides, by_setting(rows.assign(value=rows["log_bf"])))
         return None
 
     def _columns(self) -> list[pd.DataFrame]:
@@ -131,7 +131,7 @@ class Comparison:
             rows.loc[rows.index.intersection(self.settings), _TRUST] for rows in self._columns()
         ]
         rows = pd.concat([part.astype({"status": str, "reason": str}) for part in parts])
-        rows = _indexed(worst_by_setting(rows.reset_index(drop=True))).reindex(self.settings)
+        rows = by_setting(worst_by_setting(rows.reset_index(drop=True))).reindex(self.settings)
         rows = rows.assign(setting=self.settings, status=rows["status"].fillna(OK))
         return rows.assign(reason=rows["reason"].where(rows["status"] != OK, ""))
 
@@ -172,10 +172,6 @@ class Comparison:
         if self.factor:
             sentences.append(f"The Bayes factor is of {self.factor.heading}.")
         return " ".join(sentences)
-
-
-def _indexed(rows: pd.DataFrame) -> pd.DataFrame:
-    return rows.set_index("setting", drop=False).rename_axis(None)
 
 
 def _interval(rows: pd.DataFrame, gap: str) -> Callable[[pd.Series], str]:

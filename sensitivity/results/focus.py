@@ -51,14 +51,13 @@ def select(about: About, summary: pd.DataFrame) -> Selection:
     judged = stated or population or groups or list(summary["quantity"].cat.categories)
     own = by_site(judged)
     focus = [name for name in stated if len(own[site_of(name)]) <= MOST_STATED][:MOST_STATED]
-    vectors = by_site(groups) | by_site(population)
-    vectors = {site: sites.get(site, []) for site in dict.fromkeys([*by_site(stated), *vectors])}
-    vectors = {site: names for site, names in vectors.items() if len(names) > SHORT_VECTOR}
+    shown = dict.fromkeys(map(site_of, [*stated, *groups, *population]))
+    vectors = [site for site in shown if len(sites.get(site, ())) > SHORT_VECTOR]
     return Selection(
         list(dict.fromkeys([*stated, *population])) or judged,
         judged,
         focus or _most_telling(about, summary, judged),
-        dict(list(vectors.items())[:MOST_VECTORS]),
+        {site: sites[site] for site in vectors[:MOST_VECTORS]},
         groups,
     )
 

@@ -110,7 +110,7 @@ class Record:
         """One quantity's summary in every setting that has it, indexed by setting."""
         code_of, codes = self._quantity_codes
         own = self.tables["summary"].take(np.flatnonzero(codes == code_of[self.spelt(quantity)]))
-        return self.labelled(own).set_index("setting", drop=False).rename_axis(None)
+        return by_setting(self.labelled(own))
 
     def spelt(self, quantity: str) -> str:
         """The quantity's name as the tables write it."""
@@ -271,6 +271,11 @@ def find_setting(settings: pd.DataFrame, varied: list[str], which: str | Mapping
             f"{len(rows):,} settings match {wanted}. Give more names or digits, or a number."
         )
     return int(rows["setting"].iloc[0])
+
+
+def by_setting(rows: pd.DataFrame) -> pd.DataFrame:
+    """Rows indexed by their setting's number, which stays a column too."""
+    return rows.set_index("setting", drop=False).rename_axis(None)
 
 
 def count_bad(table: pd.DataFrame) -> int:
